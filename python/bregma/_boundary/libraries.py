@@ -1,0 +1,165 @@
+"""Arrays of any library as views that a back end can read."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any supported library. Past the boundary: NumPy, CuPy or Dask."""
+
+Wrap: TypeAlias = Callable[[Array], Array]
+
+
+class Native(NamedTuple):
+    """A caller's array as NumPy, CuPy or Dask, all of which NumPy's functions accept."""
+
+    data: Array
+    bfloat16: bool
+    """Whether `data` holds bfloat16 bits as uint16: NumPy has no such type of its own."""
+    wrap: Wrap
+    """Hands a result back in the caller's library, on the caller's device."""
+
+    @property
+    def single(self) -> bool:
+        """Whether results for this array are float32."""
+        dtype = self.data.dtype
+        return self.bfloat16 or (dtype.kind == "f" and dtype.itemsize <= 4)
+
+    def values(self, index: Any = ...) -> Array:
+        """`data[index]` as ordinary numbers. Only bfloat16 is copied, to float32."""
+        part = self.data[index]
+        return (part.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else part
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """A small native array on the host."""
+    return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+
+
+def unwrap(array: Array, name: str = "logits") -> Native:
+    """View `array` without copying it. `name` is the argument's, for errors."""
+    if type(array) is np.ndarray:
+        return _numeric(array, name, plain)
+    if isinstance(array, Native):
+        return array
+    for module, class_name, adapter in _LIBRARIES:
+        # A library that was never imported cannot have made the array.
+        if isinstance(array, getattr(sys.modules.get(module), class_name, ())):
+            return adapter(array, name)
+    if isinstance(array, list | tuple):
+        _refuse_masked_items(array, name)
+    try:
+        converted = np.asarray(array)
+    except ValueError as error:
+        raise ValueError(f"expected rows of equal length in {name}: {error}") from error
+    return _numeric(converted, name, plain)
+
+
+def common_wrap(arrays: list[Native]) -> Wrap:
+    """Where results go when arguments come from several libraries: the first that is not NumPy."""
+    return next((array.wrap for array in arrays if array.wrap is not plain), plain)
+
+
+def plain(result: Array) -> Array:
+    """A result as it is, but a NumPy scalar in place of an array with no axes."""
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
+
+
+def _numeric(data: Array, name: str, wrap: Wrap) -> Native:
+    dtype = data.dtype
+    if dtype.kind in "fiub" and dtype.itemsize <= 8 and dtype.isbuiltin != 2:
+        return Native(data, False, wrap)
+    if dtype.name == "bfloat16":
+        return Native(data.view(np.uint16), True, wrap)
+    raise _type_error(name, dtype)
+
+
+def _type_error(name: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"expected {name} of float64, float32, float16, bfloat16 or integers, got {dtype}: "
+        "convert to one of those"
+    )
+
+
+def _masked(array: Array, name: str) -> Native:
+    if np.ma.is_masked(array):
+        raise ValueError(
+            f"{name} is a masked array with hidden values, whose meaning is ambiguous: pass "
+            ".filled(-np.inf) to mask classes, .filled(np.nan) for missing instances, "
+            "or .compressed() to drop scores"
+        )
+    return _numeric(np.asarray(array.data), name, plain)
+
+
+def _refuse_masked_items(items: list[Any] | tuple[Any, ...], name: str) -> None:
+    """`np.asarray` would drop the masks of arrays inside a list."""
+    if items and not np.isscalar(items[0]):
+        for item in items:
+            if isinstance(item, list | tuple):
+                _refuse_masked_items(item, name)
+            elif hasattr(item, "mask"):
+                unwrap(item, name)
+
+
+def _torch(tensor: Array, name: str) -> Native:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad:
+        raise ValueError(
+            f"{name} is a tensor that is recording gradients, and bregma computes none: pass "
+            "tensor.detach(), or run the model under torch.no_grad()"
+        )
+    bfloat16 = tensor.dtype is torch.bfloat16
+    if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() == 1):
+        raise _type_error(name, tensor.dtype)
+    tensor = tensor.resolve_neg()
+    if bfloat16:
+        tensor = tensor.view(torch.uint16)
+    if tensor.is_cpu:
+        return Native(tensor.numpy(), bfloat16, lambda result: torch.from_numpy(np.asarray(result)))
+    if tensor.is_cuda:
+        from .device import from_torch
+
+        return from_torch(tensor, bfloat16)
+    raise TypeError(f"expected {name} on a CPU or CUDA device, got {tensor.device}: pass .cpu()")
+
+
+def _jax(array: Array, name: str) -> Native:
+    jax = sys.modules["jax"]
+    if isinstance(array, jax.core.Tracer):
+        raise TypeError(f"expected concrete {name}, got a JAX tracer: call bregma outside jax.jit")
+    device = min(array.devices(), key=lambda device: device.id)
+    if device.platform == "gpu":
+        from .device import from_jax
+
+        return from_jax(array, name)
+    return _numeric(np.asarray(array), name, lambda result: jax.device_put(result, device))
+
+
+def _as_is(array: Array, name: str) -> Native:
+    return _numeric(array, name, lambda result: result)
+
+
+def _dask(array: Array, name: str) -> Native:
+    from .chunked import from_dask
+
+    return _as_is(from_dask(array, name), name)
+
+
+def _arrow(column: Array, name: str) -> Native:
+    from .chunked import from_arrow
+
+    return _numeric(from_arrow(column, name), name, plain)
+
+
+_LIBRARIES: list[tuple[str, str, Callable[[Array, str], Native]]] = [
+    ("torch", "Tensor", _torch),
+    ("jax", "Array", _jax),
+    ("cupy", "ndarray", _as_is),
+    ("dask.array", "Array", _dask),
+    ("numpy.ma", "MaskedArray", _masked),
+    ("pyarrow", "Array", _arrow),
+    ("pyarrow", "ChunkedArray", _arrow),
+    ("polars", "Series", _arrow),
+]

@@ -1,0 +1,119 @@
+"""Functions of one prediction, and divergences between two."""
+
+import operator
+from typing import Any
+
+from ._backends import reduce
+from ._boundary.libraries import Array
+from ._boundary.logits import Input, Logits, as_stack, class_labels, pair, single
+
+
+def _one(logits: Logits, output: str) -> Array:
+    return logits.wrap(reduce(logits, [output])[0])
+
+
+def logsumexp(x: Array, axis: int = -1) -> Array:
+    """`log Σ exp(x)` along `axis`, with SciPy's results for infinities, NaN and an empty axis.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(f"{bg.logsumexp([0, -50, -50]):.7e}")
+        3.8574997e-22
+    """
+    return _one(Logits([as_stack(x, axis, name="x")]), "logsumexp")
+
+
+def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:
+    """The entropy of each prediction, in nats.
+
+    Args:
+        logits: `(..., classes)`. `-inf` masks a class.
+        axis: Where the classes are.
+        binary: One logit per instance, and no class axis.
+        input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an error.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(round(bg.entropy([3, float("-inf"), 3]), 4))
+        0.6931
+    """
+    return _one(single(logits, axis=axis, binary=binary, input=input), "expected_entropy")
+
+
+def confidence(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:
+    """The probability of the top class. The arguments are those of `entropy`.
+
+    The result is always float64 and comes from the mass off the top class, so that confident
+    predictions still rank.
+
+    Examples:
+        >>> import bregma as bg, numpy as np
+        >>> print(f"{1 - bg.confidence(np.float32([25, 0])):.3e}")
+        1.389e-11
+    """
+    return _one(single(logits, axis=axis, binary=binary, input=input), "confidence")
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    *,
+    ignore_index: int | None = -100,
+    axis: int = -1,
+    binary: bool = False,
+    input: Input = None,
+) -> Array:
+    """`-log p[label]` for each instance. The other arguments are those of `entropy`.
+
+    An instance labelled `ignore_index` gives 0, whatever its row holds. Any other label out of
+    range is an error.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.cross_entropy([[2, 0], [2, 0]], [1, -100]).round(4)
+        array([2.1269, 0.    ])
+    """
+    model = single(logits, axis=axis, binary=binary, input=input)
+    ignored = None if ignore_index is None else operator.index(ignore_index)
+    return model.wrap(reduce(model, ["log_error"], class_labels(labels, model), ignored)[0])
+
+
+def kl_divergence(
+    p: Array, q: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+) -> Array:
+    """KL(p‖q) in nats: the truth first, its approximation second.
+
+    Instance axes broadcast. The result is `inf` where `q` masks a class that `p` does not. `p` and
+    `q` may also be two `scipy.stats` distributions or belief objects. The other arguments are those
+    of `entropy`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(round(bg.kl_divergence([0, 0], [0, 2]), 6))
+        0.433781
+    """
+    if _is_distribution(p) or _is_distribution(q):
+        from .approximation import divergence
+
+        return divergence(p, q)
+    return _one(pair(p, q, axis=axis, binary=binary, input=input), "kl_divergence")
+
+
+def js_divergence(
+    p: Array, q: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+) -> Array:
+    """The Jensen-Shannon divergence, between 0 and ln 2. Arguments as for `kl_divergence`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(round(bg.js_divergence([1, 0], [0, 1], input="probs"), 4))
+        0.6931
+    """
+    return _one(pair(p, q, axis=axis, binary=binary, input=input), "mutual_information")
+
+
+def _is_distribution(value: Any) -> bool:
+    """Decided by name, so that arrays never pay for importing SciPy."""
+    return any(
+        base.__module__.startswith(("scipy.stats", "bregma.beliefs")) for base in type(value).__mro__
+    )
