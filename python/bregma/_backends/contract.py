@@ -1,12 +1,14 @@
 """What every back end computes, and the errors that it raises on the way."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from .._boundary.libraries import Array
 from .._boundary.logits import Logits
+
+Side: TypeAlias = Literal["left", "right"]
 
 # p_i is member i's distribution, a and g the arithmetic and geometric pools, y the label, and
 # "mean" is weighted over members.
@@ -53,6 +55,9 @@ class Backend(Protocol):
 
     def count_nan(self, scores: Array) -> int:
         """How many of `scores` are NaN."""
+
+    def search_sorted(self, haystack: Array, needles: Array, side: Side) -> Array:
+        """`np.searchsorted` for sorted needles. Both are 1-D float32 or both float64, no NaN."""
 
 
 def output_type(name: str, logits: Logits) -> type[np.generic]:

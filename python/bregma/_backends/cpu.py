@@ -43,3 +43,9 @@ def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
 
 def count_nan(scores: Array) -> int:
     return _core.count_nan(scores)
+
+
+def search_sorted(haystack: Array, needles: Array, side: contract.Side) -> Array:
+    positions = np.empty(len(needles), np.int64)
+    _core.search_sorted(haystack, needles, side == "right", positions)
+    return positions
