@@ -1,0 +1,61 @@
+"""Per-instance numbers, such as scores and losses, whatever their library."""
+
+import sys
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .libraries import Array, Native, unwrap
+
+Reject: TypeAlias = Literal["high", "low"]
+"""Which end of the scores is the uncertain one."""
+
+
+def read_scores(scores: Array, name: str = "scores") -> Native:
+    """`scores` as ordinary numbers in a NumPy, CuPy or Dask array."""
+    native = unwrap(scores, name)
+    values = native.values()
+    if type(values).__module__.startswith("bregma."):  # an Arrow list column
+        values = np.asarray(values)
+    return Native(values, False, native.wrap)
+
+
+def is_lazy(array: Array) -> bool:
+    """Whether this native array is Dask's."""
+    return hasattr(array, "__dask_graph__")
+
+
+def in_memory(*arrays: Array) -> list[Array]:
+    """Native arrays side by side in memory. Dask's are computed together, so they share work."""
+    if any(map(is_lazy, arrays)):
+        arrays = sys.modules["dask"].compute(*arrays)
+    return side_by_side(*arrays)
+
+
+def side_by_side(*arrays: Array) -> list[Array]:
+    """Native arrays that can meet in one expression: if one is on a GPU, NumPy's go there."""
+    device = next((a for a in arrays if hasattr(a, "__cuda_array_interface__")), None)
+    return [
+        np.asarray(a, like=device) if device is not None and isinstance(a, np.ndarray) else a
+        for a in arrays
+    ]
+
+
+def check_reject(reject: object) -> None:
+    if not (isinstance(reject, str) and reject in ("high", "low")):
+        raise ValueError(f'expected reject="high" or "low", got {reject!r}')
+
+
+def check_paired(scores: Array, others: Array, name: str) -> None:
+    """Raise unless there is one of `others` for each score."""
+    if scores.shape != others.shape:
+        raise ValueError(
+            f"expected {name} of the scores' shape {scores.shape}, got shape {others.shape}: "
+            "pass one for each instance"
+        )
+
+
+def nan_error(count: int, name: str) -> ValueError:
+    return ValueError(
+        f"expected {name} without NaN, got {count:,} NaN: repair or drop those instances"
+    )
