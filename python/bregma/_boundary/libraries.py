@@ -1,10 +1,13 @@
 """Arrays of any library as views that a back end can read."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from .._extras import require
 
 Array: TypeAlias = Any
 """An array of any supported library. Past the boundary: NumPy, CuPy or Dask."""
@@ -84,13 +87,17 @@ def _type_error(name: str, dtype: object) -> TypeError:
 
 
 def _masked(array: Array, name: str) -> Native:
+    return _numeric(_unmasked(array, name), name, plain)
+
+
+def _unmasked(array: Array, name: str) -> np.ndarray:
     if np.ma.is_masked(array):
         raise ValueError(
             f"{name} is a masked array with hidden values, whose meaning is ambiguous: pass "
             ".filled(-np.inf) to mask classes, .filled(np.nan) for missing instances, "
             "or .compressed() to drop scores"
         )
-    return _numeric(np.asarray(array.data), name, plain)
+    return np.asarray(array)
 
 
 def _refuse_masked_items(items: list[Any] | tuple[Any, ...], name: str) -> None:
@@ -142,15 +149,41 @@ def _as_is(array: Array, name: str) -> Native:
 
 
 def _dask(array: Array, name: str) -> Native:
-    from .chunked import from_dask
-
-    return _as_is(from_dask(array, name), name)
+    if math.isnan(array.size):
+        raise ValueError(
+            f"expected {name} of known shape, got a Dask array of shape {array.shape}: "
+            "pass .compute_chunk_sizes()"
+        )
+    if isinstance(array._meta, np.ma.MaskedArray):
+        array = array.map_blocks(_unmasked, name, meta=np.asarray(array._meta))
+    da = sys.modules["dask.array"]
+    if not array.size:
+        array = da.empty_like(array, chunks=-1, shape=array.shape)
+    elif any(0 in sizes for sizes in array.chunks):  # Dask cannot broadcast empty blocks
+        array = array.rechunk(tuple(tuple(filter(None, sizes)) for sizes in array.chunks))
+    return _numeric(array, name, da.asarray)
 
 
 def _arrow(column: Array, name: str) -> Native:
-    from .chunked import from_arrow
+    from .columns import from_arrow
 
     return _numeric(from_arrow(column, name), name, plain)
+
+
+def _pandas_series(series: Array, name: str) -> Native:
+    if series.dtype.kind != "O" or series.dtype.name == "category":
+        return _numeric(np.asarray(series), name, plain)
+    return _arrow(require("pyarrow", "arrow").array(series), name)  # a column of lists or arrays
+
+
+def _pandas_frame(frame: Array, name: str) -> Native:
+    dtypes = set(frame.dtypes)
+    nullable = not all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if nullable and all(dtype.kind in "fiub" for dtype in dtypes):  # NumPy would make objects
+        common = np.result_type(*(getattr(dtype, "numpy_dtype", dtype.type) for dtype in dtypes))
+        values = frame.to_numpy(common if common.kind == "f" else np.float64, na_value=np.nan)
+        return _numeric(values, name, plain)
+    return _numeric(np.asarray(frame), name, plain)
 
 
 _LIBRARIES: list[tuple[str, str, Callable[[Array, str], Native]]] = [
@@ -162,4 +195,6 @@ _LIBRARIES: list[tuple[str, str, Callable[[Array, str], Native]]] = [
     ("pyarrow", "Array", _arrow),
     ("pyarrow", "ChunkedArray", _arrow),
     ("polars", "Series", _arrow),
+    ("pandas", "Series", _pandas_series),
+    ("pandas", "DataFrame", _pandas_frame),
 ]

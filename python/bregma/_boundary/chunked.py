@@ -1,0 +1,96 @@
+"""An array whose rows lie in several pieces of memory, such as a column of an Arrow table."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Chunked(np.lib.mixins.NDArrayOperatorsMixin):
+    """Slices and transposes copy nothing, and a slice within one piece is a NumPy array.
+
+    That is all that the kernels need. Anything else that a NumPy array can do is done on a copy.
+    """
+
+    load: Callable[[int, int], np.ndarray]
+    """The rows from `start` to `stop`: within one piece, a view or a small copy."""
+    breaks: list[int]
+    """The rows at which pieces start, and last the number of rows."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    axis: int = 0
+    """The axis of the rows."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def transpose(self, axes: tuple[int, ...]) -> "Chunked":
+        return dataclasses.replace(
+            self,
+            load=lambda start, stop: self.load(start, stop).transpose(axes),
+            shape=tuple(self.shape[axis] for axis in axes),
+            axis=[axis % self.ndim for axis in axes].index(self.axis),
+        )
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = list(index) if isinstance(index, tuple) else [index]
+        if not all(map(_is_plain_index, parts)):
+            return np.asarray(self)[index]
+        shape = np.broadcast_to(0, self.shape)[index].shape  # NumPy checks the index
+        dots = parts.index(...) if ... in parts else len(parts)
+        unnamed = self.ndim - sum(part is not None and part is not ... for part in parts)
+        parts[dots : dots + 1] = [slice(None)] * unnamed
+        place = [i for i, part in enumerate(parts) if part is not None][self.axis]
+        rows = range(self.shape[self.axis])[parts[place]]
+        parts[place] = slice(None) if isinstance(rows, range) else 0
+        first, count = (rows.start, len(rows)) if isinstance(rows, range) else (rows, 1)
+
+        def load(start: int, stop: int) -> np.ndarray:
+            return self.load(first + start, first + stop)[tuple(parts)]
+
+        low, high = (
+            bisect.bisect(self.breaks, first),
+            bisect.bisect_left(self.breaks, first + count),
+        )
+        if low >= high:
+            return load(0, count)
+        breaks = [0, *(row - first for row in self.breaks[low:high]), count]
+        axis = sum(part is None or isinstance(part, slice) for part in parts[:place])
+        return Chunked(load, breaks, shape, self.dtype, axis)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.load(0, self.breaks[-1]), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(out, Chunked) for out in kwargs.get("out", ())):
+            return NotImplemented
+        dense = (np.asarray(x) if isinstance(x, Chunked) else x for x in inputs)
+        return getattr(ufunc, method)(*dense, **kwargs)
+
+    def __array_function__(self, func: Any, types: Collection[type], args: Any, kwargs: Any) -> Any:
+        if func is np.broadcast_to and args[1:] == (self.shape,):
+            return self
+        return np.empty(0).__array_function__(func, (), args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(np.asarray(self), name)
+
+
+def _is_plain_index(part: Any) -> bool:
+    if isinstance(part, slice):
+        return part.step in (None, 1)
+    return part is None or part is ... or type(part) is int or isinstance(part, np.integer)

@@ -1,0 +1,129 @@
+"""Arrow, Polars and pandas columns as arrays: one axis of rows, and one per level of lists."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from .chunked import Chunked
+
+pa = require("pyarrow", "arrow")
+pc = require("pyarrow.compute", "arrow")
+
+# Rows with nulls, and runs of small chunks, are copied a piece at a time.
+_PIECE_BYTES = 1 << 22
+_ROWS_PER_LOOK = 64
+
+
+def from_arrow(column: Any, name: str) -> np.ndarray | Chunked:
+    """A view of the column where its memory allows one. Nulls, at any level, read as NaN."""
+    column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        column = pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
+    levels, stored = _levels(column.type, name)
+    row_shape = tuple(_list_length(column, depth, level) for depth, level in enumerate(levels))
+    chunks = column.chunks
+    whole = [not _has_nulls(chunk) for chunk in chunks]
+    dtype = stored if stored.kind == "f" or all(whole) else np.dtype(np.float64)
+    if name in ("labels", "predictions") and dtype != stored:
+        raise ValueError(f"expected {name} without nulls: fill them in, or drop those rows")
+    shape, axes = _tensor_layout(kind, row_shape)
+
+    def load(start: int, stop: int) -> np.ndarray:
+        rows = column.slice(start, stop - start)
+        joined = rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()
+        values = _dense(joined, row_shape, dtype, name)
+        return values.reshape(len(values), *shape).transpose(axes)
+
+    if not levels:  # one number per instance: no larger than a result
+        return load(0, len(column))
+    step = max(1, _PIECE_BYTES // max(1, math.prod(shape) * dtype.itemsize))
+    breaks = _breaks(list(map(len, chunks)), [viewed and dtype == stored for viewed in whole], step)
+    if len(breaks) <= 2:
+        return load(0, len(column))
+    return Chunked(load, breaks, tuple((len(column), *shape)[axis] for axis in axes), dtype)
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(
+        kind,
+        pa.ListType
+        | pa.LargeListType
+        | pa.FixedSizeListType
+        | pa.ListViewType
+        | pa.LargeListViewType,
+    )
+
+
+def _levels(kind: Any, name: str) -> tuple[list[Any], np.dtype]:
+    """The list types from the outside in, and the type of the numbers in them."""
+    levels = []
+    while _is_list(kind):
+        levels.append(kind)
+        kind = kind.value_type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        raise TypeError(
+            f"expected {name} of numbers or lists of numbers, got {kind}: cast the column"
+        )
+    return levels, np.dtype(kind.to_pandas_dtype())
+
+
+def _list_length(column: Any, depth: int, level: Any) -> int:
+    """The length of the first list at this depth. `_dense` holds the others to it."""
+    if isinstance(level, pa.FixedSizeListType):
+        return level.list_size
+    for start in range(0, len(column), _ROWS_PER_LOOK):
+        lists = column.slice(start, _ROWS_PER_LOOK)
+        for _ in range(depth):
+            lists = pc.list_flatten(lists)
+        if lengths := pc.list_value_length(lists).drop_null():
+            return lengths[0].as_py()
+    return 2  # there are no values, so the least valid length serves
+
+
+def _tensor_layout(kind: Any, row_shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[int]]:
+    """The shape in which a row is stored, and the order in which to present the column's axes."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        order = kind.permutation or range(len(kind.shape))
+        return tuple(kind.shape), [0, *(axis + 1 for axis in order)]
+    return row_shape, list(range(len(row_shape) + 1))
+
+
+def _has_nulls(array: Any) -> bool:
+    return array.null_count > 0 or (_is_list(array.type) and _has_nulls(array.flatten()))
+
+
+def _breaks(lengths: list[int], viewable: list[bool], step: int) -> list[int]:
+    """A large chunk that can be viewed is one piece; the rest is cut every `step` rows."""
+    breaks, start = [0], 0
+    for length, can_view in zip(lengths, viewable, strict=True):
+        stop = start + length
+        if can_view and length > step // 16:
+            breaks += [start, stop]
+        else:
+            breaks += range(breaks[-1] + step, stop, step)
+        start = stop
+    return list(dict.fromkeys([*breaks, start]))
+
+
+def _dense(array: Any, row_shape: tuple[int, ...], dtype: np.dtype, name: str) -> np.ndarray:
+    if not row_shape:
+        if array.null_count:
+            array = array.cast(pa.from_numpy_dtype(dtype), safe=False)
+        return array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    if not isinstance(array.type, pa.FixedSizeListType):
+        for length in pc.min_max(pc.list_value_length(array)).as_py().values():
+            if length not in (None, row_shape[0]):
+                raise ValueError(
+                    f"expected rows of equal length in {name}, got {row_shape[0]} and {length}: "
+                    "pad logits with -inf, and make missing rows null"
+                )
+    present = _dense(array.flatten(), row_shape[1:], dtype, name)  # flatten skips null lists
+    present = present.reshape(len(array) - array.null_count, *row_shape)
+    if not array.null_count:
+        return present
+    values = np.full((len(array), *row_shape), np.nan, dtype)
+    values[array.is_valid().to_numpy(zero_copy_only=False)] = present
+    return values

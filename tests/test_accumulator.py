@@ -1,0 +1,217 @@
+import itertools
+import pickle
+import tracemalloc
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import special
+
+import bregma as bg
+from bregma.accumulator import extended
+
+INF = np.inf
+
+
+def accumulate(members, weights=None, **options):
+    accumulator = bg.Accumulator()
+    for i, member in enumerate(members):
+        accumulator.add_member(member, weight=1 if weights is None else weights[i], **options)
+    return accumulator
+
+
+def exact(members, weights=None, input="logits", binary=False):
+    """The textbook formula at 100 digits, for (members, instances, classes)."""
+    shares = [mpmath.mpf(float(w)) for w in (np.ones(len(members)) if weights is None else weights)]
+
+    def mean(values):
+        return mpmath.fdot(shares, values) / mpmath.fsum(shares)
+
+    def lse(row):
+        return mpmath.log(mpmath.fsum(map(mpmath.exp, row)))
+
+    def information(rows):
+        rows = [[mpmath.mpf(float(value)) for value in np.atleast_1d(row)] for row in rows]
+        if binary:
+            rows = [[1 - value if input == "probs" else 0, value] for [value] in rows]
+        if input == "probs":
+            rows = [list(map(mpmath.log, row)) for row in rows]
+        return mean(map(lse, rows)) - lse(map(mean, zip(*rows, strict=True)))
+
+    with mpmath.workdps(100):
+        return np.array([float(information(rows)) for rows in np.swapaxes(members, 0, 1)])
+
+
+def assert_accurate(accumulator, members, **options):
+    result = accumulator.bregman_information()
+    single = members.dtype.itemsize <= 4
+    assert result.dtype == (np.float32 if single else np.float64)
+    np.testing.assert_allclose(result, exact(members, **options), 1e-4 if single else 1e-10, 1e-30)
+
+
+def regimes(spreads, members=7):
+    """One instance for each spread, margin, offset and drift."""
+    rng, instances = np.random.default_rng(0), []
+    for spread, margin, (offset, drift) in itertools.product(
+        spreads, (0, 15, 50), ((0, 0), (-100, 0), (0, 10))
+    ):
+        centre = 2 * rng.standard_normal(4) + [0, margin, 0, 0] + offset
+        levels = drift * rng.standard_normal((members, 1))
+        instances.append(centre + spread * rng.standard_normal((members, 4)) + levels)
+    return np.stack(instances, 1)
+
+
+@pytest.mark.parametrize("weights", [None, [1e-9, 3, 0.1, 7, 2, 1e6, 1]], ids=["equal", "weighted"])
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("input", ["logits", "probs"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_accuracy_one_at_a_time_and_merged(dtype, input, binary, weights):
+    members = regimes([1e-13, 1e-11, 1e-9, 1e-7, 1e-4, 1e-2, 1, 10])
+    if input == "probs":
+        members = special.softmax(members, -1)
+    members = (members[..., 0] if binary else members).astype(dtype)
+    options = {"input": input, "binary": binary}
+    assert_accurate(accumulate(members, weights, **options), members, weights=weights, **options)
+    left, right = (
+        accumulate(members[part], weights and weights[part], **options)
+        for part in (slice(3), slice(3, None))
+    )
+    assert_accurate(left.merge(right), members, weights=weights, **options)
+    assert (left.members, right.members) == (7, 4)
+
+
+@pytest.mark.parametrize(("dtype", "spread"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+def test_thousands_of_members_keep_their_digits_in_constant_memory(dtype, spread):
+    noise = np.random.default_rng(1).standard_normal((2000, 1, 3))
+    members = ([-100, -90, -103] + spread * noise).astype(dtype)
+    accumulator = accumulate(members)
+    assert_accurate(accumulator, members)
+    assert len(pickle.dumps(accumulator)) <= len(pickle.dumps(accumulate(members[:2]))) + 8
+
+
+@pytest.mark.parametrize("input", ["logits", "probs"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_identical_members_give_exactly_zero(dtype, input):
+    member = np.random.default_rng(2).dirichlet(np.ones(5), 200).astype(dtype)
+    assert not accumulate([member] * 7, input=input).bregman_information().any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_masks_in_every_order(dtype):
+    lowest = np.finfo(dtype).min
+    instances = [
+        [[0, 0, -INF], [0, 2, -INF], [1, 0, -INF]],
+        [[0, -0.5, -25], [0, -0.5001, -INF], [0, -0.5, -26]],
+        [[0, 1, -1e9], [0, 1.001, -1e9], [0, 1, -30]],
+        [[0, 1, lowest], [0, 2, lowest], [0, 1, lowest]],
+        [[0, 1, lowest], [0, 2, 3], [0, 1, 1]],
+        [[0, -30, -INF], [0, -190, -INF], [0, -100, -INF]],
+        [[0, -INF, -INF], [-INF, 0, -INF], [1, 2, 3]],
+        [[0, 0, -INF], [-INF, 0, 0], [0, -INF, 0]],
+    ]
+    for order in itertools.permutations(range(3)):
+        members = np.array(instances, dtype).swapaxes(0, 1)[list(order)]
+        assert_accurate(accumulate(members), members)
+    probs = np.array([[[0.5, 0.5, 0]], [[0.25, 0.25, 0.5]], [[0.125, 0.875, 0]]], dtype)
+    assert_accurate(accumulate(probs, input="probs"), probs, input="probs")
+    certain = np.array([[1, 0, 1], [1, 0.5, 0], [1, 0.25, 0.5]], dtype)
+    options = {"input": "probs", "binary": True}
+    assert_accurate(accumulate(certain, **options), certain, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("row", [[np.nan, 0], [INF, 0], [-INF, -INF]])
+@pytest.mark.parametrize("turn", range(4))
+def test_a_bad_row_gives_nan_and_touches_no_other(dtype, row, turn):
+    members = np.random.default_rng(3).standard_normal((4, 3, 2)).astype(dtype)
+    members[:2, 0] = [[0, -INF], [-INF, 0]]
+    expected = accumulate(members).bregman_information()
+    members[turn, :2], expected[:2] = row, np.nan
+    np.testing.assert_array_equal(accumulate(members).bregman_information(), expected)
+
+
+@pytest.mark.parametrize("shape", [(3,), (0, 3), (30_000, 3), (2, 3, 9000, 4), (3, 70_000)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_any_shape_agrees_with_the_whole_ensemble(shape, dtype):
+    members = (3 * np.random.default_rng(4).standard_normal((3, *shape))).astype(dtype)
+    accumulator = accumulate([np.moveaxis(m, -1, 0) for m in members], axis=0, input="logits")
+    expected = bg.bregman_information(list(members), input="logits")
+    rtol = 1e-4 if dtype is np.float32 else 1e-10
+    np.testing.assert_allclose(
+        accumulator.bregman_information(), expected, rtol, 1e-30, strict=True
+    )
+
+
+def test_an_instance_has_the_same_bits_in_any_batch():
+    members = np.random.default_rng(5).standard_normal((3, 40_000, 3))
+    members[1, 7, 0] = -INF
+    whole = accumulate(members).bregman_information()
+    np.testing.assert_array_equal(whole[9:12], accumulate(members[:, 9:12]).bregman_information())
+
+
+def test_buffers_and_results_are_the_callers_own():
+    members = regimes([1])
+    accumulator, buffer = bg.Accumulator(), np.empty_like(members[0])
+    for member in members:
+        buffer[:] = member
+        accumulator.add_member(buffer)
+        np.testing.assert_array_equal(buffer, member)
+    accumulator.bregman_information()[:] = 0
+    bg.Accumulator().merge(accumulator).add_member(members[0])
+    assert_accurate(accumulator.merge(bg.Accumulator()), members)
+    assert_accurate(accumulator.merge(accumulator), members)
+
+
+def test_a_pickled_accumulator_carries_on_in_a_wider_type():
+    members = regimes([1e-4]).astype(np.float32)
+    accumulator = pickle.loads(pickle.dumps(accumulate(members[:1])))
+    for member in members[1:]:
+        accumulator.add_member(member.astype(np.float64))
+    assert_accurate(accumulator, members.astype(np.float64))
+
+
+@pytest.mark.parametrize(
+    ("member", "options", "message"),
+    [
+        (np.zeros((3, 2)), {}, r"\(2, 2\), got \(3, 2\)"),
+        ([[0.5, 0.5], [0.1, 0.9]], {}, "look like probabilities"),
+        ([[0.5, 0.5], [0.1, 0.3]], {"input": "probs"}, "instance 1"),
+        (np.zeros((2, 2)), {"weight": -1}, "weight"),
+        (np.zeros((2, 2)), {"weight": np.nan}, "weight"),
+    ],
+)
+def test_a_failed_add_changes_nothing(member, options, message):
+    accumulator = accumulate([[[0, 2], [3, 0]], [[2, 0], [4, 0]]])
+    before = pickle.dumps(accumulator)
+    with pytest.raises(ValueError, match=message):
+        accumulator.add_member(member, **options)
+    accumulator.add_member([[-INF, 900], [np.nan, 0]], weight=0)
+    assert pickle.dumps(accumulator) == before
+
+
+def test_too_few_members_and_bad_merges():
+    one = accumulate([[[0, 2]]])
+    with pytest.raises(ValueError, match="at least 2 members, got 1"):
+        one.bregman_information()
+    with pytest.raises(ValueError, match="each batch"):
+        one.merge(accumulate([[[0, 2, 3]]]))
+    with pytest.raises(TypeError, match="add_member"):
+        one.merge([[0, 2]])
+
+
+def test_an_add_needs_no_more_than_the_new_state():
+    members = np.random.default_rng(6).standard_normal((2, 2000, 1000), np.float32)
+    accumulator = accumulate(members[:1])
+    tracemalloc.start()
+    accumulator.add_member(members[1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * members[1].nbytes
+
+
+def test_the_extended_logarithm_holds_its_bound():
+    rng = np.random.default_rng(7)
+    values = np.concatenate([rng.random(500), 10 ** rng.uniform(-320, 0, 200), [1, 0.5, 1.001]])
+    with mpmath.workdps(50):
+        for value, high, low in zip(values, *extended.log(values, 0), strict=True):
+            assert abs(mpmath.log(value) - high - low) < 3e-21
