@@ -1,0 +1,163 @@
+"""CSV, parsed by Arrow a block of lines at a time."""
+
+import csv
+import functools
+import io
+import itertools
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from ..._extras import require
+from ...runtime import get_threads
+from ..errors import Refusal
+from ..sources import Source
+from .columns import Table, choose
+from .dialect import MISSING, Dialect, sniff
+from .request import Request
+
+MAX_LINE = 64 << 20
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 18
+_LONGEST_BLOCK = 8 << 20
+
+
+def open_csv(path: str, request: Request) -> list[Source]:
+    lines: list[str] = []
+    with _text(path) as file:
+        size = 0
+        while len(lines) < _SAMPLE_LINES and (size < _SAMPLE_CHARACTERS or len(lines) < 8):
+            if not (line := _line(file)):
+                break
+            lines.append(line)
+            size += len(line)
+    dialect = sniff(lines, request.header)
+    line_length = max(1, size // len(lines))
+    rows = max(len(lines) - dialect.skip, os.path.getsize(path) // line_length - dialect.skip)
+    ids = request.role == "ids"
+    return [
+        Table(
+            shape=(rows, len(columns)) if len(columns) > 1 else (rows,),
+            dtype=np.dtype(object if ids else np.float64),
+            estimated=True,
+            columns=columns,
+            scan=functools.partial(_scan, path, dialect, line_length, ids),
+        )
+        for columns in choose(dialect.kinds, request)
+    ]
+
+
+def _text(path: str) -> IO[str]:
+    stream = require("pyarrow", "csv").input_stream(path)  # decompresses by the name's ending
+    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+
+
+def _line(file: IO[str]) -> str:
+    line = file.readline(MAX_LINE + 1)
+    if len(line) > MAX_LINE:
+        raise Refusal(f"has a line of more than {MAX_LINE >> 20} MB: use a binary format")
+    return line
+
+
+def _scan(
+    path: str, dialect: Dialect, line_length: int, as_text: bool, columns: list[str], rows: int
+) -> Iterator[Any]:
+    size = min(rows * line_length, max(_LONGEST_BLOCK, 16 * line_length))
+    blank = dialect.separator + ' \t"\n'
+    with _text(path) as file:
+        for _ in range(dialect.skip):
+            _line(file)
+        line, gap = dialect.skip + 1, None
+        while block := _block(file, size):
+            # Spreadsheets end with rows of bare separators. Within the data, such a row may also
+            # be an instance of missing values, and a wrong guess would shift all the later ones.
+            end = block.find("\n", len(block.rstrip(blank))) + 1 or len(block)
+            body, tail = (block[:end], block[end:]) if block.strip(blank) else ("", block)
+            if body:
+                if gap is not None:
+                    raise _blank_row(gap)
+                yield _parse(body, line, dialect, columns, as_text)
+            line += body.count("\n")
+            if gap is None and (at := tail.find(dialect.separator)) >= 0:
+                gap = line + tail.count("\n", 0, at)
+            line += tail.count("\n")
+
+
+def _block(file: IO[str], size: int) -> str:
+    """Whole lines, which do not end within quotes."""
+    parts = [file.read(size), _line(file)]
+    quotes = sum(part.count('"') for part in parts)
+    while quotes % 2 and len(parts) < 10_000 and (line := _line(file)):
+        parts.append(line)
+        quotes += line.count('"')
+    return "".join(parts)
+
+
+def _parse(text: str, line: int, dialect: Dialect, columns: list[str], as_text: bool) -> Any:
+    pa, arrow = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
+    data = text.encode(errors="surrogateescape")
+    pieces = get_threads() if len(columns) < 2000 and '"' not in text else 1
+    try:
+        table = arrow.read_csv(
+            pa.py_buffer(data),
+            arrow.ReadOptions(
+                column_names=list(dialect.kinds),
+                use_threads=pieces > 1,
+                block_size=max(1 << 20, len(data) // pieces + 1),
+            ),
+            arrow.ParseOptions(delimiter=dialect.separator, newlines_in_values=pieces == 1),
+            arrow.ConvertOptions(
+                include_columns=columns,
+                column_types=dict.fromkeys(columns, pa.string() if as_text else pa.float64()),
+                null_values=MISSING,
+                decimal_point=dialect.decimal,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        tidy = "\n".join(row if row.strip() else "" for row in text.split("\n"))
+        if tidy != text:  # lines of spaces are blank lines too
+            return _parse(tidy, line, dialect, columns, as_text)
+        _find_fault(text, line, dialect, [] if as_text else columns)
+        raise Refusal(f"could not be read as CSV in UTF-8, from line {line}: {error}") from error
+    if all(column.null_count for column in table.columns):
+        _find_fault(text, line, dialect, [])
+    return table.combine_chunks().to_batches()[0]
+
+
+def _find_fault(text: str, line: int, dialect: Dialect, numeric: list[str]) -> None:
+    """Raise for the first bad row. Arrow reports no line numbers, so this reads `text` again."""
+    checked = set(numeric)
+    wanted = [name in checked for name in dialect.kinds]
+    reader = csv.reader(io.StringIO(text), delimiter=dialect.separator)
+    for cells in filter(None, reader):
+        number = line + reader.line_num - 1
+        if len(cells) > 1 and not any(cell.strip() for cell in cells):
+            raise _blank_row(number)
+        if len(cells) != len(dialect.kinds):
+            raise Refusal(
+                f"expected {len(dialect.kinds)} cells in every row, got {len(cells)} on line "
+                f"{number}: the file may be truncated, or end with a note"
+            )
+        for name, cell in itertools.compress(zip(dialect.kinds, cells, strict=True), wanted):
+            if cell not in MISSING and not _is_number(cell, dialect.decimal):
+                raise Refusal(
+                    f"expected a number like -1{dialect.decimal}5 in column {name!r} on line "
+                    f"{number}, got {cell[:40]!r}: correct it or, if the column is no class, name "
+                    "it with id_column= or the classes with key="
+                )
+
+
+def _is_number(cell: str, decimal: str) -> bool:
+    try:
+        float(cell.replace(decimal, "."))
+    except ValueError:
+        return False
+    return cell.isascii() and "_" not in cell and (decimal == "." or "." not in cell)
+
+
+def _blank_row(line: int) -> Refusal:
+    return Refusal(
+        f"line {line} is a blank row of empty cells, which may or may not be an instance: delete "
+        "it, or write nan in its cells"
+    )

@@ -1,0 +1,91 @@
+"""Memory stays bounded, start-up stays light, and damaged files give errors and nothing worse."""
+
+import random
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from saving import logits, save, small_blocks
+
+import bregma as bg
+from bregma.files import sources, streaming
+from bregma.files.layout import Reading, open_dataset
+
+PEAK = """
+import sys, bregma.cli
+bregma.cli.main(sys.argv[1:], standalone_mode=False)
+print(*[line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("shape", "fortran"),
+    [((4, 2**15, 1024), False), ((2, 1, 2**10, 2**16), False), ((4, 2**17, 256), True)],
+)
+def test_resident_memory_is_a_fraction_of_the_file(tmp_path, shape, fortran):
+    np.lib.format.open_memmap(tmp_path / "z.npy", "w+", np.float64, shape, fortran)  # 1 GB of holes
+    words = ["score", tmp_path / "z.npy", "-o", tmp_path / "out.npy"]
+    printed = subprocess.check_output([sys.executable, "-c", PEAK, *words], text=True)
+    (tmp_path / "z.npy").unlink()
+    assert int(printed.split()[-1]) < 400 * 1024
+    assert not np.load(tmp_path / "out.npy").any()
+
+
+def test_scoring_imports_nothing_heavy(tmp_path):
+    script = "import sys, bregma.cli; bregma.cli.main(standalone_mode=False); print(*sys.modules)"
+    words = ["score", save(tmp_path, "plain.npy", logits(2, 3, 4)), "-o", tmp_path / "out.csv"]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *words], text=True).split()
+    assert "bregma.files" in loaded
+    assert not {"scipy", "pandas", "pyarrow", "torch", "dask", "tqdm", "matplotlib"} & {*loaded}
+
+
+def test_the_next_block_is_read_while_one_is_computed(tmp_path, monkeypatch):
+    small_blocks(monkeypatch)
+    started, read = threading.Semaphore(0), sources.Raw.read
+    monkeypatch.setattr(sources.Raw, "read", lambda *args: (started.release(), read(*args))[1])
+    [shard] = open_dataset(save(tmp_path, "plain.npy", logits(2, 99, 4)), Reading()).shards
+
+    def compute(block):
+        return {"both": np.array([started.acquire(timeout=30) for _ in range(2)])}
+
+    assert next(streaming.results(shard, compute))["both"].all()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "plain.npy",
+        "stored.npz",
+        "packed.npz",
+        "plain.safetensors",
+        "plain.pt",
+        "lists.parquet",
+        "fixed.arrow",
+        "stream.arrow",
+        "indexed.csv",
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_headers(tmp_path, form):
+    """A mutated file is read, or refused with its name."""
+    path = save(tmp_path, form, logits(6, 3))
+    whole, rng, refused = path.read_bytes(), random.Random(form), 0
+    pieces = [b"9" * 12, b"-1", b"0", b"\xff" * 4, b"\0" * 4, b",", b'"', b"\n", b"(", b";", b"e"]
+    for _ in range(200):
+        data = bytearray(whole)
+        for _ in range(rng.randint(1, 3)):
+            at = rng.choice([1, -1]) * rng.randrange(min(len(data), 300)) % len(data)
+            piece = rng.choice([rng.randbytes(1), rng.choice(pieces)])
+            data[at : at + rng.choice([0, len(piece), len(piece)])] = piece
+        path.write_bytes(data)
+        try:
+            columns = bg.score_files(path, members=True, measures="entropy", input="logits")
+        except ValueError as error:
+            assert form in str(error)  # noqa: PT017
+            refused += 1
+        else:
+            assert len(columns["entropy"]) <= len(data)
+    assert refused
