@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from ._backends import reduce
 from ._boundary.libraries import Array
 from ._boundary.logits import Input, Logits, as_stack, class_labels, pair, single
@@ -20,7 +22,13 @@ def logsumexp(x: Array, axis: int = -1) -> Array:
         >>> print(f"{bg.logsumexp([0, -50, -50]):.7e}")
         3.8574997e-22
     """
-    return _one(Logits([as_stack(x, axis, name="x")]), "logsumexp")
+    rows = as_stack(x, axis, name="x")
+    *shape, length = rows.data.shape
+    if not length:
+        dtype = np.float32 if rows.single else np.float64
+        masked = np.full_like(rows.data, -np.inf, dtype, shape=(*shape, 1))
+        rows = rows._replace(data=masked, bfloat16=False)
+    return _one(Logits([rows]), "logsumexp")
 
 
 def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:

@@ -1,0 +1,123 @@
+//! Runs a job on logits: picks the precision, shares the instances among threads, and gives those
+//! that the fast kernels doubt to the careful ones.
+
+use std::ops::Range;
+
+use crate::Stop;
+use crate::kernels::{self, Kernels};
+use crate::layout::{Job, Plan, Tile};
+use crate::simd::{InstructionSet, Task, Vector, dispatch};
+use crate::team::Team;
+
+/// The most logits that a thread takes at a time.
+const CHUNK: usize = 1 << 20;
+/// A tile of this many logits is shared among threads even if there are plenty, to stay interruptible.
+const GIANT: usize = 1 << 24;
+
+/// Fills the job's sinks.
+///
+/// # Safety
+/// Every element that the job's members, axes and class count describe is readable. Each sink is
+/// writable, overlaps nothing else, and has an element for each instance, or for each class of each.
+/// There is at least one class, and a label for each instance if there are any.
+pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<(), Stop> {
+    if job.labels.is_some() {
+        let is_bad =
+            |&n: &usize| job.label(n).is_some_and(|label| label as u64 >= job.classes as u64);
+        if let Some(instance) = (0..job.instances()).find(is_bad) {
+            return Err(Stop::BadLabel(instance));
+        }
+    }
+    // Sums over more members would lose digits in `f32`, and it cannot number more classes.
+    let single = job.members.iter().all(|member| member.source.kind.is_single())
+        && job.members.len() <= 512
+        && job.classes <= 1 << 24;
+    match single {
+        true => dispatch::<f32, _>(cap, Run { job, team }),
+        false => dispatch::<f64, _>(cap, Run { job, team }),
+    }
+}
+
+/// Made only by [`run`], whose contract it carries.
+struct Run<'a> {
+    job: &'a Job<'a>,
+    team: &'a Team<'a>,
+}
+
+impl Task for Run<'_> {
+    type Output = Result<(), Stop>;
+
+    fn run<V: Vector>(self) -> Result<(), Stop> {
+        let Run { job, team } = self;
+        let (plan, instances) = (Plan::new::<V>(job), job.instances());
+        let tile_size = plan.instances * job.members.len() * job.classes;
+        let tiles = instances.div_ceil(plan.instances);
+        if tile_size >= GIANT
+            || (team.size() > 1
+                && tiles < 2 * team.size()
+                && tile_size >= CHUNK / 4
+                && plan.blocks >= 4)
+        {
+            return Worker::<V>::new(job, Some(team))?.work(0..instances);
+        }
+        // Several chunks for each thread even out their pace.
+        let most = if team.size() > 1 { tiles.div_ceil(8 * team.size()) } else { tiles };
+        let chunk = (CHUNK / tile_size).min(most).max(1) * plan.instances;
+        team.share(instances, chunk, || Worker::<V>::new(job, None), Worker::work).map(drop)
+    }
+}
+
+type Careful<'a, V> = (Tile<'a, V>, Kernels<V>);
+
+/// One thread's buffers.
+struct Worker<'a, V: Vector> {
+    tile: Tile<'a, V>,
+    kernels: Kernels<V>,
+    team: Option<&'a Team<'a>>,
+    doubted: Vec<usize>,
+    /// Most jobs never need these.
+    careful: Option<Careful<'a, V::Double>>,
+}
+
+impl<'a, V: Vector> Worker<'a, V> {
+    fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
+        let wanted = job.wanted();
+        // SAFETY: by the contract of `run`, which gives each instance to one worker.
+        let tile = unsafe { Tile::new(job, wanted, false, kernels::needs_work(wanted), team)? };
+        Ok(Worker { tile, kernels: Kernels::new(job)?, team, doubted: Vec::new(), careful: None })
+    }
+
+    fn work(&mut self, instances: Range<usize>) -> Result<(), Stop> {
+        self.doubted.clear();
+        V::enter(
+            #[inline(always)]
+            || {
+                for first in instances.clone().step_by(self.tile.capacity()) {
+                    self.tile.select(first..instances.end.min(first + self.tile.capacity()));
+                    self.kernels.measure(&mut self.tile)?;
+                    self.doubted.extend(self.tile.doubted());
+                }
+                Ok::<_, Stop>(())
+            },
+        )?;
+        if self.doubted.is_empty() {
+            return Ok(());
+        }
+        let job = self.tile.job;
+        let (tile, kernels) = match &mut self.careful {
+            Some(careful) => careful,
+            None => {
+                // SAFETY: as in `new`, and the first pass has written these instances' results.
+                let tile = unsafe {
+                    Tile::new(job, job.wanted() & kernels::MENDABLE, true, true, self.team)?
+                };
+                self.careful.insert((tile, Kernels::new(job)?))
+            }
+        };
+        for numbers in self.doubted.chunks(tile.capacity()) {
+            tile.select(numbers.iter().copied());
+            kernels.mend(tile)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! A few instances: scanning their blocks, and storing their results.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::{Block, Job, Lanes, Output};
+use crate::Stop;
+use crate::simd::{Mask, Real, Vector};
+use crate::team::Team;
+
+pub struct Tile<'a, V: Vector> {
+    pub job: &'a Job<'a>,
+    block: Block<'a, V>,
+    /// The set of outputs to compute.
+    wanted: u32,
+    /// Whether to store a result only in place of NaN.
+    mending: bool,
+    /// Who shares the blocks of each tile, if rows are so long that this is needed.
+    team: Option<&'a Team<'a>>,
+    /// A bit for each instance that some kernel could not vouch for.
+    doubts: u64,
+}
+
+impl<'a, V: Vector> Tile<'a, V> {
+    /// # Safety
+    /// The job describes readable arrays and writable sinks, for as long as the tile lives. No two
+    /// threads select the same instance. When `mending`, the selected results are written already.
+    pub unsafe fn new(
+        job: &'a Job<'a>,
+        wanted: u32,
+        mending: bool,
+        needs_work: bool,
+        team: Option<&'a Team<'a>>,
+    ) -> Result<Self, Stop> {
+        // SAFETY: by this function's contract.
+        let block = unsafe { Block::new(job, needs_work)? };
+        Ok(Tile { job, block, wanted, mending, team, doubts: 0 })
+    }
+
+    /// The most instances that can be selected.
+    pub fn capacity(&self) -> usize {
+        self.block.plan.instances
+    }
+
+    /// Turns to other instances, whose `numbers` ascend.
+    #[inline(always)]
+    pub fn select(&mut self, numbers: impl ExactSizeIterator<Item = usize>) {
+        match self.block.lanes {
+            Lanes::Instances => self.block.selection.set(self.job, numbers, V::LANES),
+            Lanes::Classes => self.block.selection.set(self.job, numbers, 1),
+        }
+        self.block.spoil();
+        self.doubts = 0;
+    }
+
+    /// Whether any of `outputs` is wanted.
+    #[inline(always)]
+    pub fn wants(&self, outputs: &[Output]) -> bool {
+        outputs.iter().any(|&output| self.wanted >> output as u32 & 1 == 1)
+    }
+
+    #[inline(always)]
+    pub fn weights(&self) -> &[V::Real] {
+        &self.block.weights
+    }
+
+    /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of
+    /// each. `merge` gets the earlier classes first.
+    #[inline(always)]
+    pub fn scan<S: Clone + Send + Sync>(
+        &mut self,
+        state: &mut S,
+        map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
+        merge: impl Fn(&mut S, &S) + Sync,
+    ) -> Result<(), Stop> {
+        let map = |block: &mut Block<'a, V>, state: &mut S| {
+            V::enter(
+                #[inline(always)]
+                || map(block, state),
+            )
+        };
+        if self.block.whole {
+            self.block.load(0);
+            map(&mut self.block, state);
+            return Ok(());
+        }
+        self.scan_blocks(state, &map, &|a, b| {
+            V::enter(
+                #[inline(always)]
+                || merge(a, b),
+            )
+        })
+    }
+
+    /// Blocks merge into segments and segments into the whole, in an order that no thread count
+    /// changes. With about √n of each, neither sum grows long.
+    fn scan_blocks<S: Clone + Send + Sync>(
+        &mut self,
+        state: &mut S,
+        map: &(dyn Fn(&mut Block<'a, V>, &mut S) + Sync),
+        merge: &(dyn Fn(&mut S, &S) + Sync),
+    ) -> Result<(), Stop> {
+        let blocks = self.block.plan.blocks;
+        let length = blocks.isqrt().max(2);
+        let fold = |block: &mut Block<'a, V>, first: usize, total: &mut S, part: &mut S| {
+            block.load(first);
+            map(block, total);
+            for index in first + 1..blocks.min(first + length) {
+                block.load(index);
+                map(block, part);
+                merge(total, part);
+            }
+        };
+        let Some(team) = self.team else {
+            let (mut segment, mut part) = (state.clone(), state.clone());
+            fold(&mut self.block, 0, state, &mut part);
+            for first in (length..blocks).step_by(length) {
+                fold(&mut self.block, first, &mut segment, &mut part);
+                merge(state, &segment);
+            }
+            return Ok(());
+        };
+        let (model, segments) = (&self.block, Mutex::new(Vec::new()));
+        let start = || {
+            // SAFETY: by the contract of `new`.
+            let mut block = unsafe { Block::new(model.job, model.has_work())? };
+            block.selection.clone_from(&model.selection);
+            Ok((block, state.clone()))
+        };
+        team.share(blocks, length, start, |(block, part), range| {
+            let mut segment = part.clone();
+            fold(block, range.start, &mut segment, part);
+            segments.lock().unwrap_or_else(PoisonError::into_inner).push((range.start, segment));
+            Ok(())
+        })?;
+        let mut segments = segments.into_inner().unwrap_or_else(PoisonError::into_inner);
+        segments.sort_by_key(|(first, _)| *first);
+        state.clone_from(&segments[0].1);
+        segments[1..].iter().for_each(|(_, segment)| merge(state, segment));
+        Ok(())
+    }
+
+    /// The selected instances for which `bits` has a 1.
+    #[inline(always)]
+    pub fn instances_in(&self, bits: u64) -> impl Iterator<Item = usize> {
+        let numbers = if bits == 0 { &[] } else { self.block.selection.numbers() };
+        numbers
+            .iter()
+            .enumerate()
+            .filter(move |(lane, _)| bits >> lane & 1 == 1)
+            .map(|(_, &number)| number)
+    }
+
+    /// The instances that [`Tile::emit_or_doubt`] left for another kernel.
+    #[inline(always)]
+    pub fn doubted(&self) -> impl Iterator<Item = usize> {
+        self.instances_in(self.doubts)
+    }
+
+    /// Stores a result per instance, if it is wanted. NaN asks for the careful kernels' answer.
+    #[inline(always)]
+    pub fn emit_or_doubt(&mut self, output: Output, value: V) {
+        if self.wants(&[output]) {
+            self.doubts |= value.is_nan().bits();
+            self.emit(output, value);
+        }
+    }
+
+    /// Stores a result per instance, if it is wanted.
+    #[inline(always)]
+    pub fn emit(&self, output: Output, value: V) {
+        if self.wants(&[output]) {
+            self.store(output, value.lanes().iter().map(|lane| lane.wide()));
+        }
+    }
+
+    /// Stores the probability `p`, given also `rest = 1 - p`, which near 1 holds more digits.
+    #[inline(always)]
+    pub fn emit_probability(&self, output: Output, p: V, rest: V) {
+        if self.wants(&[output]) {
+            let pairs = p.lanes().iter().zip(rest.lanes());
+            self.store(
+                output,
+                pairs.map(|(p, rest)| if rest.wide() < 0.5 { 1.0 - rest.wide() } else { p.wide() }),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn store(&self, output: Output, values: impl Iterator<Item = f64>) {
+        let Some(sink) = self.job.sinks[output as usize] else { return };
+        let selection = &self.block.selection;
+        let numbers = selection.numbers();
+        let may_ignore = output.needs_labels();
+        // SAFETY: by the contract of `new`, these instances' results are this thread's.
+        unsafe {
+            if numbers.len() == V::LANES && selection.consecutive && !self.mending {
+                sink.write(numbers[0], values);
+            } else {
+                for (&number, value) in numbers.iter().zip(values) {
+                    if !self.mending || sink.is_nan(number) {
+                        sink.write(number, [value].into_iter());
+                    }
+                }
+            }
+            for &number in numbers.iter().filter(|&&n| may_ignore && self.job.label(n).is_none()) {
+                sink.write(number, [0.0].into_iter());
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The array kernels of bregma. Each layer uses only those listed before it.
+//!
+//! - [`simd`]: vectors on the instruction set chosen at run time, and their exponential and logarithm.
+//! - [`team`]: threads, and stopping them.
+//! - [`layout`]: any array's values as aligned blocks of vectors.
+//! - [`kernels`]: the measures. They know neither threads nor strides.
+//! - [`driver`] and [`select`]: whole jobs on logits and on scores.
+//! - `python`: the binding.
+
+pub mod driver;
+pub mod kernels;
+pub mod layout;
+#[cfg(feature = "python")]
+mod python;
+pub mod select;
+pub mod simd;
+pub mod team;
+
+/// Why a job stopped early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Interrupted,
+    OutOfMemory,
+    /// The first instance whose label is neither a class nor ignored.
+    BadLabel(usize),
+    /// The first instance with a row that is no probability distribution.
+    NotProbabilities(usize),
+}
+
+impl From<std::collections::TryReserveError> for Stop {
+    fn from(_: std::collections::TryReserveError) -> Self {
+        Stop::OutOfMemory
+    }
+}
+
+/// `vec![value; len]`, but running out of memory is an error and not an abort.
+pub(crate) fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>, Stop> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len)?;
+    values.resize(len, value);
+    Ok(values)
+}

@@ -1,0 +1,260 @@
+//! The private extension module `bregma._core`. It checks what memory safety needs; errors that users
+//! should see are worded in Python.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use numpy::{
+    PyArray1, PyArrayDescrMethods, PyArrayMethods, PyReadwriteArray1, PyUntypedArray,
+    PyUntypedArrayMethods,
+};
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+
+use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Source};
+use crate::select::{self, Scores};
+use crate::simd::{InstructionSet, Real};
+use crate::team::{self, Team};
+use crate::{Stop, driver};
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+
+fn require(condition: bool, expected: &str) -> PyResult<()> {
+    condition.then_some(()).ok_or_else(|| PyValueError::new_err(format!("expected {expected}")))
+}
+
+/// The best instruction set that `BREGMA_SIMD` allows.
+fn cap() -> PyResult<InstructionSet> {
+    static CAP: OnceLock<Result<InstructionSet, String>> = OnceLock::new();
+    let cap = CAP.get_or_init(|| {
+        let name = std::env::var("BREGMA_SIMD").unwrap_or_default();
+        let named = |set: &InstructionSet| name.is_empty() || name.eq_ignore_ascii_case(set.name());
+        InstructionSet::ALL.into_iter().rfind(named).map(InstructionSet::or_lower).ok_or(name)
+    });
+    cap.clone().map_err(|name| PyValueError::new_err(format!("expected BREGMA_SIMD to be avx512, avx2, neon or scalar, got {name:?}: change or unset it")))
+}
+
+fn source(array: &Array, bfloat16: bool) -> PyResult<Source> {
+    let dtype = array.dtype();
+    let kind = match (dtype.kind(), dtype.itemsize()) {
+        (b'u', 2) if bfloat16 => Kind::Bf16,
+        (b'f', 2) => Kind::F16,
+        (b'f', 4) => Kind::F32,
+        (b'f', 8) => Kind::F64,
+        (b'i', size @ (1 | 2 | 4 | 8)) => Kind::Signed(size as u8),
+        (b'u' | b'b', size @ (1 | 2 | 4 | 8)) => Kind::Unsigned(size as u8),
+        _ => return Err(PyTypeError::new_err(format!("expected real numbers, got {dtype}"))),
+    };
+    // SAFETY: the pointer is to a live array object.
+    let base = unsafe { (*array.as_array_ptr()).fields.data }.cast_const().cast();
+    Ok(Source { base, kind, swapped: dtype.is_native_byteorder() == Some(false) })
+}
+
+fn axes(array: &Array) -> Vec<(usize, isize)> {
+    array.shape().iter().copied().zip(array.strides().iter().copied()).collect()
+}
+
+fn sink(array: &Array, len: Option<usize>) -> PyResult<Sink> {
+    let Source { base, kind, swapped } = source(array, false)?;
+    // SAFETY: the pointer is to a live array object.
+    let flags = unsafe { (*array.as_array_ptr()).fields.flags };
+    let own = numpy::npyffi::NPY_ARRAY_CARRAY | numpy::npyffi::NPY_ARRAY_OWNDATA;
+    require(
+        flags & own == own && !swapped && Some(array.len()) == len,
+        "a fresh result array of the right size",
+    )?;
+    let kind = match kind {
+        Kind::F32 => SinkType::F32,
+        Kind::F64 => SinkType::F64,
+        Kind::Signed(8) => SinkType::I64,
+        _ => return Err(PyTypeError::new_err("expected results of float32, float64 or int64")),
+    };
+    Ok(Sink { base: base.cast_mut(), kind })
+}
+
+/// Runs `body` without the GIL, on a team that gives up when a signal handler raises. Faults of the
+/// input are left to the caller.
+fn detached<R: Send>(
+    py: Python,
+    size: usize,
+    body: impl FnOnce(&Team) -> Result<R, Stop> + Send,
+) -> PyResult<Result<R, Stop>> {
+    let raised = Mutex::new(None);
+    let interrupted = || {
+        let error = Python::try_attach(|py| py.check_signals().err()).flatten();
+        error
+            .map(|error| *raised.lock().unwrap_or_else(PoisonError::into_inner) = Some(error))
+            .is_some()
+    };
+    // Holding the GIL here is what keeps other threads from forking.
+    let team = Team::for_job(size, &interrupted);
+    let outcome = py.detach(|| body(&team));
+    match (raised.lock().unwrap_or_else(PoisonError::into_inner).take(), outcome) {
+        (Some(error), _) => Err(error),
+        (_, Err(Stop::OutOfMemory)) => {
+            Err(PyMemoryError::new_err("no memory left for bregma's buffers"))
+        }
+        (_, outcome) => Ok(outcome),
+    }
+}
+
+/// [`detached`] for work that no input can fault.
+fn finished<R: Send>(
+    py: Python,
+    size: usize,
+    body: impl FnOnce(&Team) -> Result<R, Stop> + Send,
+) -> PyResult<R> {
+    Ok(detached(py, size, body)?.expect("only signals and memory stop this work"))
+}
+
+/// The members of positive weight, the heaviest first, and the distinct instance axes among them.
+fn members(
+    stacks: &[(Array, bool, Bound<PyAny>)],
+    weights: Option<&[f64]>,
+) -> PyResult<(Vec<Member>, Vec<Axes>)> {
+    let count: usize = stacks.iter().map(|(array, ..)| array.shape()[0]).sum();
+    require(weights.is_none_or(|weights| weights.len() == count), "a weight for each member")?;
+    let (mut members, mut layouts) = (Vec::new(), Vec::new());
+    members.try_reserve_exact(count).map_err(|_| PyMemoryError::new_err("too many members"))?;
+    for (array, bfloat16, _) in stacks {
+        let (first, all) = (source(array, *bfloat16)?, axes(array));
+        let instances = Axes::new(all[1..all.len() - 1].iter().copied());
+        let axes = layouts.iter().position(|known| *known == instances).unwrap_or_else(|| {
+            layouts.push(instances);
+            layouts.len() - 1
+        });
+        for i in 0..all[0].0 {
+            let source =
+                Source { base: first.base.wrapping_offset(i as isize * all[0].1), ..first };
+            let weight = weights.map_or(1.0 / count as f64, |weights| weights[members.len()]);
+            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight });
+        }
+    }
+    members.retain(|member| member.weight > 0.0);
+    require(!members.is_empty(), "a member")?;
+    let heaviest =
+        (0..members.len()).rev().max_by(|&a, &b| members[a].weight.total_cmp(&members[b].weight));
+    members.swap(0, heaviest.unwrap_or(0));
+    Ok((members, layouts))
+}
+
+/// Fills `results`. Returns the kind and instance of the first fault in the input, if any.
+#[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "keywords or a class would slow small calls")]
+fn reduce(
+    py: Python,
+    stacks: Vec<(Array, bool, Bound<PyAny>)>,
+    weights: Option<Vec<f64>>,
+    probs: bool,
+    binary: bool,
+    labels: Option<numpy::PyReadonlyArray1<i64>>,
+    ignore_index: Option<i64>,
+    outputs: Vec<PyBackedStr>,
+    results: Vec<Array>,
+) -> PyResult<Option<(&'static str, usize)>> {
+    require(!stacks.is_empty() && stacks.iter().all(|(array, ..)| array.ndim() >= 2), "stacks")?;
+    let shape = &stacks[0].0.shape()[1..];
+    require(stacks.iter().all(|(array, ..)| array.shape()[1..] == *shape), "stacks of one shape")?;
+    let stored = shape[shape.len() - 1];
+    require(if binary { stored == 1 } else { stored >= 1 }, "a class axis")?;
+    let (members, axes) = members(&stacks, weights.as_deref())?;
+    let labels = labels
+        .as_ref()
+        .map(|labels| labels.as_slice())
+        .transpose()?
+        .map(|values| Labels { values, ignored: ignore_index });
+    let classes = if binary { 2 } else { stored };
+    let mut job = Job { members, axes, classes, probs, binary, labels, sinks: [None; _] };
+    let instances = job.instances();
+    require(
+        labels.is_none_or(|labels| labels.values.len() == instances),
+        "a label for each instance",
+    )?;
+    for (name, result) in outputs.iter().zip(&results) {
+        let output = Output::ALL.iter().find(|output| **name == *output.name());
+        let output = *output.ok_or_else(|| PyValueError::new_err(format!("no output {name}")))?;
+        require(labels.is_some() || !output.needs_labels(), "labels")?;
+        require(output != Output::KlDivergence || job.members.len() == 2, "a pair")?;
+        let len = instances.checked_mul(if output.is_per_class() { classes } else { 1 });
+        job.sinks[output as usize] = Some(sink(result, len)?);
+    }
+    let cap = cap()?;
+    // SAFETY: the job is made of NumPy's own shapes and strides and was checked above. The arrays
+    // are held until this returns, and the caller has shown the results to no one.
+    match detached(py, job.size(), |team| unsafe { driver::run(&job, cap, team) })? {
+        Err(Stop::BadLabel(instance)) => Ok(Some(("label", instance))),
+        Err(Stop::NotProbabilities(instance)) => Ok(Some(("probs", instance))),
+        _ => Ok(None),
+    }
+}
+
+#[pyfunction]
+fn order_statistics(py: Python, scores: Array, ranks: Vec<usize>) -> PyResult<Vec<f64>> {
+    require(
+        !scores.is_empty() && ranks.iter().all(|&rank| rank < scores.len()),
+        "ranks of scores",
+    )?;
+    // SAFETY: these are NumPy's own shape and strides, and the array is held until this returns.
+    let (view, cap) = (unsafe { Scores::new(source(&scores, false)?, axes(&scores)) }, cap()?);
+    finished(py, view.count(), |team| view.order_statistics(&ranks, cap, team))
+}
+
+#[pyfunction]
+fn count_nan(py: Python, scores: Array) -> PyResult<usize> {
+    // SAFETY: these are NumPy's own shape and strides, and the array is held until this returns.
+    let (view, cap) = (unsafe { Scores::new(source(&scores, false)?, axes(&scores)) }, cap()?);
+    finished(py, view.count(), |team| view.count_nan(cap, team))
+}
+
+#[pyfunction]
+fn search_sorted(
+    haystack: Array,
+    needles: Array,
+    right: bool,
+    mut positions: PyReadwriteArray1<i64>,
+) -> PyResult<()> {
+    fn typed<T: Real + numpy::Element>(
+        haystack: &Array,
+        needles: &Array,
+        right: bool,
+        positions: &mut [i64],
+    ) -> PyResult<()> {
+        let straws = haystack.cast::<PyArray1<T>>()?.readonly();
+        let needles = needles.cast::<PyArray1<T>>()?.readonly();
+        let (straws, needles) = (straws.as_slice()?, needles.as_slice()?);
+        finished(haystack.py(), needles.len(), |team| {
+            select::search_sorted(straws, needles, right, positions, team)
+        })
+    }
+    match haystack.dtype().itemsize() {
+        4 => typed::<f32>(&haystack, &needles, right, positions.as_slice_mut()?),
+        _ => typed::<f64>(&haystack, &needles, right, positions.as_slice_mut()?),
+    }
+}
+
+#[pyfunction]
+fn set_threads(count: Option<usize>) {
+    team::set_threads(count);
+}
+
+#[pyfunction]
+fn threads() -> usize {
+    team::threads()
+}
+
+#[pyfunction]
+fn instruction_set() -> PyResult<&'static str> {
+    Ok(cap()?.name())
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::{
+        count_nan, instruction_set, order_statistics, reduce, search_sorted, set_threads, threads,
+    };
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

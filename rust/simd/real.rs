@@ -1,0 +1,92 @@
+//! What differs between `f32` and `f64`.
+
+use fearless_simd::SimdFloatElement;
+
+pub trait Real: SimdFloatElement + Send + Sync + 'static {
+    /// The largest relative error of one rounding.
+    const ROUNDING: f64;
+    const LARGEST: f64;
+    /// The smallest normal number.
+    const SMALLEST: f64;
+    const MANTISSA_BITS: u32;
+    const EXPONENT_BIAS: f64;
+    /// `exp` of anything within this distance of 0 is a normal number.
+    const EXP_RANGE: f64;
+    /// ln 2 in two parts, the first so short that its product with an exponent is exact.
+    const LN_2_PARTS: (f64, f64);
+    /// Chebyshev fit of `(eʳ - 1 - r) / r²` for `|r| <= ln(2) / 2`, highest power first.
+    const EXP_POLYNOMIAL: &[f64];
+    /// Chebyshev fit of `2 (atanh(s) / s - 1) / s²` in `s²`, for `|s| <= 3 - 2√2`.
+    const LOG_POLYNOMIAL: &[f64];
+    /// The relative accuracy promised for divergences.
+    const TOLERANCE: f64;
+
+    fn narrow(value: f64) -> Self;
+    fn wide(self) -> f64;
+}
+
+impl Real for f32 {
+    const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
+    const LARGEST: f64 = f32::MAX as f64;
+    const SMALLEST: f64 = f32::MIN_POSITIVE as f64;
+    const MANTISSA_BITS: u32 = 23;
+    const EXPONENT_BIAS: f64 = 127.0;
+    const EXP_RANGE: f64 = 86.5;
+    const LN_2_PARTS: (f64, f64) = (355.0 / 512.0, std::f64::consts::LN_2 - 355.0 / 512.0);
+    const EXP_POLYNOMIAL: &[f64] =
+        &[0.001392619258528057, 0.008363186255580479, 0.04166655456315992, 0.16666576946436, 0.5];
+    const LOG_POLYNOMIAL: &[f64] = &[0.29580046168312196, 0.3998877843365144, 0.6666668504478588];
+    const TOLERANCE: f64 = 1e-4;
+
+    #[inline(always)]
+    fn narrow(value: f64) -> Self {
+        value as f32
+    }
+
+    #[inline(always)]
+    fn wide(self) -> f64 {
+        self.into()
+    }
+}
+
+impl Real for f64 {
+    const ROUNDING: f64 = f64::EPSILON / 2.0;
+    const LARGEST: f64 = f64::MAX;
+    const SMALLEST: f64 = f64::MIN_POSITIVE;
+    const MANTISSA_BITS: u32 = 52;
+    const EXPONENT_BIAS: f64 = 1023.0;
+    const EXP_RANGE: f64 = 707.0;
+    const LN_2_PARTS: (f64, f64) = (2977044471.0 / 4294967296.0, 1.9082149292705877e-10);
+    const EXP_POLYNOMIAL: &[f64] = &[
+        2.5100397137931663e-08,
+        2.762010358488696e-07,
+        2.755726843551756e-06,
+        2.4801521264122017e-05,
+        0.00019841269863069374,
+        0.0013888888917234206,
+        0.008333333333330058,
+        0.04166666666662409,
+        0.16666666666666669,
+        0.5000000000000001,
+    ];
+    const LOG_POLYNOMIAL: &[f64] = &[
+        0.14616576421644387,
+        0.15331711346672997,
+        0.18182889433757515,
+        0.22222211130560726,
+        0.28571428626001427,
+        0.3999999999989945,
+        0.666666666666667,
+    ];
+    const TOLERANCE: f64 = 1e-10;
+
+    #[inline(always)]
+    fn narrow(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn wide(self) -> f64 {
+        self
+    }
+}
