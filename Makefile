@@ -1,0 +1,54 @@
+# Each target sets up .venv first. With PYTHON=path/to/python, nothing is installed or built.
+ifeq ($(origin PYTHON),command line)
+install = @true
+setup:
+else
+PYTHON := .venv/bin/python
+install = $(PYTHON) -m pip install --quiet --group $(1)
+setup: python/bregma/_core.abi3.so
+endif
+
+.PHONY: setup demo test lint soak bench figures docs
+
+.venv/ready: pyproject.toml
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet "pip>=25.1"
+	touch $@
+
+python/bregma/_core.abi3.so: .venv/ready Cargo.toml Cargo.lock $(shell find rust -name '*.rs')
+	$(call install,build)
+	VIRTUAL_ENV=$(CURDIR)/.venv $(PYTHON) -m maturin develop --release --extras all
+	touch $@
+
+demo: setup
+	$(PYTHON) examples/demo.py
+
+test: setup
+	$(call install,test)
+	cargo test --release
+	$(PYTHON) -m pytest
+
+lint: setup
+	$(call install,lint)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	cargo fmt --check
+	cargo clippy --all-targets --features python -- -D warnings
+
+soak: setup
+	$(call install,test)
+	$(PYTHON) tests/soak.py
+
+bench: setup
+	$(call install,bench)
+	$(PYTHON) -m pytest benches $(BENCH)
+
+figures: setup
+	$(PYTHON) -m examples.figures
+
+docs: setup
+	$(call install,docs)
+	$(PYTHON) -m mkdocs build --strict
+
+include gpu.mk

@@ -1,0 +1,193 @@
+"""Every output against mpmath, where float formulas fail."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import reference
+from reference import assert_promised, ensemble, exact, softmax
+from scipy import special
+
+MEASURES = [
+    "bregman_information",
+    "mutual_information",
+    "reverse_mutual_information",
+    "pairwise_kl",
+    "entropy",
+    "expected_entropy",
+    "confidence",
+]
+REGIMES = {
+    "ordinary": {},
+    "flat": {"margin": 0},
+    "close": {"spread": 1e-3, "margin": 1},
+    "closer than the rounding of a mean": {"spread": 1e-5, "offset": -100},
+    "close but drifting": {"spread": 1e-4, "drift": 10},
+    "confident": {"margin": 45},
+    "confident and close": {"margin": 25, "spread": 1e-3},
+    "far apart": {"spread": 40},
+    "beyond the range of exp": {"spread": 400, "margin": 300},
+}
+FLOATS = [np.float32, np.float64]
+
+
+def check_ensemble(api, logits, weights=None, probs=False):
+    options = {"weights": weights, "input": "probs" if probs else "logits"}
+    together = api.uncertainty(logits, **options).to_dict()
+    instances = [reference.Instance(rows, weights, probs) for rows in logits.swapaxes(0, 1)]
+    single = logits.dtype != np.float64
+    if weights is None:
+        together["jackknife"] = api.bregman_information(logits, estimator="jackknife", **options)
+    for name in together.keys() - {"prediction"}:
+        expected = np.array([getattr(instance, name)() for instance in instances], float)
+        assert_promised(name, together[name], expected, single)
+    pools = np.array([instance.arithmetic() for instance in instances], float)
+    np.testing.assert_array_equal(together["prediction"], pools.argmax(-1))
+    ulps = 8 * np.finfo(np.float32 if single else np.float64).eps
+    np.testing.assert_allclose(api.pool(logits, **options), pools, ulps, ulps)
+    for p, q in [(0, 1), (1, 0)]:
+        got = api.kl_divergence(logits[p], logits[q], input=options["input"])
+        assert_promised("kl_divergence", got, exact("kl_divergence", logits[[p, q]], probs=probs))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [2, 7, 140])
+@pytest.mark.parametrize("regime", REGIMES)
+def test_regimes(api, regime, classes, dtype):
+    check_ensemble(api, ensemble((3, 1 + 30 // classes, classes), dtype, **REGIMES[regime]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_sixteen_bit_types_give_float32(api, dtype):
+    logits = ensemble((3, 5, 9), dtype, margin=4)
+    assert api.bregman_information(logits).dtype == np.float32
+    check_ensemble(api, logits)
+
+
+def test_float64_members_a_few_digits_apart(api):
+    check_ensemble(api, ensemble((3, 6, 4), np.float64, spread=1e-13, margin=1, drift=5))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("spread", [1e-6, 1e-3, 1, 40])
+def test_probabilities(api, spread, dtype):
+    probs = softmax(ensemble((3, 6, 5), dtype, spread=spread, margin=3))
+    probs[1] *= 1.0005
+    check_ensemble(api, probs, probs=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("weights", [[1, 2, 5], [1e-12, 1, 1e-6], [0, 3, 1]])
+@pytest.mark.parametrize("spread", [1e-3, 1, 20])
+def test_weights(api, spread, weights, dtype):
+    check_ensemble(api, ensemble((3, 5, 4), dtype, spread=spread), np.array(weights))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mask", ["-inf", "-1e9", "finfo.min"])
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("classes", [6, 135])
+def test_masks(api, rng, classes, shared, mask, dtype):
+    logits = ensemble((3, 1 + 30 // classes, classes), dtype, spread=0.01, margin=20)
+    hidden = rng.random(logits.shape[shared:]) < 0.3
+    hidden = hidden & (logits[0] < logits[0].max(-1, keepdims=True))
+    value = np.finfo(dtype).min if mask == "finfo.min" else dtype(mask)
+    check_ensemble(api, np.where(hidden, value, logits))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("probs", [False, True])
+@pytest.mark.parametrize("spread", [1e-7, 1e-3, 5])
+def test_binary(api, rng, spread, probs, dtype):
+    values = rng.normal(rng.normal(0, 4, 12), spread, (4, 12))
+    values = (special.expit(values) if probs else values).astype(dtype)
+    stored = np.vectorize(lambda value: reference.mp.mpf(float(value)))(values)
+    pairs = np.stack([1 - stored if probs else 0 * stored, stored], -1)
+    got = api.uncertainty(values, binary=True, input="probs" if probs else "logits")
+    for name in MEASURES:
+        assert_promised(
+            name, getattr(got, name), exact(name, pairs, probs=probs), dtype != np.float64
+        )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [3, 20, 131])
+@pytest.mark.parametrize("regime", ["ordinary", "close", "confident", "far apart"])
+def test_losses_and_their_decomposition(api, regime, classes, dtype):
+    logits = ensemble((3, 2 + 20 // classes, classes), dtype, offset=-100, **REGIMES[regime])
+    labels = logits[0].argmax(-1)
+    labels[0] = (labels[0] + 1) % classes
+    got = api.cross_entropy(logits[0], labels)
+    assert_promised("log_error", got, exact("log_error", logits[:1], labels))
+    for score in ["log", "brier", "spherical"]:
+        terms = api.decompose(logits, labels, score=score)
+        for term in ["error", "bias", "variance"]:
+            name = f"{score}_{term}".replace("log_variance", "bregman_information")
+            assert_promised(name, getattr(terms, term), exact(name, logits, labels))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [2, 10, 200])
+def test_single_predictions(api, classes, dtype):
+    logits = ensemble((2, 4, classes), dtype, margin=20)
+    ulps = 4 * np.finfo(dtype).eps
+    np.testing.assert_allclose(api.logsumexp(logits[0]), exact("logsumexp", logits[:1]), ulps)
+    np.testing.assert_allclose(
+        api.pool(logits, "geometric"), exact("geometric", logits), ulps, ulps
+    )
+    assert_promised("entropy", api.entropy(logits[0]), exact("entropy", logits[:1]))
+    assert_promised("js", api.js_divergence(*logits), exact("mutual_information", logits))
+    rest = -np.expm1(-exact("log_error", logits[:1], logits[0].argmax(-1)))
+    np.testing.assert_allclose(1 - api.confidence(logits[0]), rest, 1e-5, 2e-16)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "regime", ["flat", "close", "close but drifting", "confident", "far apart"]
+)
+def test_long_rows(api, regime, dtype):
+    """Repeating every class changes no divergence, and masked classes change nothing at all."""
+    short = ensemble((3, 2, 9), dtype, **REGIMES[regime])
+    masked = np.full((3, 2, 4500), -np.inf, dtype)
+    long = np.concatenate([masked, np.repeat(short, 700, -1), masked], -1)
+    got = api.uncertainty(long)
+    for name in MEASURES[:4]:
+        assert_promised(name, getattr(got, name), exact(name, short))
+    for name in ["entropy", "expected_entropy"]:
+        assert_promised(name, getattr(got, name), exact(name, short) + np.log(700))
+    assert_promised(
+        "confidence", got.confidence, exact("confidence", short) / 700, dtype != np.float64
+    )
+    np.testing.assert_array_equal(
+        got.prediction, 4500 + 700 * exact("arithmetic", short).argmax(-1)
+    )
+    jackknife = api.bregman_information(long, estimator="jackknife")
+    assert_promised("jackknife", jackknife, exact("jackknife", short))
+    assert_promised(
+        "kl_divergence", api.kl_divergence(*long[:2]), exact("kl_divergence", short[:2])
+    )
+
+
+@pytest.mark.parametrize("copies", [150, 2000])
+def test_many_members(api, copies):
+    few = ensemble((3, 2, 40))
+    got = api.uncertainty(np.tile(few, (copies, 1, 1)))
+    for name in MEASURES:
+        assert_promised(name, getattr(got, name), exact(name, few), single=True)
+
+
+def test_identities(api):
+    got = api.uncertainty(ensemble((5, 50, 12), np.float64))
+    np.testing.assert_allclose(
+        got.pairwise_kl, got.mutual_information + got.reverse_mutual_information
+    )
+    np.testing.assert_allclose(got.entropy - got.expected_entropy, got.mutual_information)
+
+
+def test_against_scipy(api):
+    p, q = softmax(ensemble((2, 40, 20), np.float64, margin=2))
+    p[p < 1e-3] = 0
+    p /= p.sum(-1, keepdims=True)
+    np.testing.assert_allclose(api.entropy(p, input="probs"), special.entr(p).sum(-1), 1e-12)
+    np.testing.assert_allclose(
+        api.kl_divergence(p, q, input="probs"), special.rel_entr(p, q).sum(-1), 1e-12
+    )

@@ -1,0 +1,92 @@
+"""Results do not depend on where the numbers lie, or on their neighbours."""
+
+import numpy as np
+import pytest
+from reference import ensemble
+from scipy import special
+
+CLASSES = [2, 3, 5, 19, 150, 1001]
+
+
+def varied(shape, dtype=np.float32):
+    """Instances for the fast and the careful kernels, side by side."""
+    logits = ensemble(shape, dtype)
+    logits[:, ::5] *= 40
+    logits[1, ::7, ..., 0] = -np.inf
+    return logits
+
+
+def assert_same(got, expected):
+    for name, value in expected.to_dict().items():
+        np.testing.assert_array_equal(getattr(got, name), value, name)
+
+
+@pytest.mark.parametrize("classes", CLASSES)
+def test_an_instance_has_the_same_bits_in_any_batch(api, classes):
+    logits = varied((4, 70, classes))
+    whole, kl = api.uncertainty(logits).to_dict(), api.kl_divergence(*logits[:2])
+    for part in [slice(0, 1), slice(3, 40), slice(69, 70)]:
+        for name, got in api.uncertainty(logits[:, part]).to_dict().items():
+            np.testing.assert_array_equal(got, whole[name][part], name)
+        np.testing.assert_array_equal(api.kl_divergence(*logits[:2, part]), kl[part])
+
+
+@pytest.mark.parametrize("classes", [3, 150, 9000])
+def test_a_measure_has_the_same_bits_in_any_company(api, classes):
+    logits = varied((4, 9, classes))
+    whole = api.uncertainty(logits).to_dict()
+    np.testing.assert_array_equal(api.bregman_information(logits), whole["bregman_information"])
+    for name, expected in whole.items():
+        alone = api.uncertainty(logits, [name]).to_dict()
+        assert list(alone) == [name]
+        np.testing.assert_array_equal(alone[name], expected, name)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("classes", CLASSES)
+def test_any_order_of_axes(api, classes, dtype):
+    logits = varied((5, 2, 37, classes), dtype)
+    expected = api.uncertainty(logits)
+    assert expected.entropy.shape == (2, 37)
+    for order in [(1, 2, 0, 3), (0, 1, 3, 2), (1, 2, 3, 0), (3, 1, 0, 2)]:
+        moved = np.ascontiguousarray(logits.transpose(order))
+        assert_same(
+            api.uncertainty(moved, member_axis=order.index(0), class_axis=order.index(3)), expected
+        )
+    assert_same(api.uncertainty(np.asfortranarray(logits)), expected)
+    assert_same(api.uncertainty([logits[0], np.asfortranarray(logits[1]), *logits[2:]]), expected)
+
+
+@pytest.mark.parametrize("classes", CLASSES)
+def test_strided_and_reversed_views(api, classes):
+    view = varied((6, 90, 2 * classes))[::2, ::-2, ::-2]
+    assert_same(api.uncertainty(view), api.uncertainty(view.copy()))
+    padded = varied((3, 40, classes + 3))[..., :classes]
+    assert_same(api.uncertainty(padded), api.uncertainty(padded.copy()))
+
+
+def test_instance_axes_of_a_pair_broadcast(api):
+    p, q = ensemble((2, 20, 6), np.float64, margin=1)
+    probs_p, probs_q = special.softmax(p, -1), special.softmax(q, -1)
+    expected = special.rel_entr(probs_p[:, None], probs_q).sum(-1)
+    np.testing.assert_allclose(api.kl_divergence(p[:, None], q), expected, 1e-10)
+    np.testing.assert_allclose(api.kl_divergence(p[0], q), expected[0], 1e-10)
+    np.testing.assert_allclose(api.kl_divergence(p.T, q.T, axis=0), expected.diagonal(), 1e-10)
+
+
+@pytest.mark.parametrize("other", [np.float16, np.float64, np.int32])
+def test_members_of_different_types(api, other):
+    p, q = ensemble((2, 20, 6))
+    q = q.astype(other)
+    wide = np.result_type(p, q)
+    got = api.kl_divergence(p, q)
+    assert got.dtype == wide
+    np.testing.assert_array_equal(got, api.kl_divergence(p.astype(wide), q.astype(wide)))
+
+
+def test_every_row_length(api, rng):
+    for classes in [*range(1, 40), *range(120, 170, 3), 2047, 2049, 4097]:
+        rows = rng.normal(size=(35, classes)).astype(np.float32)
+        np.testing.assert_allclose(
+            api.logsumexp(rows), special.logsumexp(rows.astype(float), -1), 1e-6, 5e-7
+        )
