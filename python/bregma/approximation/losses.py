@@ -1,0 +1,98 @@
+"""KL divergence and cross entropy between beliefs: closed forms first, else quadrature."""
+
+from typing import Any
+
+import numpy as np
+
+from .._boundary.libraries import plain
+from ..beliefs.base import Belief
+from ..beliefs.member import Member
+from ..beliefs.mixture import as_distribution, common_batch, describe
+from ..beliefs.points import Discrete, Samples
+from ..beliefs.scipy_stats import Frozen
+from ..families import Categorical, MultivariateNormal, Normal
+from ..families.base import Family, Params
+from ..predictions import kl_divergence
+
+
+def divergence(p: Any, q: Any) -> Any:
+    """KL(p‖q) for two `scipy.stats` distributions or belief objects, whose batches broadcast."""
+    with np.errstate(all="ignore"):
+        return plain(np.asarray(kl(as_distribution(p), as_distribution(q))))
+
+
+def kl(p: Belief, q: Belief) -> np.ndarray:
+    batch = common_batch(p, q)
+    if isinstance(p, Samples):
+        return np.maximum(cross_entropy(p, q) - p.entropy(), 0.0)
+    if (p.atomic, p.event) != (q.atomic, q.event):
+        raise ValueError(
+            f"expected two distributions of the same kind, got {describe(p)} and {describe(q)}"
+        )
+    exact = _closed_form(p, q)
+    if exact is not None:
+        return exact
+    escapes = (p.support.low < q.support.low) | (p.support.high > q.support.high)
+    if np.all(escapes):
+        return np.full(batch, np.inf)
+
+    def log_ratio(x: np.ndarray) -> np.ndarray:
+        return p.log_density(x) - q.log_density(x)
+
+    result = np.where(escapes, np.inf, p.average(log_ratio, batch, q))
+    if isinstance(q, Frozen) and q.underflows and (np.isinf(result) & ~escapes).any():
+        raise ValueError(
+            f"SciPy's density of {q.source.dist.name} rounds to 0 where the first distribution "
+            "still has mass: pass its logarithm as a beliefs.LogDensity"
+        )
+    if np.isnan(result).any():
+        raise ValueError("the divergence is undefined, because a density is NaN or infinite")
+    return np.maximum(result, 0.0)
+
+
+def cross_entropy(p: Belief, q: Belief) -> np.ndarray:
+    """The mean of -log q under p."""
+    if not isinstance(p, Samples):
+        return p.entropy() + kl(p, q)
+    if p.event != q.event:
+        raise ValueError(
+            f"expected a distribution of outcomes of shape {p.event}, got {describe(q)}"
+        )
+    return -p.average(q.log_density, common_batch(p, q))
+
+
+def between_members(family: Family, first: Params, second: Params) -> np.ndarray:
+    """KL between two members, measured from the first one's location to keep its digits."""
+    if family.location:
+        origin = first[family.location]
+        first, second = (
+            {**p, family.location: p[family.location] - origin} for p in (first, second)
+        )
+    return family.divergence(family.natural(**first), family.natural(**second))
+
+
+def _closed_form(p: Belief, q: Belief) -> np.ndarray | None:
+    if isinstance(q, Member) and isinstance(q.family, Categorical):
+        q = Discrete(q.params["probs"])
+    if isinstance(p, Discrete) and isinstance(q, Discrete):
+        if len(p.points) > 1 and np.array_equal(p.points, q.points):
+            return kl_divergence(p.probs, q.probs, input="probs")
+        return None
+    for family, params in q.memberships:
+        own = p.params_in(family)
+        if own is not None:
+            return between_members(family, own, params)
+    if not (p.memberships and q.memberships):
+        return None
+    family, params = q.memberships[0]
+    if isinstance(family, MultivariateNormal) and isinstance(p, Member) and isinstance(q, Member):
+        if isinstance(p.family, MultivariateNormal):
+            full = [{"mean": member.mean(), "covariance": member.covariance()} for member in (p, q)]
+            return between_members(MultivariateNormal(), *full)
+    elif family == Normal() and type(p.memberships[0].family).__module__.startswith("bregma."):
+        # Pythagoras: first to the normal with p's moments, whose cross entropy is its entropy.
+        mean, variance = p.moments()
+        lost = 0.5 * np.log(2 * np.pi * np.e * variance) - p.entropy()
+        nearest = {"mean": mean, "variance": variance}
+        return np.maximum(lost, 0.0) + between_members(family, nearest, params)
+    return None

@@ -1,0 +1,211 @@
+"""The member of a family that best stands in for a belief."""
+
+import functools
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backends import reduce
+from .._boundary.libraries import Array, plain, unwrap
+from .._boundary.logits import Input, ensemble, is_member_list
+from .._boundary.probabilities import refuse_unnamed
+from .._slabs import is_lazy
+from .._tables import table
+from ..beliefs.base import Belief, on_host
+from ..beliefs.member import Member
+from ..beliefs.mixture import as_belief, as_distribution, describe
+from ..beliefs.points import Discrete, Samples
+from ..families import Categorical
+from ..families.base import Family, Params
+from ..predictions import _is_distribution
+from . import losses
+from .reverse import descend
+
+
+class Approximation:
+    """A member of a family, or a batch of members, that stands in for a belief.
+
+    Everything but `params` is computed on first use, from the belief as it is then.
+
+    Attributes:
+        family: The family that was searched.
+        params: The usual parameters by name, each with the belief's batch shape first.
+        direction: `"forward"` or `"reverse"`.
+    """
+
+    def __init__(self, belief: Any, family: Family, params: Params, direction: str) -> None:
+        self.family, self.direction = family, direction
+        self.params = {name: plain(value) for name, value in params.items()}
+        self._source = belief
+
+    @functools.cached_property
+    def _belief(self) -> Belief:
+        return self._source or Discrete(self.params["probs"])
+
+    @functools.cached_property
+    def member(self) -> Member:
+        """The approximation as a belief."""
+        params = {name: on_host(value, name) for name, value in self.params.items()}
+        return Member(self.family, params, self._belief.event)
+
+    @functools.cached_property
+    def natural(self) -> Array:
+        """The natural parameters."""
+        return self.family.natural(**self.params)
+
+    @functools.cached_property
+    def distribution(self) -> Any:
+        """The frozen `scipy.stats` distribution."""
+        return self.family.distribution(**{k: plain(on_host(v, k)) for k, v in self.params.items()})
+
+    @functools.cached_property
+    def kl(self) -> Any:
+        """The information lost, KL(belief‖q), or KL(q‖belief) for `direction="reverse"`.
+
+        None for samples of a continuous variable, whose own entropy is unknown.
+        """
+        if self._source is None:  # a categorical belief is its own approximation
+            return self.params["probs"].sum(-1) * 0
+        if isinstance(self._belief, Samples) and not self.family.support.discrete:
+            return None
+        pair = (self._belief, self.member)
+        with np.errstate(all="ignore"):
+            return plain(np.asarray(losses.kl(*pair[:: 1 if self.direction == "forward" else -1])))
+
+    @functools.cached_property
+    def cross_entropy(self) -> Any:
+        """The mean of -log q under the belief. It ranks approximations as KL(belief‖q) does."""
+        with np.errstate(all="ignore"):
+            return plain(np.asarray(losses.cross_entropy(self._belief, self.member)))
+
+    def __repr__(self) -> str:
+        rows = [(name, _brief(value)) for name, value in self.params.items()]
+        if self._source is not None and not self._belief.batch:
+            try:
+                rows.append(
+                    ("cross entropy", self.cross_entropy) if self.kl is None else ("kl", self.kl)
+                )
+            except ValueError:  # reading .kl says why
+                rows.append(("kl", None))
+        return table([repr(self.family), self.direction], rows)
+
+
+def _brief(value: Array) -> object:
+    if not np.ndim(value):
+        return float(value)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.size <= 8:
+        return np.array2string(value, precision=6, max_line_width=200)
+    return f"shape {tuple(value.shape)}"
+
+
+def approximate(
+    belief: Any,
+    family: Family,
+    *,
+    weights: Array = None,
+    direction: Literal["forward", "reverse"] = "forward",
+    start: Any = None,
+    input: Input = None,
+) -> Approximation:
+    """The member q of `family` that loses the least information, KL(belief‖q).
+
+    That member has the belief's expected sufficient statistics. For samples it is the maximum
+    likelihood fit. Quadrature aims at a relative error of 1e-10, and raises unless it reaches 1e-7
+    or the spacing of float64 over the belief's width.
+
+    Args:
+        belief: Samples `(samples, *batch, *event)`, a `scipy.stats` distribution, or one of
+            `bg.beliefs`. For `Categorical()`, also a classifier ensemble `(members, ..., classes)`.
+        family: One of `bg.families`, or your own.
+        weights: One non-negative number per sample or member.
+        direction: `"reverse"` minimises KL(q‖belief) instead, for one belief with a density. That
+            optimum is local, and tends to report too little uncertainty.
+        start: Where the reverse search begins: a frozen distribution.
+        input: Whether a classifier ensemble holds `"logits"` or `"probs"`.
+
+    Returns:
+        An object with `.params`, `.natural`, `.distribution`, `.kl` and `.cross_entropy`.
+
+    Raises:
+        ValueError: If the family has no optimum for the belief, or a computation did not converge.
+
+    Examples:
+        >>> import bregma as bg
+        >>> from scipy import stats
+        >>> belief = bg.beliefs.Mixture([stats.norm(-3, 1), stats.norm(3, 1)])
+        >>> bg.approximate(belief, bg.families.Normal())
+        Normal()   forward
+        mean             0
+        variance        10
+        kl        0.461995
+    """
+    if not isinstance(family, Family):
+        raise TypeError(f"expected a family, such as bg.families.Normal(), got {family!r}")
+    if direction not in ("forward", "reverse"):
+        raise ValueError(f'expected direction="forward" or "reverse", got {direction!r}')
+    if (start is None) != (direction == "forward"):
+        raise ValueError(
+            'start= goes with direction="reverse", and only with it: the reverse optimum is local, '
+            "so it needs a frozen distribution to start from, and the forward one is unique"
+        )
+    if isinstance(family, Categorical) and direction == "forward":
+        pooled = _pooled(belief, weights, input)
+        if pooled is not None:
+            return Approximation(None, family, {"probs": pooled}, direction)
+    if input is not None:
+        raise ValueError("input= is for a classifier ensemble and Categorical(): leave it out")
+    source = as_belief(belief, weights, family.event_ndim)
+    with np.errstate(all="ignore"):
+        if direction == "forward":
+            params = project(source, family)
+        else:
+            first = as_distribution(getattr(start, "member", start))
+            params = descend(source, family, project(first, family, "start"))
+    return Approximation(source, family, params, direction)
+
+
+def project(belief: Belief, family: Family, name: str = "belief") -> Params:
+    """The usual parameters of the forward optimum."""
+    kinds_differ = not isinstance(belief, Samples) and belief.atomic != family.support.discrete
+    if kinds_differ or len(belief.event) != family.event_ndim:
+        kind = "discrete" if family.support.discrete else "continuous"
+        raise ValueError(
+            f"the {name} is {describe(belief)}, and {family!r} is a {kind} family of "
+            f"{'vectors' if family.event_ndim else 'numbers'}, so every member is infinitely far "
+            "from it: choose another family, or pass samples"
+        )
+    misfit = belief.misfit(family)
+    if misfit:
+        raise ValueError(
+            f"the {name} has no optimum in {family!r}, whose support is {family.outcomes}: "
+            f"{misfit}. Choose a family whose support covers it"
+        )
+    if isinstance(family, Categorical) and isinstance(belief, Discrete) and not family.classes:
+        family = Categorical(max(int(belief.points[-1]) + 1, 2))
+    params = belief.params_in(family)
+    if params is None:
+        return family.fit(belief)
+    return {name: np.array(value) for name, value in params.items()}
+
+
+def _pooled(belief: Any, weights: Array, input: Input) -> Array:
+    """The arithmetic pool, or None if the belief is no classifier ensemble."""
+    if _is_distribution(belief) or (is_member_list(belief) and _is_distribution(belief[0])):
+        return None
+    first = unwrap(belief[0]) if is_member_list(belief) else unwrap(belief)
+    ndim = first.data.ndim + is_member_list(belief)
+    if input is None and (ndim < 2 or not (first.bfloat16 or first.data.dtype.kind == "f")):
+        return None
+    members = ensemble(belief, member_axis=0, weights=weights, input=input, least=1)
+    if input is None and ndim == 2 and (on_host(belief, "belief") % 1 == 0).all():
+        raise ValueError(
+            "these whole numbers could be class labels or an ensemble's predictions: convert "
+            'labels to integers, or pass input="logits" or input="probs"'
+        )
+    if input is None and not is_lazy(first.data):
+        # A row of probabilities is a soft sample of the class, so here it needs no naming.
+        try:
+            refuse_unnamed(members)
+        except ValueError:
+            members.input = "probs"
+    return members.wrap(np.exp(reduce(members, ["arithmetic"])[0]))

@@ -1,0 +1,262 @@
+"""Mixtures of beliefs, and the reading of whatever a caller passes as a belief."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from .._boundary.libraries import Array
+from .._boundary.logits import member_weights
+from .._slabs import SLAB, in_threads, slices
+from ..ensembles import pool
+from ..families.base import Family, Support
+from ..predictions import _is_distribution
+from . import breakpoints
+from .base import Belief
+from .points import Discrete, Grid, Samples
+from .rules import Function, Shape, aligned
+from .scipy_stats import Frozen, from_scipy
+
+_MOST_VALUES = 1 << 24  # that the mode of a discrete mixture is sought among
+
+
+class Mixture(Belief):
+    """A weighted mixture, such as an ensemble's predictive distribution.
+
+    Args:
+        components: `scipy.stats` distributions or other beliefs, all continuous or all discrete.
+            Their batch shapes broadcast.
+        weights: One non-negative number per component, normalised for you; equal by default. A
+            component of weight 0 has no effect.
+
+    Examples:
+        >>> import bregma as bg
+        >>> from scipy import stats
+        >>> belief = bg.beliefs.Mixture([stats.norm([-3, 0], 1), stats.norm([3, 0], 1)])
+        >>> bg.approximate(belief, bg.families.Normal()).params
+        {'mean': array([0., 0.]), 'variance': array([10.,  1.])}
+    """
+
+    def __init__(self, components: Iterable[Any], weights: Array = None) -> None:
+        if not isinstance(components, Iterable):
+            raise TypeError(f"expected a list of components, got {type(components).__name__}")
+        given = list(components)
+        if not given:
+            raise ValueError("expected at least one component, got none")
+        shares = member_weights(np.ones(len(given)) if weights is None else weights, len(given))
+        self.components = [as_distribution(c) for c, w in zip(given, shares, strict=True) if w]
+        self.weights = shares[shares > 0]
+        kinds = {(part.atomic, part.event) for part in self.components}
+        if len(kinds) > 1:
+            raise ValueError(
+                "expected components that are all discrete or all continuous, with outcomes of one "
+                f"shape, got {' and '.join(dict.fromkeys(map(describe, self.components)))}"
+            )
+        ((self.atomic, self.event),) = kinds
+        self.batch = common_batch(*self.components)
+
+    def _blend(self, value: Callable[[Belief], np.ndarray]) -> np.ndarray:
+        total = np.zeros(())
+        for weight, part in zip(self.weights, self.components, strict=True):
+            total = total + weight * value(part)
+        return total
+
+    @functools.cached_property
+    def support(self) -> Support:  # type: ignore[override]
+        lows, highs, discrete = zip(*(part.support for part in self.components), strict=True)
+        low, high = functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
+        return Support(low, high, all(discrete))
+
+    @property
+    def noise(self) -> float:  # type: ignore[override]
+        return max(part.noise for part in self.components)
+
+    def misfit(self, family: Family) -> str | None:
+        return next(filter(None, (part.misfit(family) for part in self.components)), None)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        top, total = np.full((), -np.finfo(np.float64).max), np.zeros(())
+        for weight, part in zip(self.weights, self.components, strict=True):
+            value = part.log_density(x) + math.log(weight)
+            higher = np.maximum(top, value)
+            top, total = higher, total * np.exp(top - higher) + np.exp(value - higher)
+        return np.where(top == np.inf, top, top + np.log(total))
+
+    @functools.cached_property
+    def breaks(self) -> np.ndarray:
+        ends = [
+            end for part in self.components for end in part.support[:2] if np.isfinite(end).any()
+        ]
+        groups = [part.breaks for part in self.components]
+        return np.clip(breakpoints.merged(groups, ends, self.batch), *self.support[:2])
+
+    def average(
+        self, function: Function, batch: Shape, against: Belief | None = None
+    ) -> np.ndarray:
+        if self.atomic or self.event or any(isinstance(part, Grid) for part in self.components):
+            return self._blend(lambda part: part.average(function, batch, against))
+        return super().average(function, batch, against)
+
+    def expect(
+        self,
+        function: Function,
+        family: Family | None = None,
+        exact: Callable[..., np.ndarray] | None = None,
+    ) -> np.ndarray:
+        def of(part: Belief) -> np.ndarray:
+            params = part.params_in(family)
+            return exact(**params) if exact and params else part.average(function, self.batch)
+
+        known = any(part.params_in(family) for part in self.components)
+        return self._blend(of) if known else self.average(function, self.batch)
+
+    def mean(self) -> np.ndarray:
+        return self._blend(lambda part: part.mean())
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The law of total variance, a slab at a time, with means measured from the first."""
+        shape = self.batch + self.event
+        normal = [isinstance(part, Frozen) and part.normal for part in self.components]
+        pairs = [
+            (part.loc, part.scale) if isinstance(part, Frozen) and part.normal else part.moments()
+            for part in self.components
+        ]
+        pairs = [(np.broadcast_to(a, shape), np.broadcast_to(b, shape)) for a, b in pairs]
+        mean, variance = np.empty(shape), np.empty(shape)
+
+        def work(index: tuple[slice, ...]) -> None:
+            index = (*index, ...)  # type: ignore[assignment]
+            means = np.stack([location[index] for location, _ in pairs])
+            spreads = np.stack([spread[index] for _, spread in pairs])
+            invalid = not spreads.min() > 0
+            for i in np.flatnonzero(normal):
+                spreads[i] *= spreads[i]
+            pivot = means[self.weights.argmax()].copy()
+            means -= pivot
+            step = np.einsum("m,m...->...", self.weights, means)
+            means -= step
+            means *= means
+            means += spreads
+            mean[index], variance[index] = (
+                pivot + step,
+                np.einsum("m,m...->...", self.weights, means),
+            )
+            if invalid or not variance[index].max() < np.inf:
+                for part in self.components:
+                    if isinstance(part, Frozen):
+                        part.check()
+
+        in_threads(work, list(slices(shape, max(SLAB // len(pairs), 4096))))
+        return mean, variance
+
+    def covariance(self) -> np.ndarray:
+        mean = self.mean()
+
+        def about_mean(part: Belief) -> np.ndarray:
+            offset = part.mean() - mean
+            return part.covariance() + offset[..., None] * offset[..., None, :]
+
+        return self._blend(about_mean)
+
+    def class_probabilities(self, classes: int) -> np.ndarray:
+        return self._blend(lambda part: part.class_probabilities(classes))
+
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        return self._blend(lambda part: part.cdf(x))
+
+    def bracket(self) -> tuple[np.ndarray, np.ndarray]:
+        self._require_one_variable()
+        medians = np.stack([np.broadcast_to(p.median(), self.batch) for p in self.components])
+        return medians.min(axis=0) - self.atomic, medians.max(axis=0)
+
+    def mode(self) -> np.ndarray:
+        self._require_one_variable()
+        if not self.atomic:
+            return super().mode()
+        # Where each component has one peak, the mode lies between the first and the last.
+        modes = np.stack([np.broadcast_to(p.mode(), self.batch) for p in self.components])
+        count = int((modes.max(axis=0) - modes.min(axis=0)).max()) + 1
+        if count * math.prod(self.batch) > _MOST_VALUES:
+            raise ValueError(f"the mode could be any of {count:,} values, which is too many to try")
+        trials = [modes.min(axis=0) + aligned(np.arange(float(count)), self.batch)]
+        for part in self.components:
+            if isinstance(part, Discrete):
+                trials.append(aligned(part.points, self.batch) + np.zeros(self.batch))
+        values = np.concatenate(trials)
+        return np.take_along_axis(values, self.log_density(values).argmax(axis=0)[None], 0)[0]
+
+    def _require_one_variable(self) -> None:
+        if self.event:
+            raise ValueError(
+                'a mixture of several variables has only the "squared" estimate: for the others, '
+                "mix the distributions of one variable at a time"
+            )
+
+    def simplified(self) -> Belief:
+        """One table, where the components are tables over the same points."""
+        first, *others = self.components
+        tables = [part for part in self.components if isinstance(part, Discrete | Grid)]
+        if not others:
+            return first
+        if len(tables) <= len(others) or any(
+            type(table) is not type(first) or not np.array_equal(table.points, tables[0].points)
+            for table in tables
+        ):
+            return self
+        points = tables[0].points
+        if isinstance(first, Grid):
+            return Grid(points, self._blend(lambda part: part.density))  # type: ignore[attr-defined]
+        if len(points) == 1:
+            return self
+        shape = (*self.batch, len(points))
+        members = [np.broadcast_to(t.given, shape) for t in tables if isinstance(t, Discrete)]
+        pooled = pool(members, weights=self.weights, input="probs")
+        return Discrete(np.exp(pooled, out=pooled), points)
+
+    def __repr__(self) -> str:
+        batch = f", batch {self.batch}" if self.batch else ""
+        return f"Mixture({len(self.components)} components{batch})"
+
+
+def as_distribution(value: Any) -> Belief:
+    """A belief object or a `scipy.stats` distribution as a belief."""
+    if isinstance(value, stats.Mixture):
+        value = Mixture(value.components, value.weights)
+    if isinstance(value, Belief):
+        return value.simplified() if isinstance(value, Mixture) else value
+    if _is_distribution(value):
+        return from_scipy(value)
+    raise TypeError(
+        f"expected a scipy.stats distribution or one of bg.beliefs, got {type(value).__name__}: "
+        "wrap probabilities in beliefs.Discrete, and a log-density in beliefs.LogDensity"
+    )
+
+
+def as_belief(value: Any, weights: Array = None, event_ndim: int = 0) -> Belief:
+    """As `as_distribution`, but an array is samples."""
+    listed = isinstance(value, list | tuple) and value and _is_distribution(value[0])
+    if listed:
+        raise TypeError("expected one belief, got a list of them: wrap it in bg.beliefs.Mixture")
+    if not (_is_distribution(value) or callable(value)):
+        return Samples(value, weights, event_ndim)
+    if weights is not None:
+        raise ValueError("weights= is for samples: give a mixture's weights to beliefs.Mixture")
+    return as_distribution(value)
+
+
+def common_batch(*beliefs: Belief) -> Shape:
+    try:
+        return np.broadcast_shapes(*{belief.batch for belief in beliefs})
+    except ValueError:
+        shapes = ", ".join(map(str, dict.fromkeys(belief.batch for belief in beliefs)))
+        raise ValueError(f"expected batch shapes that broadcast, got {shapes}") from None
+
+
+def describe(belief: Belief) -> str:
+    kind = "discrete" if belief.atomic else "continuous"
+    return f"a {kind} distribution of " + (
+        f"{belief.event[0]} variables" if belief.event else "a number"
+    )
