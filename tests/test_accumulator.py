@@ -120,6 +120,14 @@ def test_masks_in_every_order(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_of_finite_masks_is_uniform(dtype):
+    level = np.array([[[0, 0.001]], [[0, 0]], [[0, 0.002]]], dtype)
+    members = level.copy()
+    members[1] = np.finfo(dtype).min
+    assert_accurate(accumulate(members), level)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("row", [[np.nan, 0], [INF, 0], [-INF, -INF]])
 @pytest.mark.parametrize("turn", range(4))
 def test_a_bad_row_gives_nan_and_touches_no_other(dtype, row, turn):
@@ -197,10 +205,12 @@ def test_too_few_members_and_bad_merges():
         one.merge(accumulate([[[0, 2, 3]]]))
     with pytest.raises(TypeError, match="add_member"):
         one.merge([[0, 2]])
+    with pytest.raises(ValueError, match="finite sum"):
+        accumulate([[[0, 2]], [[2, 0]]], [1e308, 1e308])
 
 
 def test_an_add_needs_no_more_than_the_new_state():
-    members = np.random.default_rng(6).standard_normal((2, 2000, 1000), np.float32)
+    members = np.random.default_rng(6).standard_normal((2, 4000, 1000), np.float32)
     accumulator = accumulate(members[:1])
     tracemalloc.start()
     accumulator.add_member(members[1])

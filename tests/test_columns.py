@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bregma as bg
+from bregma._backends import cpu
 from bregma._boundary.libraries import unwrap
 
 pa = pytest.importorskip("pyarrow")
@@ -139,17 +140,21 @@ def test_large_chunks_are_viewed(polars):
     assert np.shares_memory(data[2499:], values)
 
 
-def test_a_column_with_nulls_is_not_copied_whole():
-    values = pa.array(np.zeros(16_000_000, np.float32))
-    column = pa.FixedSizeListArray.from_arrays(
-        values, 1000, mask=pa.array(np.arange(16_000) % 9 == 0)
-    )
+def test_a_column_with_nulls_is_not_copied_whole(monkeypatch):
+    values, nulls = pa.array(np.zeros(16_000_000, np.float32)), pa.array(np.arange(16_000) % 9 == 0)
+    column = pa.FixedSizeListArray.from_arrays(values, 1000, mask=nulls)
+    before, held, reduce = pa.total_allocated_bytes(), [], cpu.reduce
+
+    def watched(*arguments):
+        held.append(pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[1])
+        return reduce(*arguments)
+
+    monkeypatch.setattr(cpu, "reduce", watched)
     tracemalloc.start()
     result = bg.kl_divergence(column, np.zeros(1000, np.float32))
-    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.isnan(result).sum() == column.null_count
-    assert peak < values.nbytes / 4
+    assert max(held) < values.nbytes / 4
 
 
 @pytest.mark.usefixtures("_pieces")

@@ -14,6 +14,13 @@ pc = require("pyarrow.compute", "arrow")
 # Rows with nulls, and runs of small chunks, are copied a piece at a time.
 _PIECE_BYTES = 1 << 22
 _ROWS_PER_LOOK = 64
+_LISTS = (
+    pa.FixedSizeListType,
+    pa.ListType,
+    pa.LargeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
 
 
 def from_arrow(column: Any, name: str) -> np.ndarray | Chunked:
@@ -46,21 +53,10 @@ def from_arrow(column: Any, name: str) -> np.ndarray | Chunked:
     return Chunked(load, breaks, tuple((len(column), *shape)[axis] for axis in axes), dtype)
 
 
-def _is_list(kind: Any) -> bool:
-    return isinstance(
-        kind,
-        pa.ListType
-        | pa.LargeListType
-        | pa.FixedSizeListType
-        | pa.ListViewType
-        | pa.LargeListViewType,
-    )
-
-
 def _levels(kind: Any, name: str) -> tuple[list[Any], np.dtype]:
     """The list types from the outside in, and the type of the numbers in them."""
     levels = []
-    while _is_list(kind):
+    while isinstance(kind, _LISTS):
         levels.append(kind)
         kind = kind.value_type
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
@@ -92,7 +88,10 @@ def _tensor_layout(kind: Any, row_shape: tuple[int, ...]) -> tuple[tuple[int, ..
 
 
 def _has_nulls(array: Any) -> bool:
-    return array.null_count > 0 or (_is_list(array.type) and _has_nulls(array.flatten()))
+    if array.null_count or not isinstance(array.type, _LISTS):
+        return array.null_count > 0
+    # `values` is far quicker than `flatten`, but reaches beyond a slice.
+    return _has_nulls(array.values) and _has_nulls(array.flatten())
 
 
 def _breaks(lengths: list[int], viewable: list[bool], step: int) -> list[int]:
@@ -113,17 +112,28 @@ def _dense(array: Any, row_shape: tuple[int, ...], dtype: np.dtype, name: str) -
         if array.null_count:
             array = array.cast(pa.from_numpy_dtype(dtype), safe=False)
         return array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
-    if not isinstance(array.type, pa.FixedSizeListType):
-        for length in pc.min_max(pc.list_value_length(array)).as_py().values():
-            if length not in (None, row_shape[0]):
-                raise ValueError(
-                    f"expected rows of equal length in {name}, got {row_shape[0]} and {length}: "
-                    "pad logits with -inf, and make missing rows null"
-                )
+    if isinstance(array.type, pa.FixedSizeListType):  # null rows keep their place
+        items = array.values.slice(array.offset * row_shape[0], len(array) * row_shape[0])
+        values = _dense(items, row_shape[1:], dtype, name).reshape(len(array), *row_shape)
+        return _with_null_rows(array, ..., values) if array.null_count else values
+    for length in pc.min_max(pc.list_value_length(array)).as_py().values():
+        if length not in (None, row_shape[0]):
+            raise ValueError(
+                f"expected rows of equal length in {name}, got {row_shape[0]} and {length}: "
+                "pad logits with -inf, and make missing rows null"
+            )
     present = _dense(array.flatten(), row_shape[1:], dtype, name)  # flatten skips null lists
     present = present.reshape(len(array) - array.null_count, *row_shape)
     if not array.null_count:
         return present
-    values = np.full((len(array), *row_shape), np.nan, dtype)
-    values[array.is_valid().to_numpy(zero_copy_only=False)] = present
+    return _with_null_rows(array, array.is_valid().to_numpy(zero_copy_only=False), present)
+
+
+def _with_null_rows(array: Any, index: Any, rows: np.ndarray) -> np.ndarray:
+    """A new array with `rows` at `index`, and NaN where `array` is null."""
+    shape = (len(array), *rows.shape[1:])
+    # Arrow's allocator reuses the memory of the last piece, where NumPy's faults in fresh pages.
+    values = np.ndarray(shape, rows.dtype, pa.allocate_buffer(math.prod(shape) * rows.itemsize))
+    values[index] = rows
+    values[array.is_null().to_numpy(zero_copy_only=False)] = np.nan
     return values

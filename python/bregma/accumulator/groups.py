@@ -6,21 +6,22 @@ last term is the kernel's, with the groups' weights.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._backends import reduce
 from .._boundary.libraries import Array, Native, plain
-from .._boundary.logits import Logits, member_weights
+from .._boundary.logits import Logits
 from .._boundary.scores import side_by_side
+from .._slabs import SLAB, slices
 from . import extended
 
 Index: TypeAlias = tuple[Any, ...]
 
-_BLOCK_VALUES = 1 << 16  # a block's temporaries stay in cache
-_DEVICE_BLOCK_VALUES = 1 << 24
+_DEVICE_SLAB = 1 << 24
+_FAR = 2.0**20
 _LEVER = 2.0**26
 
 
@@ -52,25 +53,44 @@ class Group:
 def from_member(member: Logits, weight: float) -> Group:
     """A group of one, which shares no memory with `member`."""
     single = member.dtype is np.float32
-    values, residue = member.stacks[0].values(0).astype(np.float64, order="C"), None
-    if member.input != "probs":
-        mean = np.concatenate([np.zeros_like(values), values], -1) if member.binary else values
+    values = member.stacks[0].values(0).astype(np.float64, order="C")
+    if member.input == "probs":
+        mean, residue = _logarithms(values, member.binary, single)
+    elif member.binary:
+        mean, residue = np.concatenate([np.zeros_like(values), values], -1), None
     else:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            lost: Array = 0.0
-            if member.binary:
-                rest, error = extended.two_sum(1.0, -values)
-                lost = np.concatenate([error / rest, np.zeros_like(values)], -1)
-                values = np.concatenate([rest, values], -1)
-            mean, residue = (np.log(values), None) if single else extended.log(values, lost)
+        mean, residue = _levelled(values), None
     return Group(1, weight, single, np.zeros_like(mean[..., 0]), mean, residue)
+
+
+def _logarithms(probs: Array, binary: bool, single: bool) -> extended.Pair:
+    lost: Array = 0.0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if binary:
+            rest, error = extended.two_sum(1.0, -probs)
+            lost = np.concatenate([error / rest, np.zeros_like(probs)], -1)
+            probs = np.concatenate([rest, probs], -1)
+        return (np.log(probs), None) if single else extended.log(probs, lost)
+
+
+def _levelled(logits: Array) -> Array:
+    """Shift rows that lie wholly far from 0, or they would swamp the others in the mean."""
+    far = abs(logits[..., :1]) > _FAR
+    if not far.any():
+        return logits
+    top = logits.max(-1, keepdims=True)
+    with np.errstate(over="ignore"):
+        return logits - np.where(far & (abs(top) > _FAR) & np.isfinite(top), top, 0)
 
 
 def merged(first: Group, second: Group) -> Group:
     first, second = sorted([first, second], key=lambda group: -group.weight)
-    first = first.changed(lambda array: side_by_side(array, second.mean)[0])
-    second = second.changed(lambda array: side_by_side(array, first.mean)[0])
+    if type(first.mean) is not type(second.mean):
+        first = first.changed(lambda array: side_by_side(array, second.mean)[0])
+        second = second.changed(lambda array: side_by_side(array, first.mean)[0])
     weight, single = first.weight + second.weight, first.single and second.single
+    if weight == math.inf:
+        raise ValueError("expected weights with a finite sum: scale them all down")
     share = second.weight / weight
     with np.errstate(invalid="ignore", over="ignore"):
         between = _between([(first, 1 - share), (second, share)])
@@ -104,8 +124,8 @@ def _between(groups: list[tuple[Group, float]]) -> Array:
             points.append((group.mean, share))
         else:
             far = group.mean + _LEVER * group.residue
-            two = [(group.mean, share * (1 - 1 / _LEVER)), (far, share / _LEVER)]
-            points += two
+            two = [(group.mean, 1 - 1 / _LEVER), (far, 1 / _LEVER)]
+            points += [(point, share * weight) for point, weight in two]
             added.append(share * _information(two))
     total, excess = _information(points), sum(added)
     return np.where(total <= excess * (1 + 1e-12), 0, total - excess) if added else total
@@ -113,28 +133,19 @@ def _between(groups: list[tuple[Group, float]]) -> Array:
 
 def _information(points: list[tuple[Array, float]]) -> Array:
     stacks = [Native(point[None], False, plain) for point, _ in points]
-    weights = member_weights([weight for _, weight in points], len(points))
-    return reduce(Logits(stacks, weights), ["bregman_information"])[0]
+    weights = np.array([weight for _, weight in points])
+    return reduce(Logits(stacks, weights / weights.sum()), ["bregman_information"])[0]
 
 
 def blockwise(compute: Callable[[Index], Group], shape: tuple[int, ...]) -> Group:
     """The group of all instances, from `compute` on one block of them at a time."""
     instances = shape[:-1]
-    if math.prod(shape) <= _BLOCK_VALUES or not instances:
+    if math.prod(shape) <= SLAB or not instances:
         return compute(())
     empty = compute((slice(0),) * len(instances))
     whole = empty.changed(lambda a: np.empty_like(a, shape=shape[: a.ndim]))
-    on_host = isinstance(whole.mean, np.ndarray)
-    for index in _blocks(shape, _BLOCK_VALUES if on_host else _DEVICE_BLOCK_VALUES):
+    values = SLAB if isinstance(whole.mean, np.ndarray) else _DEVICE_SLAB
+    for index in slices(instances, max(1, values // shape[-1])):
         for name, array in compute(index).arrays().items():
             getattr(whole, name)[index] = array
     return whole
-
-
-def _blocks(shape: tuple[int, ...], values: int) -> Iterator[Index]:
-    """Indices of about that many `values` each, in whole rows."""
-    axis = next((i for i in range(len(shape) - 1) if math.prod(shape[i + 1 :]) <= values), -2)
-    step = max(1, values // math.prod(shape[axis + 1 :]))
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step))
