@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
-from saving import logits, refusal, run, small_blocks
 from scipy import special, stats
 
 import bregma as bg
 from bregma.cli import main
+from saving import logits, refusal, run, small_blocks
 
 BASE = logits(200, 4, seed=1)
 VAL, TEST, NOISY = (
@@ -24,6 +24,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small_blocks(monkeypatch, 4000)
     arrays = {"val": VAL, "test": TEST, "noisy": NOISY, "labels": LABELS, "two": TEST[:2]}
+    arrays["from_1"] = LABELS + 1
     arrays |= {f"m{i}": member for i, member in enumerate(TEST)}
     for name, array in (arrays | {"probs": special.softmax(TEST, -1)}).items():
         np.save(name, array)
@@ -77,7 +78,8 @@ def test_a_threshold_fits_only_its_own_ensemble_and_measure():
         "test.npy --measures entropy,confidence --weights 1,2,3,4,5",
         "test.npy --measures entropy confidence --weights 1 2 3 4 5",
         "--measures entropy confidence test.npy --weights=1 2,3 4 5",
-        "--weights 1 2 3 4 5 m0.npy m1.npy m2.npy m3.npy m4.npy --measures entropy --measures confidence",
+        "--weights 1 2 3 4 5 m0.npy m1.npy m2.npy m3.npy m4.npy --measures entropy "
+        "--measures confidence",
     ],
 )
 def test_ways_to_list_things(line):
@@ -143,7 +145,8 @@ def test_a_warning_is_one_line():
         ("evaluate test.npy", "pass --shifted, --labels or both"),
         ("evaluate test.npy --shifted two.npy", "two.npy: expected 5 members"),
         ("evaluate test.npy --labels labels.npy labels.npy", "400 labels and 200 instances"),
-        ("evaluate test.npy --labels m0.npy", "m0.npy: expected labels from 0 to 3"),
+        ("evaluate test.npy --labels m0.npy", "of shapes (200, 4) and (200,)"),
+        ("evaluate test.npy --labels from_1.npy", "from_1.npy: expected labels from 0 to 3, got 4"),
         ("compare test.npy", "expected two models"),
         ("compare m0.npy m1.npy --labels labels.npy -o labels.npy", "would overwrite the input"),
         ("decompose test.npy", "pass --labels"),
@@ -202,6 +205,34 @@ class TestEvaluate:
             "evaluate cut.npz --labels cut.npz --json"
         )
         assert "50 instances hold NaN" in refusal("evaluate", "holed.npz", "--shifted", "val.npy")
+
+    @pytest.mark.parametrize("judged_by", ["--labels labels.npy", "--shifted noisy.npy"])
+    def test_plot(self, judged_by):
+        image = pytest.importorskip("matplotlib.image")
+        cli(f"evaluate test.npy {judged_by} --plot curves.png")
+        assert image.imread("curves.png").std() > 0
+
+
+@pytest.mark.parametrize("score", ["log", "brier"])
+def test_decompose(score):
+    labels = np.where(np.arange(200) < 150, LABELS, -100)
+    np.save("some", labels)
+    report = json.loads(
+        cli(f"decompose test.npy --labels some.npy --score {score} --json -o t.npz")
+    )
+    z, onehot = TEST[:, :150].astype(float), np.eye(4)[LABELS[:150]]
+    p = special.softmax(z, -1)
+    if score == "log":
+        center = special.log_softmax(z.mean(0), -1)
+        error, bias = (-(logs * onehot).sum(-1).mean() for logs in (np.log(p), center))
+    else:
+        error, bias = (((q - onehot) ** 2).sum(-1).mean() for q in (p, p.mean(0)))
+    expected = {"error": error, "noise": 0, "bias": bias, "variance": error - bias}
+    assert report.pop("score") == score
+    assert report == pytest.approx({"count": 150, **expected}, rel=1e-4)
+    whole = bg.decompose(TEST, labels, score=score)
+    np.testing.assert_equal(dict(np.load("t.npz")), whole.to_dict())
+    assert str(whole) in cli(f"decompose --labels some.npy test.npy --score {score}")
 
 
 class TestCompare:

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saving import small_blocks
 
 import bregma as bg
 from bregma.files.formats import text
+from saving import small_blocks
 
 pytest.importorskip("pyarrow")
 
@@ -62,13 +62,15 @@ SAME = {
     "pandas header": "0,1,2\n" + ROWS,
     "pandas index": led_by(["", 0, 1, 2, 3]),
     "shuffled pandas index": led_by(["", 9, 4, 7, 1], "0,1,2\n" + ROWS),
-    "pandas index saved twice": led_by(["", 0, 1, 2, 3], led_by(["Unnamed: 0", 0, 1, 2, 3]).replace(" ", "_")).replace("_", " "),
+    "pandas index saved twice": led_by([",Unnamed: 0", "0,0", "1,1", "2,2", "3,3"]),
+    "float names": led_by(["", 0, 1, 2, 3], "0.0,1.0,2.0\n" + ROWS),
     "float index": led_by(["", 0.5, 1.5, 2.5, 3.5]),
     "named index": led_by(["sample_id", 5, 6, 8, 9], "0,1,2\n" + ROWS),
     "labels": led_by(["label", 2, 0, 0, 1]),
     "text": led_by(["file", "a.png", '"b, c"', '"two\nlines"', "d;e"]),
+    "hashes": led_by(["hash", "12ab", "1234", "ff0e", "9c21"]),
     "text and no header": led_by("abcd", ROWS),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -94,6 +96,7 @@ CAUSES = {
     "'column_1' may be an index or": led_by([9, 4, 7, 1], ROWS),
     "header=True or header=False": "3,5,8\n" + ROWS,
     "line 1 could be a header": "0,1\n1,0\n0.5,0.5\n",
+    "the row 'Total'": led_by(["name", "a", "b", "c", "Total"]),
     "'cat' twice": CLEAN.replace("dog", "cat"),
     "rows of numbers": "cat,dog,owl\n",
 }

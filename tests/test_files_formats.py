@@ -7,9 +7,9 @@ import zipfile
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saving import ANY_SHAPE, ONE_MEMBER, list_column, logits, save, save_each, small_blocks
 
 import bregma as bg
+from saving import ANY_SHAPE, ONE_MEMBER, list_column, logits, save, save_each, small_blocks
 
 Z = logits(3, 61, 5)
 
@@ -48,6 +48,14 @@ class TestSameBits:
         maps = logits(2, 2, 4, 7, 9)
         paths = save_each(tmp_path, form, maps)
         assert_scores(paths, np.moveaxis(maps, 2, -1), members=True, class_axis=1)
+
+    def test_views_that_torch_saves_with_their_whole_storage(self, tmp_path):
+        torch = pytest.importorskip("torch")
+        whole = torch.from_numpy(logits(4, 61, 30))
+        views = [whole[1:, 3::2, :29], whole[..., 4:7], whole[:, :1].expand(4, 50, 30), whole.mT]
+        for view in views:
+            torch.save(view, tmp_path / "z.pt")
+            assert_scores(tmp_path / "z.pt", view.numpy())
 
     def test_members_in_different_formats(self, tmp_path):
         forms = ["indexed.csv", "plain.npy", "lists.parquet"]

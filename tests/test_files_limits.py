@@ -7,11 +7,11 @@ import threading
 
 import numpy as np
 import pytest
-from saving import logits, save, small_blocks
 
 import bregma as bg
 from bregma.files import sources, streaming
 from bregma.files.layout import Reading, open_dataset
+from saving import logits, save, save_each, small_blocks
 
 PEAK = """
 import sys, bregma.cli
@@ -32,6 +32,16 @@ def test_resident_memory_is_a_fraction_of_the_file(tmp_path, shape, fortran):
     (tmp_path / "z.npy").unlink()
     assert int(printed.split()[-1]) < 400 * 1024
     assert not np.load(tmp_path / "out.npy").any()
+
+
+@pytest.mark.parametrize("form", ["packed.feather", "wide.parquet"])
+def test_members_that_are_costly_to_decode_take_turns(tmp_path, monkeypatch, form):
+    small_blocks(monkeypatch)
+    monkeypatch.setattr(streaming, "_MOST_HELD_BYTES", 100)
+    monkeypatch.delattr(sources.Stream, "_in_order")
+    z = logits(3, 61, 5)
+    found = bg.score_files(save_each(tmp_path, form, z))["bregman_information"]
+    np.testing.assert_array_equal(found, bg.bregman_information(z))
 
 
 def test_scoring_imports_nothing_heavy(tmp_path):

@@ -6,10 +6,10 @@ import os
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saving import list_column, logits, save, save_each, small_blocks
 
 import bregma as bg
 from bregma.files import outputs
+from saving import list_column, logits, save, save_each, small_blocks
 
 Z = logits(3, 61, 5)
 IDS = ["007", "=1+1", "@x", "-5", 'a "b", c\nd', "é", "-2+3", *map(str, range(54))]

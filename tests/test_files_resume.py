@@ -12,10 +12,10 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saving import logits, refusal, run, save_each
 
 import bregma as bg
 from bregma.files import scoring
+from saving import logits, refusal, run, save_each
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
 

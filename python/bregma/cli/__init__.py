@@ -1,19 +1,26 @@
 """The `bregma` command."""
 
+import importlib
+
 import click
 
 from .._core import __version__
-from .calibrate import calibrate
-from .compare import compare
-from .evaluate import evaluate
-from .info import info
-from .score import score
+
+# Each is defined by the module of its name, which is imported only when it is called.
+_COMMANDS = ("score", "calibrate", "evaluate", "compare", "decompose", "info")
 
 
-@click.group(
-    commands=[score, calibrate, evaluate, compare, info],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="bregma")
 def main() -> None:
     """How far to trust an ensemble's predictions, from files of its logits.

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import logging
 import os
 import re
@@ -15,32 +16,41 @@ _KEYWORD = r"""(?<![\w'"/.-])(?P<name>[a-z_]+)=(?P<value>"[^"]*"|-?\w+(?:\.\d+)?
 
 
 class Words(click.Option):
-    """An option that takes each following word that it `accepts`, and may also be repeated."""
+    """An option that may be repeated, and takes each following word that it `accepts`.
 
-    def __init__(self, *args: Any, accepts: Callable[[str], object], **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"multiple": True})
+    Without `accepts` it takes files, and several at once only after the command's own files.
+    """
+
+    def __init__(
+        self, *args: Any, accepts: Callable[[str], object] | None = None, **kwargs: Any
+    ) -> None:
+        kwargs["multiple"] = True
+        super().__init__(*args, **kwargs)
         self.accepts = accepts
+
+    def takes(self, word: str, after_files: bool) -> object:
+        return self.accepts(word) if self.accepts else after_files and not word.startswith("-")
 
 
 class Command(click.Command):
     """Bad input ends in one line and status 1, never in a traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Repeat the flag of a `Words` option before each of its words, as click wants them."""
         ctx.meta["bregma.words"] = list(args)
-        several = {flag: p for p in self.params if isinstance(p, Words) for flag in p.opts}
+        options = {flag: p for p in self.params if isinstance(p, click.Option) for flag in p.opts}
         spelled: list[str] = []
-        flag = None
-        for i, word in enumerate(args):
+        option, after_files, words = None, False, iter(args)
+        for word in words:
             if word == "--":
-                return super().parse_args(ctx, spelled + args[i:])
-            if flag and spelled[-1] == flag:
-                spelled.append(word)
-            elif flag and several[flag].accepts(word):
-                spelled += [flag, word]
+                spelled += [word, *words]
+            elif isinstance(option, Words) and option.takes(word, after_files):
+                spelled += [option.opts[0], word]
             else:
-                name = word.partition("=")[0]
-                flag = name if name in several else None
-                spelled.append(word)
+                option = options.get(word.partition("=")[0])
+                has_value = option is not None and not option.is_flag and "=" not in word
+                spelled += [word, *itertools.islice(words, int(has_value))]
+                after_files |= not word.startswith("-")
         return super().parse_args(ctx, spelled)
 
     def invoke(self, ctx: click.Context) -> Any:

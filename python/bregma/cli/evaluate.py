@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import click
 import numpy as np
@@ -12,15 +11,15 @@ import numpy as np
 from .._backends import reduce
 from .._boundary.libraries import Array
 from .._boundary.logits import Logits
-from .._tables import table
 from ..ensembles import DISAGREEMENTS
 from ..files.layout import Dataset, Reading, open_dataset
+from ..files.outputs import check_output
 from ..files.scoring import check_measures, compute_measures
 from ..files.streaming import Columns, joined
 from ..thresholds import Threshold
-from ..thresholds.threshold import direction
 from . import options
 from .command import Command, Words
+from .evaluation import Evaluation, check_picture
 from .report import computed, given_labels, print_json
 
 
@@ -29,7 +28,6 @@ from .report import computed, given_labels, print_json
 @click.option(
     "--shifted",
     cls=Words,
-    accepts=options.is_value,
     metavar="FILE...",
     help="Logits of shifted data. Each file, or each set of member files, is judged by itself; "
     "with --shards all are one set.",
@@ -38,7 +36,6 @@ from .report import computed, given_labels, print_json
 @click.option(
     "--validation",
     cls=Words,
-    accepts=options.is_value,
     metavar="FILE...",
     help="In-domain logits to fit the thresholds on.  [default: FILE...]",
 )
@@ -50,6 +47,7 @@ from .report import computed, given_labels, print_json
     help="Judge this member's predictions, counted from 0.  [default: the ensemble's]",
 )
 @options.measures("all but prediction")
+@click.option("--plot", metavar="FILE", help="Also draw the curves in a .png, .svg or .pdf file.")
 @options.as_json
 @options.weights
 @options.reading
@@ -64,6 +62,7 @@ def evaluate(
     keep: float,
     predictor: int | None,
     measures: list[str] | None,
+    plot: str | None,
     as_json: bool,
     progress: bool | None,
 ) -> None:
@@ -75,6 +74,9 @@ def evaluate(
     if not (shifted or labels or labels_key):
         raise ValueError("nothing to judge the measures by: pass --shifted, --labels or both")
     Threshold(0, keep)  # checks it before the work
+    if plot is not None:
+        check_output(plot, [*files, *shifted, *labels, *validation])
+        check_picture(plot)
     inside = open_dataset(files, reading, labels_key)
     sets = _shifted_sets(shifted, len(files), reading)
     outside = {name: _like(inside, group, reading, labels_key) for name, group in sets.items()}
@@ -92,18 +94,20 @@ def evaluate(
         return _counted(joined(blocks), names[0], ignore_index, title)
 
     scores = scored(inside, "in-domain", truth)
-    fitting = scores if held_out is None else scored(held_out, "validation")
-    others = {name: scored(dataset, name) for name, dataset in outside.items()}
-    report: dict[str, Any] = {
-        "measures": {name: _judge(name, scores, fitting, others, keep) for name in names}
-    }
-    if truth is not None:
-        report["predictor"] = "the arithmetic pool" if predictor is None else f"member {predictor}"
-        report["accuracy"] = float(scores["right"].mean())
+    evaluation = Evaluation(
+        measures=names,
+        inside=scores,
+        validation=None if held_out is None else scored(held_out, "validation"),
+        shifted={name: scored(dataset, name) for name, dataset in outside.items()},
+        keep=keep,
+        predictor="the arithmetic pool" if predictor is None else f"member {predictor}",
+    )
     if as_json:
-        print_json(report)
+        print_json(evaluation.report())
     else:
-        _print(report, keep, "validation" if validation else "in-domain")
+        click.echo(f"\n{evaluation.text()}")
+    if plot is not None:
+        evaluation.draw(plot)
 
 
 def _shifted_sets(paths: Sequence[str], size: int, reading: Reading) -> dict[str, Sequence[str]]:
@@ -170,55 +174,3 @@ def _counted(columns: Columns, measure: str, ignore_index: int, title: str) -> C
             "score: repair or drop them"
         )
     return columns
-
-
-def _judge(
-    name: str, scores: Columns, fitting: Columns, others: dict[str, Columns], keep: float
-) -> dict[str, Any]:
-    from .. import metrics
-
-    reject, inliers = direction(name), scores[name]
-    figures: dict[str, Any] = {
-        "shifted": {
-            title: {
-                "auroc": metrics.auroc(inliers, other[name], reject=reject),
-                "fpr_at_95_tpr": metrics.fpr_at_tpr(inliers, other[name], reject=reject),
-            }
-            for title, other in others.items()
-        }
-    }
-    if "right" in scores:
-        kept, mean = metrics.retention(fitting[name], inliers, scores["right"], keep, reject=reject)
-        figures |= {"kept": float(kept), "accuracy_kept": float(mean)}
-        figures["aurc"] = metrics.aurc(inliers, ~scores["right"], reject=reject)
-    return figures
-
-
-def _print(report: dict[str, Any], keep: float, fitted_on: str) -> None:
-    def cells(figures: dict[str, Any]) -> dict[str, str]:
-        row = {f"AUROC {title}": f"{of['auroc']:.3f}" for title, of in figures["shifted"].items()}
-        if len(figures["shifted"]) <= 2:  # more would not fit a terminal
-            for title, of in figures["shifted"].items():
-                row[f"FPR95 {title}"] = f"{of['fpr_at_95_tpr']:.3f}"
-        if "aurc" in figures:
-            row["kept"] = f"{figures['kept']:.1%}"
-            row["accuracy kept"] = f"{figures['accuracy_kept']:.1%}"
-            row["AURC"] = f"{figures['aurc']:.4f}"
-        return row
-
-    rows = {name: cells(figures) for name, figures in report["measures"].items()}
-    header = list(next(iter(rows.values())))
-    click.echo()
-    click.echo(table(["measure", *header], [[name, *row.values()] for name, row in rows.items()]))
-    click.echo()
-    if header[0].startswith("AUROC"):
-        click.echo("AUROC: how well it tells shifted from in-domain data. Higher is better.")
-    if any(title.startswith("FPR95") for title in header):
-        click.echo("FPR95: the in-domain share that is flagged to catch 95% of the shifted data.")
-    if "accuracy" in report:
-        click.echo(
-            f"Accuracy is that of the top class of {report['predictor']}: "
-            f"{report['accuracy']:.1%} with nothing flagged.\n"
-            f"Thresholds keep {keep:.1%} of the {fitted_on} data. AURC is the mean error over all "
-            "thresholds; lower is better."
-        )

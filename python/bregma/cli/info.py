@@ -1,6 +1,5 @@
 """`bregma info`."""
 
-import importlib
 import platform
 
 import click
@@ -13,8 +12,7 @@ from .command import Command
 
 @click.command(cls=Command)
 def info() -> None:
-    """Print the version, instruction set, threads and GPU."""
+    """Print the version, instruction set and threads."""
     click.echo(f"bregma {__version__} (Python {platform.python_version()}, NumPy {np.__version__})")
     click.echo(f"instruction set: {instruction_set()}")
     click.echo(f"threads: {get_threads()}")
-    click.echo(f"GPU: {importlib.import_module('bregma._backends.cuda').describe()}")

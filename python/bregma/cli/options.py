@@ -47,10 +47,6 @@ def _is_measure(word: str) -> object:
     return word in MEASURES or (re.fullmatch(r"\w[\w,-]*", word) and not os.path.exists(word))
 
 
-def is_value(word: str) -> bool:
-    return not word.startswith("-")
-
-
 files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 
 
@@ -81,7 +77,6 @@ labels = together(
     click.option(
         "--labels",
         cls=Words,
-        accepts=is_value,
         metavar="FILE...",
         help="Class numbers, one per instance. Several files follow one another.",
     ),

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from .._extras import require
-from ..runtime import set_threads
+from ..runtime import get_threads, set_threads
 from .layout import Shard
 from .resume import encode
 from .streaming import Compute, results
@@ -21,6 +21,7 @@ def spread(
     """Each shard's name and encoded results, as they finish. `scheduler` may be a `Client`."""
     distributed = require("distributed", "dask")
     with contextlib.ExitStack() as stack:
+        stack.callback(set_threads, get_threads())  # the workers may be threads of this process
         client = scheduler
         if isinstance(scheduler, str):
             connection = distributed.Client(

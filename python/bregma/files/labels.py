@@ -13,7 +13,7 @@ from .formats import open_arrays
 from .formats.request import Request
 from .layout import Dataset
 from .progress import counted, progress_bar
-from .sources import read_all
+from .sources import Source, read_all
 from .streaming import Columns, results
 
 Labelled: TypeAlias = Callable[[Logits, np.ndarray | None], Mapping[str, Array]]
@@ -23,39 +23,43 @@ def read_labels(
     paths: Sequence[str], key: str | None, dataset: Dataset, ignore_index: int
 ) -> np.ndarray:
     """The labels in `paths`, one file after another, flattened and checked."""
-    arrays = [_read(path, key, dataset.classes, ignore_index) for path in paths]
-    first, *others = dataset.shards
-    shape = np.squeeze(arrays[0]).shape
-    expected = tuple(size for size in first.instances if size != 1)
-    if len(shape) > 1 and len(arrays) == 1 and not (others or first.estimated or shape == expected):
+    sources = [open_arrays(path, Request("labels", key))[0] for path in paths]
+    _check_shapes(sources, dataset)
+    return np.concatenate([_read(source, dataset.classes, ignore_index) for source in sources])
+
+
+def _check_shapes(sources: list[Source], dataset: Dataset) -> None:
+    """Lengths that are guesses are checked as the labels are used."""
+    if dataset.estimated or any(source.estimated for source in sources):
+        return
+    shapes = [[size for size in source.shape if size != 1] for source in sources]
+    instances = [[size for size in shard.instances if size != 1] for shard in dataset.shards]
+    paired = zip(shapes, instances, strict=True) if len(shapes) == len(instances) else ()
+    count = sum(map(math.prod, shapes))
+    if count != dataset.count or any(min(len(a), len(b)) > 1 and a != b for a, b in paired):
         raise ValueError(
-            f"{paths[0]}: expected one label per instance, shape {first.instances}, got shape "
-            f"{arrays[0].shape}: for one-hot rows, save their argmax"
+            f"{listing([source.path for source in sources], 2)}: {_mismatch(count, dataset.count)}"
+            f", of shapes {sources[0].shape} and {dataset.shards[0].instances}"
         )
-    labels = np.concatenate([array.reshape(-1) for array in arrays])
-    if not dataset.estimated and len(labels) != dataset.count:
-        raise ValueError(f"{listing(list(paths), 2)}: {_mismatch(len(labels), dataset.count)}")
-    return labels
 
 
-def _read(path: str, key: str | None, classes: int, ignore_index: int) -> np.ndarray:
-    [source] = open_arrays(path, Request("labels", key))
-    with naming(path):
-        values = Native(read_all(source), source.bfloat16, plain).values()
+def _read(source: Source, classes: int, ignore_index: int) -> np.ndarray:
+    with naming(source.path):
+        values = Native(read_all(source), source.bfloat16, plain).values().reshape(-1)
     good = ((values >= 0) & (values < classes)) | (values == ignore_index)
     if values.dtype.kind == "f":
         good &= values == np.floor(values)
     if not good.all():
-        at = int(np.argmin(good.reshape(-1)))
+        at = int(np.argmin(good))
         raise ValueError(
-            f"{path}: expected labels from 0 to {classes - 1}, got {values.flat[at]:g} at instance "
-            f"{at}: number the classes from 0, or set ignore_index= to a label to skip"
+            f"{source.path}: expected labels from 0 to {classes - 1}, got {values[at]:g} at "
+            f"instance {at}: number the classes from 0, or skip a label with ignore_index="
         )
     return values.astype(np.int64, copy=False)
 
 
 def _mismatch(labels: int, instances: int | str) -> str:
-    return f"expected one label per instance, got {labels:,} labels and {instances} instances"
+    return f"expected one class number per instance, got {labels} labels and {instances} instances"
 
 
 def labelled_results(

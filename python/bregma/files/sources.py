@@ -119,7 +119,7 @@ class Raw(Source):
         start, shape = self._locate(index)
         if not math.prod(shape):
             return np.empty(shape, self.dtype)
-        order, starts, length = self._runs(start, shape)
+        starts, length, packed = self._runs(start, shape, spread=2)
         if length >= _SHORTEST_MAPPED_RUN:
             base = start - start % mmap.ALLOCATIONGRANULARITY
             size = start - base + _span(shape, self._strides, self.dtype.itemsize)
@@ -133,14 +133,13 @@ class Raw(Source):
             file.seek(run)
             if file.readinto(into) != length:  # type: ignore[attr-defined]
                 raise Refusal("truncated while it was being read")
-        stored = runs.reshape(-1).view(self.dtype).reshape([shape[axis] for axis in order])
-        return stored.transpose(np.argsort(order).tolist())
+        return np.ndarray(shape, self.dtype, runs, 0, packed)
 
     def write(self, file: IO[bytes], index: Index, block: np.ndarray) -> None:
-        """The reverse of `read`."""
-        order, starts, length = self._runs(*self._locate(index))
-        stored = np.ascontiguousarray(block.transpose(order), self.dtype).reshape(-1)
-        for run, values in zip(starts, stored.view(np.uint8).reshape(-1, length), strict=True):
+        """The reverse of `read`, for an array in C order."""
+        starts, length, _ = self._runs(*self._locate(index), spread=1)
+        stored = np.ascontiguousarray(block, self.dtype).reshape(-1).view(np.uint8)
+        for run, values in zip(starts, stored.reshape(-1, length), strict=True):
             file.seek(run)
             file.write(values.data)
 
@@ -155,16 +154,23 @@ class Raw(Source):
         skipped = sum(r.start * stride for r, stride in zip(ranges, self._strides, strict=True))
         return self.offset + skipped, tuple(map(len, ranges))
 
-    def _runs(self, start: int, shape: Shape) -> tuple[list[int], list[int], int]:
-        """A block's axes in storage order, and where its unbroken runs start, and their length."""
-        strides = self._strides
-        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        outer, length = [axis for axis in order if shape[axis] > 1], self.dtype.itemsize
-        while outer and strides[outer[-1]] == length:
-            length *= shape[outer.pop()]
-        offsets = (np.arange(shape[axis]) * strides[axis] for axis in outer)
-        starts = functools.reduce(np.add.outer, offsets, np.array(start))
-        return order, starts.reshape(-1).tolist(), length
+    def _runs(self, start: int, shape: Shape, spread: int) -> tuple[np.ndarray, int, list[int]]:
+        """Where a block's runs of bytes start, their length, and its strides once they are joined.
+
+        A run takes in gaps, as those of a sliced tensor, while it stays within `spread` times the
+        size of the values in it.
+        """
+        strides = list(self._strides)
+        outer = sorted((a for a, size in enumerate(shape) if size > 1), key=lambda a: -strides[a])
+        length = used = self.dtype.itemsize
+        while outer and strides[outer[-1]] <= spread * used:
+            axis = outer.pop()
+            length, used = length + (shape[axis] - 1) * strides[axis], used * shape[axis]
+        offsets = [np.arange(shape[axis]) * strides[axis] for axis in outer]
+        step = length
+        for axis in reversed(outer):
+            strides[axis], step = step, step * shape[axis]
+        return functools.reduce(np.add.outer, offsets, np.array(start)).reshape(-1), length, strides
 
 
 def fortran_strides(shape: Shape, itemsize: int) -> Shape:
@@ -218,6 +224,9 @@ class Chunked(Source):
 @dataclasses.dataclass(kw_only=True)
 class Stream(Source):
     """An array whose rows can only be read in order."""
+
+    held_bytes: int = 0
+    """About how much its library holds in memory while it reads, however few rows are asked for."""
 
     @abc.abstractmethod
     def batches(self, rows: int) -> Generator[np.ndarray, None, None]:

@@ -27,8 +27,10 @@ from .sources import (
     Read,
     Shape,
     Source,
+    Stream,
     tile,
     tiles,
+    unpacked,
 )
 
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -38,6 +40,7 @@ Compute: TypeAlias = Callable[[Logits], Mapping[str, Array]]
 
 # Results and ids take memory too, which matters where an instance is only a few bytes.
 _MOST_INSTANCES, _MOST_IDS = 1 << 20, 1 << 16
+_MOST_HELD_BYTES = 128 << 20
 _STRETCH = 3  # how far a block may outgrow its budget in order to hold whole chunks
 
 
@@ -105,7 +108,8 @@ def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.
         return
     sources, count = [*shard.sources, *shard.ids], len(shard.sources)
     with contextlib.ExitStack() as stack:
-        reads = [_open(stack, source, on_all_axes(steps, int)) for source in shard.sources]
+        crowded = _crowded(shard.sources)
+        reads = [_open(stack, s, on_all_axes(steps, int), crowded) for s in shard.sources]
         reads += [_open(stack, source, steps[: len(source.shape)]) for source in shard.ids]
         pool = concurrent.futures.ThreadPoolExecutor(get_threads())
         stack.callback(pool.shutdown, cancel_futures=True)
@@ -130,9 +134,20 @@ def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.
             index = following
 
 
-def _open(stack: contextlib.ExitStack, source: Source, steps: Shape) -> Read:
+def _crowded(sources: list[Source]) -> bool:
+    """Whether large members are better unpacked one at a time than decoded side by side."""
+    streams = [source for source in sources if isinstance(source, Stream)]
+    size = sum(math.prod(stream.shape) * stream.dtype.itemsize for stream in streams)
+    held = sum(stream.held_bytes for stream in streams)
+    return len(streams) > 1 and held > _MOST_HELD_BYTES and size > 8 * _MOST_HELD_BYTES
+
+
+def _open(stack: contextlib.ExitStack, source: Source, steps: Shape, crowded: bool = False) -> Read:
     with naming(source.path):
-        read = stack.enter_context(source.reader(steps))
+        if crowded and isinstance(source, Stream):
+            read = stack.enter_context(unpacked(source.unpack))
+        else:
+            read = stack.enter_context(source.reader(steps))
 
     def named(index: Index) -> np.ndarray:
         with naming(source.path):

@@ -65,5 +65,5 @@ def _check(source: Source, request: Request) -> None:
     if not (kind in "fiub" and size <= 8) and not (request.role == "ids" and kind in "SUTOM"):
         raise Refusal(
             f"expected {request.role} of float64, float32, float16, bfloat16 or integers, got "
-            f"{source.dtype}: convert to one of those"
+            f"{'another type' if kind == 'V' else source.dtype}: convert to one of those"
         )

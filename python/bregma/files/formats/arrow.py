@@ -14,13 +14,18 @@ from ..sources import MAX_ROW, Source
 from .columns import Kind, Table, choose, from_column
 from .request import Request
 
+_PARQUET_PAGES_BYTES = 2 << 20  # a column's dictionary and one page of values
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
 
 
 def open_parquet(path: str, request: Request) -> list[Source]:
     with _parquet(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-    return _tables(schema, rows, False, functools.partial(_scan_parquet, path), request)
+        schema, metadata = file.schema_arrow, file.metadata
+    groups = [metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)]
+    tables = _tables(schema, metadata.num_rows, functools.partial(_scan_parquet, path), request)
+    for table in tables:
+        table.held_bytes = min(max(groups, default=0), len(table.columns) * _PARQUET_PAGES_BYTES)
+    return [*tables]
 
 
 def _parquet(path: str) -> Any:
@@ -39,13 +44,18 @@ def _scan_parquet(path: str, columns: list[str], rows: int) -> Iterator[Any]:
 
 def open_ipc(path: str, request: Request) -> list[Source]:
     pages, reader, batches = _ipc(path)
+    allocated = require("pyarrow", "arrow").total_allocated_bytes
+    before = allocated()
     first = next(batches, None)
+    decompressed = max(0, allocated() - before)
     rows, size = (0, 0) if first is None else (first.num_rows, first.nbytes)
     # Counting the rows would mean decompressing them all, so the first batch stands for the rest.
     count = getattr(reader, "num_record_batches", None)
     guess = rows * (count or max(1, round(len(pages) / max(1, size))))
-    scan = functools.partial(_scan_ipc, path)
-    return _tables(reader.schema, guess, count not in (0, 1), scan, request)
+    tables = _tables(reader.schema, guess, functools.partial(_scan_ipc, path), request)
+    for table in tables:
+        table.estimated, table.held_bytes = count not in (0, 1), 2 * decompressed
+    return [*tables]
 
 
 def _ipc(path: str) -> tuple[mmap.mmap, Any, Iterator[Any]]:
@@ -65,7 +75,7 @@ def _scan_ipc(path: str, columns: list[str], rows: int) -> Iterator[Any]:
     pages, _, batches = _ipc(path)
     for whole in batches:
         batch = whole.select(columns)
-        batch.validate()
+        batch.validate(full=True)
         for start in range(0, batch.num_rows, rows):
             yield batch.slice(start, rows)
             if os.name == "posix":  # what is still in use comes back from the page cache
@@ -76,36 +86,32 @@ def _scan_ipc(path: str, columns: list[str], rows: int) -> Iterator[Any]:
 def _tables(
     schema: Any,
     rows: int,
-    estimated: bool,
     scan: Callable[[list[str], int], Iterator[Any]],
     request: Request,
-) -> list[Source]:
+) -> list[Table]:
     if len(set(schema.names)) < len(schema.names):
         raise Refusal(f"expected columns of different names, got {listing(schema.names)}")
     types = dict(zip(schema.names, schema.types, strict=True))
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    kinds = {name: "other" if name in index else _kind(of) for name, of in types.items()}
-    tables: list[Source] = []
+    kind_of = {of: _kind(of) for of in set(types.values())}
+    kinds = {name: "other" if name in index else kind_of[of] for name, of in types.items()}
+    tables = []
     for columns in choose(kinds, request):
         first = columns[0]
         shape: tuple[int, ...]
         sizes, leaf = _nesting(types[first])
         if request.role == "ids" and not sizes:
             shape, dtype = (), _dtype(leaf) if _kind(leaf) == "whole" else np.dtype(object)
-        elif wrong := [name for name in columns if _kind(types[name]) == "other"]:
+        elif wrong := [name for name in columns if kind_of[types[name]] == "other"]:
             raise Refusal(f"expected numbers in column {wrong[0]!r}, got {types[wrong[0]]}")
         elif sizes:
             shape, dtype = _row_shape(sizes, scan([first], 1), first), _dtype(leaf)
         else:
             shape = (len(columns),) if len(columns) > 1 else ()
-            dtype = np.result_type(*{_dtype(types[name]) for name in columns})
+            dtype = np.result_type(*map(_dtype, {types[name] for name in columns}))
         if request.role == "logits" and dtype.kind != "f":
             dtype = np.dtype(np.float64)  # as results will be, and a null needs a NaN
-        tables.append(
-            Table(
-                shape=(rows, *shape), dtype=dtype, estimated=estimated, columns=columns, scan=scan
-            )
-        )
+        tables.append(Table(shape=(rows, *shape), dtype=dtype, columns=columns, scan=scan))
     return tables
 
 

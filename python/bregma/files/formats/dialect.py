@@ -3,12 +3,13 @@
 import collections
 import csv
 import dataclasses
+import functools
 import re
 
 from ..errors import Refusal
 from .columns import Kind, stem
 
-MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL", "None")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
 _SEPARATORS = "\t;|, "
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.I | re.A)
 # Also numbers in a dress that is refused, such as 12% or (1.5): never to be passed over as text.
@@ -32,7 +33,7 @@ class _Row:
     last_line: int
     cells: list[str]
 
-    @property
+    @functools.cached_property
     def numbers(self) -> list[str]:
         return [cell for cell in self.cells if _NUMBER.fullmatch(cell)]
 
@@ -107,7 +108,10 @@ def _names_columns(above: _Row, row: _Row, below: list[_Row]) -> bool:
 
 
 def _is_header(top: _Row, below: list[_Row]) -> bool:
-    if not top.numbers:
+    above_index = (
+        below and not top.cells[0] and _kind(tuple(r.cells[0] for r in below)) == "counter"
+    )
+    if not top.numbers or above_index:
         return True
     if not all(map(_WHOLE.fullmatch, top.numbers)) or not below:
         return False
@@ -146,7 +150,8 @@ def _names(cells: list[str]) -> list[str]:
 
 def _kind(cells: tuple[str, ...]) -> Kind:
     present = [cell for cell in cells if cell not in MISSING]
-    if not any(_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell) for cell in present):
+    words = sum(not (_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell)) for cell in present)
+    if not present or words * 2 > len(present):
         return "other"
     if not all(map(_WHOLE.fullmatch, present)):
         return "decimals"

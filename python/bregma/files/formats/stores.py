@@ -44,9 +44,8 @@ def _from_hdf5(path: str, name: str, dataset: Any) -> Source:
     if in_one_piece and dtype.kind == "f" and _is_ieee(dataset):
         return Raw(shape=shape, dtype=dtype, offset=dataset.id.get_offset())
     grain = dataset.chunks or (1,) * len(shape)
-    return Chunked(
-        shape=shape, dtype=dtype, grain=grain, open=functools.partial(_dataset, path, name)
-    )
+    opener = functools.partial(_dataset, path, name, math.prod(grain) * dtype.itemsize)
+    return Chunked(shape=shape, dtype=dtype, grain=grain, open=opener)
 
 
 def _is_ieee(dataset: Any) -> bool:
@@ -55,9 +54,9 @@ def _is_ieee(dataset: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _dataset(path: str, name: str) -> Iterator[Any]:
-    # Blocks hold whole chunks, so a cache would only cost memory, once for every member.
-    with require("h5py", "hdf5").File(path, "r", rdcc_nbytes=0) as file:
+def _dataset(path: str, name: str, chunk_bytes: int) -> Iterator[Any]:
+    # No chunk is needed twice. But without room for one, HDF5 reads it a few values at a time.
+    with require("h5py", "hdf5").File(path, "r", rdcc_nbytes=chunk_bytes) as file:
         yield file[name]
 
 

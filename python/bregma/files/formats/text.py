@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ from .request import Request
 MAX_LINE = 64 << 20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 18
 _LONGEST_BLOCK = 8 << 20
+_TOTAL = re.compile(rb'"?((grand )?(totals?|sum|mean|average):?)"?[\t;|,]', re.I)
 
 
 def open_csv(path: str, request: Request) -> list[Source]:
@@ -64,40 +66,43 @@ def _scan(
     path: str, dialect: Dialect, line_length: int, as_text: bool, columns: list[str], rows: int
 ) -> Iterator[Any]:
     size = min(rows * line_length, max(_LONGEST_BLOCK, 16 * line_length))
-    blank = dialect.separator + ' \t"\n'
+    separator = dialect.separator.encode()
     with _text(path) as file:
         for _ in range(dialect.skip):
             _line(file)
-        line, gap = dialect.skip + 1, None
+        line, gap, last = dialect.skip + 1, None, b""
         while block := _block(file, size):
             # Spreadsheets end with rows of bare separators. Within the data, such a row may also
             # be an instance of missing values, and a wrong guess would shift all the later ones.
-            end = block.find("\n", len(block.rstrip(blank))) + 1 or len(block)
-            body, tail = (block[:end], block[end:]) if block.strip(blank) else ("", block)
-            if body:
+            filled = len(block.rstrip(separator + b' \t"\n'))
+            end = filled and (block.find(b"\n", filled) + 1 or len(block))
+            if end:
                 if gap is not None:
                     raise _blank_row(gap)
-                yield _parse(body, line, dialect, columns, as_text)
-            line += body.count("\n")
-            if gap is None and (at := tail.find(dialect.separator)) >= 0:
-                gap = line + tail.count("\n", 0, at)
-            line += tail.count("\n")
+                yield _parse(block[:end], line, dialect, columns, as_text)
+                last = block[block.rfind(b"\n", 0, filled) + 1 : end]
+            if gap is None and (at := block.find(separator, end)) >= 0:
+                gap = line + block.count(b"\n", 0, at)
+            line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if total := _TOTAL.match(last):
+            raise Refusal(
+                f"ends with the row {total[1].decode()!r}, which is no instance: delete it"
+            )
 
 
-def _block(file: IO[str], size: int) -> str:
+def _block(file: IO[str], size: int) -> bytes:
     """Whole lines, which do not end within quotes."""
     parts = [file.read(size), _line(file)]
-    quotes = sum(part.count('"') for part in parts)
+    quotes = sum(part.count('"') for part in parts if '"' in part)
     while quotes % 2 and len(parts) < 10_000 and (line := _line(file)):
         parts.append(line)
         quotes += line.count('"')
-    return "".join(parts)
+    return "".join(parts).encode(errors="surrogateescape")
 
 
-def _parse(text: str, line: int, dialect: Dialect, columns: list[str], as_text: bool) -> Any:
+def _parse(data: bytes, line: int, dialect: Dialect, columns: list[str], as_text: bool) -> Any:
     pa, arrow = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
-    data = text.encode(errors="surrogateescape")
-    pieces = get_threads() if len(columns) < 2000 and '"' not in text else 1
+    pieces = get_threads() if len(columns) < 2000 else 1  # a piece must hold whole lines
     try:
         table = arrow.read_csv(
             pa.py_buffer(data),
@@ -106,7 +111,7 @@ def _parse(text: str, line: int, dialect: Dialect, columns: list[str], as_text: 
                 use_threads=pieces > 1,
                 block_size=max(1 << 20, len(data) // pieces + 1),
             ),
-            arrow.ParseOptions(delimiter=dialect.separator, newlines_in_values=pieces == 1),
+            arrow.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in data),
             arrow.ConvertOptions(
                 include_columns=columns,
                 column_types=dict.fromkeys(columns, pa.string() if as_text else pa.float64()),
@@ -115,21 +120,21 @@ def _parse(text: str, line: int, dialect: Dialect, columns: list[str], as_text: 
             ),
         )
     except pa.ArrowInvalid as error:
-        tidy = "\n".join(row if row.strip() else "" for row in text.split("\n"))
-        if tidy != text:  # lines of spaces are blank lines too
+        tidy = b"\n".join(row if row.strip() else b"" for row in data.split(b"\n"))
+        if tidy != data:  # lines of spaces are blank lines too
             return _parse(tidy, line, dialect, columns, as_text)
-        _find_fault(text, line, dialect, [] if as_text else columns)
+        _find_fault(data, line, dialect, [] if as_text else columns)
         raise Refusal(f"could not be read as CSV in UTF-8, from line {line}: {error}") from error
     if all(column.null_count for column in table.columns):
-        _find_fault(text, line, dialect, [])
+        _find_fault(data, line, dialect, [])
     return table.combine_chunks().to_batches()[0]
 
 
-def _find_fault(text: str, line: int, dialect: Dialect, numeric: list[str]) -> None:
-    """Raise for the first bad row. Arrow reports no line numbers, so this reads `text` again."""
+def _find_fault(data: bytes, line: int, dialect: Dialect, numeric: list[str]) -> None:
+    """Raise for the first bad row. Arrow reports no line numbers, so this reads `data` again."""
     checked = set(numeric)
     wanted = [name in checked for name in dialect.kinds]
-    reader = csv.reader(io.StringIO(text), delimiter=dialect.separator)
+    reader = csv.reader(io.StringIO(data.decode(errors="replace")), delimiter=dialect.separator)
     for cells in filter(None, reader):
         number = line + reader.line_num - 1
         if len(cells) > 1 and not any(cell.strip() for cell in cells):
