@@ -167,6 +167,15 @@ def test_info():
     assert f"instruction set: {bg.instruction_set()}\nthreads: {bg.get_threads()}\n" in printed
 
 
+def test_a_gpu_gives_the_same_scores_or_says_what_is_missing():
+    result = CliRunner().invoke(main, ["score", "test.npy", "--device", "cuda", "-o", "out.npy"])
+    if result.exit_code:
+        [line] = result.stderr.splitlines()
+        assert "cuda" in line.lower() or "GPU" in line
+    else:
+        assert_allclose(np.load("out.npy"), bg.bregman_information(TEST), rtol=2e-4)
+
+
 class TestEvaluate:
     @pytest.mark.parametrize("predictor", [None, 2])
     def test_against_scikit_learn(self, predictor):

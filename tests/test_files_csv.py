@@ -63,7 +63,7 @@ SAME = {
     "pandas index": led_by(["", 0, 1, 2, 3]),
     "shuffled pandas index": led_by(["", 9, 4, 7, 1], "0,1,2\n" + ROWS),
     "pandas index saved twice": led_by([",Unnamed: 0", "0,0", "1,1", "2,2", "3,3"]),
-    "float names": led_by(["", 0, 1, 2, 3], "0.0,1.0,2.0\n" + ROWS),
+    "float names": led_by(["", 0.0, 1.0, 2.0, 3.0], "0.0,1.0,2.0\n" + ROWS),
     "float index": led_by(["", 0.5, 1.5, 2.5, 3.5]),
     "named index": led_by(["sample_id", 5, 6, 8, 9], "0,1,2\n" + ROWS),
     "labels": led_by(["label", 2, 0, 0, 1]),

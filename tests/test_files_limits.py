@@ -75,6 +75,7 @@ def test_the_next_block_is_read_while_one_is_computed(tmp_path, monkeypatch):
         "lists.parquet",
         "fixed.arrow",
         "stream.arrow",
+        "packed.feather",
         "indexed.csv",
     ],
 )
@@ -93,7 +94,7 @@ def test_damaged_headers(tmp_path, form):
         path.write_bytes(data)
         try:
             columns = bg.score_files(path, members=True, measures="entropy", input="logits")
-        except ValueError as error:
+        except (ValueError, MemoryError) as error:
             assert form in str(error)  # noqa: PT017
             refused += 1
         else:

@@ -63,8 +63,8 @@ class Command(click.Command):
             named = error.filename is not None and error.strerror
             message = f"{error.filename}: {error.strerror}" if named else str(error)
         except MemoryError as error:
-            message = f"out of memory. {error}"
-        except (ValueError, TypeError, ImportError) as error:
+            message = f"out of memory: {error}".removesuffix(": ")
+        except (ValueError, TypeError, ImportError, RuntimeError) as error:  # the last: a GPU's
             message = str(error)
         raise click.ClickException(self._with_flags(message, ctx))
 

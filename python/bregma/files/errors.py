@@ -28,8 +28,10 @@ def naming(path: str) -> Iterator[None]:
         yield
     except Refusal as error:
         raise ValueError(f"{path}: {error}") from error
-    except (ImportError, MemoryError):
+    except ImportError:
         raise
+    except MemoryError as error:
+        raise MemoryError(f"{path} is damaged, or a piece of it is too large ({error})") from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _SYSTEM:
             raise

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._boundary.libraries import Array, Native, plain
 from .._boundary.logits import Logits
+from .._boundary.scores import side_by_side
 from .errors import listing, naming
 from .formats import open_arrays
 from .formats.request import Request
@@ -75,7 +76,8 @@ def labelled_results(
         start, done = done, done + math.prod(logits.instances)
         if done > len(labels):
             raise ValueError(_mismatch(len(labels), "more"))
-        return compute(logits, labels[start:done].reshape(logits.instances))
+        part = labels[start:done].reshape(logits.instances)
+        return compute(logits, side_by_side(part, logits.stacks[0].data)[0])
 
     with progress_bar(progress, dataset.count) as advance:
         for shard in dataset.shards:

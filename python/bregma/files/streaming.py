@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import functools
-import importlib
 import math
 import re
 import sys
@@ -74,7 +73,9 @@ def joined(blocks: Iterable[Columns]) -> Columns:
 def _uploader(device: str) -> Callable[[list], list]:
     if device == "cpu":
         return list
-    return importlib.import_module("bregma._backends.cuda").Uploader()
+    from .._backends.cuda import Uploader
+
+    return Uploader()
 
 
 def _plan(shard: Shard) -> tuple[Shape, Shape]:

@@ -109,7 +109,9 @@ def _names_columns(above: _Row, row: _Row, below: list[_Row]) -> bool:
 
 def _is_header(top: _Row, below: list[_Row]) -> bool:
     above_index = (
-        below and not top.cells[0] and _kind(tuple(r.cells[0] for r in below)) == "counter"
+        below
+        and not top.cells[0]
+        and _kind(tuple(r.cells[0].removesuffix(".0") for r in below)) == "counter"
     )
     if not top.numbers or above_index:
         return True
