@@ -65,7 +65,7 @@ def scores(
         far = edges[-1 if threshold.reject == "high" else 0]
         ax.axvspan(cut, far, color="0.93", zorder=0)
     measure = threshold.measure if threshold and threshold.measure else "score"
-    ax.set_xlabel(measure.replace("_", " "), parse_math=False)
+    ax.set_xlabel(measure, parse_math=False)
     ax.set(xscale="log" if log else "linear", ylabel="share of instances")
     legend(ax)
     return ax

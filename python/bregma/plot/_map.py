@@ -84,5 +84,5 @@ def uncertainty_map(
     for label, name in zip((ax.set_xlabel, ax.set_ylabel), names, strict=False):
         label(str(name), parse_math=False)
     if colorbar:
-        ax.figure.colorbar(image, ax=ax, label=getattr(model, "measure", "").replace("_", " "))
+        ax.figure.colorbar(image, ax=ax, label=getattr(threshold, "measure", ""))
     return ax
