@@ -1,0 +1,233 @@
+// The one row reduction under every kernel.
+//
+// A block is one warp, and works on a tile: all members of 32 / lanes short rows, or of one chunk
+// of a long row. It copies the tile into shared memory once, with every load in flight at the same
+// time, and passes over it there. A thread holds SLOTS classes, `lanes` apart. Only the numbers of
+// members and classes and the type decide which, so no result depends on batch or layout.
+//
+// Every shuffle is of the whole warp: no branch around one may depend on a row's values.
+
+constexpr unsigned WARP = 0xffffffff;
+
+#define EACH(j) _Pragma("unroll") for (int j = 0; j < SLOTS; ++j)
+
+// A value of any type and alignment.
+DEVICE real read_any(const char* from, int kind, int size) {
+    u64 bits = 0;
+#pragma unroll 1
+    for (int i = 0; i < size; ++i) bits |= u64(__ldg((const unsigned char*)from + i)) << 8 * i;
+    if (kind == F16) return widen(half_to_float((unsigned short)bits));
+    if (SINGLE || kind <= F32) return widen(__uint_as_float(unsigned(bits) << (kind == BF16 ? 16 : 0)));
+    if (kind == F64) return real(__longlong_as_double(i64(bits)));
+    return kind == UNSIGNED ? real(bits) : real(i64(bits << (64 - 8 * size)) >> (64 - 8 * size));
+}
+
+// Where a class lies within a member's strip of shared memory.
+struct Place {
+    int offset;
+    bool implied;  // the first class of a binary row, which is not stored
+};
+
+struct Tile : Row {
+    int lane;    // among the threads that share the row
+    int chunk;
+    i64 start;   // the chunk's first class
+    int length;  // its number of classes
+    int origin;  // of the row within a strip
+    int first_number, window = -1;
+    bool active;  // spare threads repeat the launch's last row, and write nothing
+    Place places[SLOTS];
+
+    // Two slots mean two classes. Their variants know that a thread has its row to itself.
+    static DEVICE int lanes_of(const Job& job) { return SLOTS == 2 ? 1 : job.lanes; }
+    static DEVICE int row_of(const Job& job, int thread) { return thread >> (__ffs(lanes_of(job)) - 1); }
+
+    DEVICE Tile(const Job& job, int first_number, int chunk)
+        : Row(job, min(first_number + row_of(job, threadIdx.x), job.count - 1), false),
+          lane(threadIdx.x & (lanes() - 1)), chunk(chunk), first_number(first_number) {
+        active = first_number + row_of(job, threadIdx.x) < job.count;
+        writes = active && lane == 0;
+        start = i64(chunk) * (32 * SLOTS);
+        length = SLOTS == 2 ? 2 : int(min(job.classes - start, i64(lanes() * SLOTS)));
+        origin = (number - first_number) * job.pitch;
+        EACH(j) places[j] = place(min(class_of(j), length - 1));
+    }
+
+    DEVICE int lanes() const { return lanes_of(job); }
+    DEVICE bool whole() const { return SLOTS == 2 || job.chunks == 1; }
+    DEVICE bool binary() const { return SLOTS == 2 && job.binary; }
+    DEVICE int class_of(int slot) const { return lane + slot * lanes(); }
+    DEVICE bool holds(int slot) const { return class_of(slot) < length; }
+    DEVICE int kind() const { return STAGED < 0 ? job.staged : STAGED; }
+    DEVICE int size() const { return kind() <= BF16 ? 2 : SINGLE || kind() == F32 ? 4 : 8; }
+    DEVICE Place place(int k) const { return {origin + (binary() ? 0 : k * size()), binary() && k == 0}; }
+
+    // The label counted from the chunk's first class, or -1 if it is not in the chunk.
+    DEVICE int label() const {
+        const i64 k = job.labels ? job.labels[instance] - start : -1;
+        return k >= 0 && k < length ? int(k) : -1;
+    }
+
+    // Reductions over the row's threads, which all get the same bits.
+    template <class... Values>
+    DEVICE void add_up(Values&... values) const {
+        for (int step = lanes() / 2; step; step /= 2) {
+            ((values += __shfl_xor_sync(WARP, values, step)), ...);
+        }
+    }
+    DEVICE real largest(real x) const {
+        for (int step = lanes() / 2; step; step /= 2) x = larger(x, __shfl_xor_sync(WARP, x, step));
+        return x;
+    }
+    DEVICE int least(int k) const {
+        for (int step = lanes() / 2; step; step /= 2) k = min(k, __shfl_xor_sync(WARP, k, step));
+        return k;
+    }
+    DEVICE bool any(bool flag) const { return least(!flag) == 0; }
+
+    // Class k's entry, from the thread that holds it.
+    DEVICE real pick(const real (&values)[SLOTS], int k) const {
+        real value = values[0];
+        EACH(j) value = class_of(j) == k ? values[j] : value;
+        return SLOTS == 2 ? value : __shfl_sync(WARP, value, k, lanes());
+    }
+
+    // Calls visit(i) for each member from `from` on, while that member can be read.
+    template <class Visit>
+    DEVICE void each_member(int from, Visit visit) {
+        // A short row leaves a thread little to overlap but its work on several members.
+        constexpr int UNROLL = SLOTS == 2 && STAGED >= 0 ? 4 : 1;
+#pragma unroll 1
+        for (int first = 0; first < job.member_count; first += job.resident) {
+            hold(first);
+            const int end = min(first + job.resident, job.member_count);
+#pragma unroll UNROLL
+            for (int i = max(first, from); i < end; ++i) visit(i);
+        }
+    }
+
+    // Makes job.resident members readable, from `first` on.
+    DEVICE void hold(int first) {
+        if (window == first) return;
+        window = first;
+        const int count = min(job.resident, job.member_count - first);
+        __syncwarp();
+        if (job.route != VALUES) copy_runs(count);
+        else if (active) copy_values(count);
+        finish_copies();
+        __syncwarp();
+    }
+
+    template <int N>
+    DEVICE void read(int member, const Place (&at)[N], real (&values)[N]) const {
+        const char* strip = shared_memory() + (member - window) * job.strip;
+        const auto each = [&](auto stored, auto convert) {
+#pragma unroll
+            for (int j = 0; j < N; ++j) {
+                const real z = convert(*(const decltype(stored)*)(strip + at[j].offset));
+                values[j] = SLOTS == 2 && at[j].implied ? (probs() ? 1 - z : 0) : z;
+            }
+        };
+        using u16 = unsigned short;
+        if (kind() == F16) each(u16(), [](u16 x) { return real(half_to_float(x)); });
+        else if (kind() == BF16) each(u16(), [](u16 x) { return widen(__uint_as_float(unsigned(x) << 16)); });
+        else if (SINGLE || kind() == F32) each(0.0f, [](float x) { return widen(x); });
+        else each(real(), [](real x) { return x; });
+    }
+
+    DEVICE bool probs() const { return PROBS < 0 ? job.probs : PROBS; }
+
+    // A member's stored values, with masked classes in the slots past the row's end.
+    DEVICE void read_padded(int member, real (&values)[SLOTS]) const {
+        read(member, places, values);
+        EACH(j) values[j] = holds(j) ? values[j] : probs() ? 0 : -INF;
+    }
+
+    // Leaves a record of this chunk for `merge`.
+    DEVICE void leave(int record, Record value) const {
+        job.partials[(i64(number) * job.chunks + chunk) * job.records + record] = value;
+    }
+
+    DEVICE void emit_classes(Output output, const real (&values)[SLOTS]) const {
+        const i64 first = instance * job.classes + start;
+        EACH(j) if (active && holds(j)) store(output, first + class_of(j), values[j]);
+    }
+
+  private:
+    // The byte offset of the chunk's first class in a member with these strides.
+    DEVICE i64 offset_of(i64 n, const i64* strides) const {
+        i64 offset = start * __ldg(strides + job.axes);
+#pragma unroll 1
+        for (int axis = job.axes - 1; axis > 0; --axis) {
+            const u64 extent = __ldg(job.layouts + axis), outer = u64(n) / extent;
+            offset += i64(n - outer * extent) * __ldg(strides + axis);
+            n = outer;
+        }
+        return offset + n * __ldg(strides);
+    }
+
+    DEVICE const char* base_of(int member) const {
+        return (const char*)__ldg((const u64*)&job.members[member].base);
+    }
+
+    // The members have one layout, and each run starts at a multiple of 16 bytes.
+    DEVICE void copy_runs(int count) const {
+        const bool packed = job.route == PACKED;
+        const i64 offset = offset_of(packed ? job.first + first_number : instance, job.layouts + job.axes);
+        const int bytes = packed ? min(row_of(job, 32), job.count - first_number) * job.pitch
+                          : active ? (binary() ? 1 : length) * size() : 0;
+        char* const to = shared_memory() + (packed ? 0 : origin);
+#pragma unroll 1
+        for (int at = 16 * (packed ? threadIdx.x : lane); at < bytes; at += 16 * (packed ? 32 : lanes())) {
+#pragma unroll 4
+            for (int i = 0; i < count; ++i) {
+                copy_async<16>(to + at + i * job.strip, base_of(window + i) + offset + at, min(bytes - at, 16));
+            }
+        }
+    }
+
+    // Each thread fetches its own classes, and widens them if the members' types differ.
+    DEVICE void copy_values(int count) const {
+        const int stored = binary() ? 1 : length;
+        i64 layout = -1, offset = 0, stride = 0;
+#pragma unroll 1
+        for (int i = 0; i < count; ++i) {
+            const Member member = job.members[window + i];
+            if (member.layout != layout) {
+                layout = member.layout;
+                offset = offset_of(instance, job.layouts + layout);
+                stride = __ldg(job.layouts + layout + job.axes);
+            }
+            const char* const from = member.base + offset;
+            char* const to = shared_memory() + i * job.strip + origin;
+            if (member.aligned && member.kind <= BF16 && size() <= 4) {
+                // No asynchronous copy is this small, so several loads go before the first store.
+                constexpr int BATCH = SLOTS < 8 ? SLOTS : 8;
+#pragma unroll 1
+                for (int k = lane; k < stored; k += BATCH * lanes()) {
+                    unsigned short bits[BATCH];
+#pragma unroll
+                    for (int j = 0; j < BATCH; ++j) {
+                        bits[j] = __ldg((const unsigned short*)(from + min(k + j * lanes(), stored - 1) * stride));
+                    }
+#pragma unroll
+                    for (int j = 0; j < BATCH; ++j) {
+                        const int at = k + j * lanes();
+                        if (at >= stored) continue;
+                        if (size() == 2) ((unsigned short*)to)[at] = bits[j];
+                        else if (member.kind == F16) ((float*)to)[at] = half_to_float(bits[j]);
+                        else ((unsigned*)to)[at] = unsigned(bits[j]) << 16;
+                    }
+                }
+            } else if (size() > 2) {
+                const bool as_stored = member.aligned && member.kind == kind();
+#pragma unroll 1
+                for (int k = lane; k < stored; k += lanes()) {
+                    if (!as_stored) ((real*)to)[k] = read_any(from + k * stride, member.kind, member.size);
+                    else if (size() == 4) copy_async<4>(to + 4 * k, from + k * stride);
+                    else copy_async<8>(to + 8 * k, from + k * stride);
+                }
+            }
+        }
+    }
+};
