@@ -19,7 +19,7 @@ from ._boundary.libraries import Array, Native, plain, unwrap
 from ._boundary.logits import Logits
 from .runtime import get_threads
 
-SLAB = 1 << 16
+SLAB = 1 << 17
 """Values in a slab on the host. A GPU needs far more to be busy."""
 _DEVICE_SLAB = 1 << 23
 _FEW = 8  # NumPy adds fewer terms than this in order, whatever the layout
@@ -203,8 +203,10 @@ def kernel(z: Array | list[Array], output: str, weights: Array = None, **kind: A
 def average(x: Array, weights: Array = None) -> Array:
     """The mean over axis 0, added pairwise in an order that does not depend on the other axes."""
     count = len(x)
-    shares = 1 / count if weights is None else np.asarray(weights, like=x)
-    x = x * (shares if weights is None else shares.reshape(-1, *[1] * (x.ndim - 1)))
+    if weights is None:
+        x = x * (1 / count)
+    else:
+        x = x * np.asarray(weights, like=x).reshape(-1, *[1] * (x.ndim - 1))
     while count > 1:
         half = count // 2
         x[:half] += x[count - half : count]

@@ -9,7 +9,6 @@ from .._boundary.libraries import Array, plain
 from ..beliefs.mixture import as_belief, as_distribution
 from ..beliefs.points import Samples
 from . import losses
-from .projection import Approximation
 
 
 def rank_approximations(
@@ -35,7 +34,7 @@ def rank_approximations(
     """
     if not isinstance(candidates, Iterable):
         raise TypeError(f"expected a list of candidates, got {type(candidates).__name__}")
-    options = [c.member if isinstance(c, Approximation) else as_distribution(c) for c in candidates]
+    options = [as_distribution(candidate) for candidate in candidates]
     if len({option.atomic for option in options}) > 1:
         raise ValueError(
             "expected candidates that are all discrete or all continuous: a probability and a "

@@ -7,10 +7,11 @@ import numpy as np
 from .._boundary.libraries import plain
 from ..beliefs.base import Belief
 from ..beliefs.member import Member
-from ..beliefs.mixture import as_distribution, common_batch, describe
+from ..beliefs.mixture import as_distribution, common_batch
 from ..beliefs.points import Discrete, Samples
+from ..beliefs.rules import LogRatio
 from ..beliefs.scipy_stats import Frozen
-from ..families import Categorical, MultivariateNormal, Normal
+from ..families import Exponential, MultivariateNormal, Normal
 from ..families.base import Family, Params
 from ..predictions import kl_divergence
 
@@ -25,20 +26,16 @@ def kl(p: Belief, q: Belief) -> np.ndarray:
     batch = common_batch(p, q)
     if isinstance(p, Samples):
         return np.maximum(cross_entropy(p, q) - p.entropy(), 0.0)
-    if (p.atomic, p.event) != (q.atomic, q.event):
-        raise ValueError(
-            f"expected two distributions of the same kind, got {describe(p)} and {describe(q)}"
-        )
+    if p.kind != q.kind:
+        raise ValueError(f"expected two distributions of the same kind, got {p.kind} and {q.kind}")
     exact = _closed_form(p, q)
     if exact is not None:
         return exact
-    escapes = (p.support.low < q.support.low) | (p.support.high > q.support.high)
+    escapes = (p.ends[0] < q.support.low) | (p.ends[1] > q.support.high)
     if np.all(escapes):
         return np.full(batch, np.inf)
 
-    def log_ratio(x: np.ndarray) -> np.ndarray:
-        return p.log_density(x) - q.log_density(x)
-
+    log_ratio = LogRatio(p.log_density, q.log_density)
     result = np.where(escapes, np.inf, p.average(log_ratio, batch, q))
     if isinstance(q, Frozen) and q.underflows and (np.isinf(result) & ~escapes).any():
         raise ValueError(
@@ -55,9 +52,7 @@ def cross_entropy(p: Belief, q: Belief) -> np.ndarray:
     if not isinstance(p, Samples):
         return p.entropy() + kl(p, q)
     if p.event != q.event:
-        raise ValueError(
-            f"expected a distribution of outcomes of shape {p.event}, got {describe(q)}"
-        )
+        raise ValueError(f"expected a distribution of outcomes of shape {p.event}, got {q.kind}")
     return -p.average(q.log_density, common_batch(p, q))
 
 
@@ -72,8 +67,6 @@ def between_members(family: Family, first: Params, second: Params) -> np.ndarray
 
 
 def _closed_form(p: Belief, q: Belief) -> np.ndarray | None:
-    if isinstance(q, Member) and isinstance(q.family, Categorical):
-        q = Discrete(q.params["probs"])
     if isinstance(p, Discrete) and isinstance(q, Discrete):
         if len(p.points) > 1 and np.array_equal(p.points, q.points):
             return kl_divergence(p.probs, q.probs, input="probs")
@@ -89,10 +82,11 @@ def _closed_form(p: Belief, q: Belief) -> np.ndarray | None:
         if isinstance(p.family, MultivariateNormal):
             full = [{"mean": member.mean(), "covariance": member.covariance()} for member in (p, q)]
             return between_members(MultivariateNormal(), *full)
-    elif family == Normal() and type(p.memberships[0].family).__module__.startswith("bregma."):
-        # Pythagoras: first to the normal with p's moments, whose cross entropy is its entropy.
-        mean, variance = p.moments()
-        lost = 0.5 * np.log(2 * np.pi * np.e * variance) - p.entropy()
-        nearest = {"mean": mean, "variance": variance}
+    elif family in (Normal(), Exponential()) and p.memberships[0].family.built_in:
+        if p.misfit(family):
+            return None
+        # By way of the member with p's moments, whose cross entropy is its own entropy.
+        nearest = family.fit(p)
+        lost = family.entropy(family.natural(**nearest)) - p.entropy()
         return np.maximum(lost, 0.0) + between_members(family, nearest, params)
     return None

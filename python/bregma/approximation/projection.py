@@ -11,9 +11,9 @@ from .._boundary.logits import Input, ensemble, is_member_list
 from .._boundary.probabilities import refuse_unnamed
 from .._slabs import is_lazy
 from .._tables import table
-from ..beliefs.base import Belief, on_host
+from ..beliefs.base import Belief, describe, on_host
 from ..beliefs.member import Member
-from ..beliefs.mixture import as_belief, as_distribution, describe
+from ..beliefs.mixture import as_belief, as_distribution
 from ..beliefs.points import Discrete, Samples
 from ..families import Categorical
 from ..families.base import Family, Params
@@ -39,14 +39,18 @@ class Approximation:
         self._source = belief
 
     @functools.cached_property
-    def _belief(self) -> Belief:
-        return self._source or Discrete(self.params["probs"])
+    def _original(self) -> Belief:
+        return self._source or self.belief
 
     @functools.cached_property
-    def member(self) -> Member:
-        """The approximation as a belief."""
+    def belief(self) -> Belief:
+        """The approximation as a belief, such as a component of a `Mixture`."""
         params = {name: on_host(value, name) for name, value in self.params.items()}
-        return Member(self.family, params, self._belief.event)
+        if isinstance(self.family, Categorical):
+            return Discrete(params["probs"])
+        if self.family.built_in and not self.family.event_ndim:
+            return as_distribution(self.distribution)
+        return Member(self.family, params, self._original.event)
 
     @functools.cached_property
     def natural(self) -> Array:
@@ -66,9 +70,9 @@ class Approximation:
         """
         if self._source is None:  # a categorical belief is its own approximation
             return self.params["probs"].sum(-1) * 0
-        if isinstance(self._belief, Samples) and not self.family.support.discrete:
+        if isinstance(self._original, Samples) and not self.family.support.discrete:
             return None
-        pair = (self._belief, self.member)
+        pair = (self._original, self.belief)
         with np.errstate(all="ignore"):
             return plain(np.asarray(losses.kl(*pair[:: 1 if self.direction == "forward" else -1])))
 
@@ -76,11 +80,11 @@ class Approximation:
     def cross_entropy(self) -> Any:
         """The mean of -log q under the belief. It ranks approximations as KL(belief‖q) does."""
         with np.errstate(all="ignore"):
-            return plain(np.asarray(losses.cross_entropy(self._belief, self.member)))
+            return plain(np.asarray(losses.cross_entropy(self._original, self.belief)))
 
     def __repr__(self) -> str:
         rows = [(name, _brief(value)) for name, value in self.params.items()]
-        if self._source is not None and not self._belief.batch:
+        if self._source is not None and not self._original.batch:
             try:
                 rows.append(
                     ("cross entropy", self.cross_entropy) if self.kl is None else ("kl", self.kl)
@@ -159,20 +163,20 @@ def approximate(
         if direction == "forward":
             params = project(source, family)
         else:
-            first = as_distribution(getattr(start, "member", start))
-            params = descend(source, family, project(first, family, "start"))
+            params = descend(source, family, project(as_distribution(start), family, "start"))
     return Approximation(source, family, params, direction)
 
 
 def project(belief: Belief, family: Family, name: str = "belief") -> Params:
     """The usual parameters of the forward optimum."""
-    kinds_differ = not isinstance(belief, Samples) and belief.atomic != family.support.discrete
-    if kinds_differ or len(belief.event) != family.event_ndim:
-        kind = "discrete" if family.support.discrete else "continuous"
+    kind = (belief.atomic, len(belief.event), belief.on_simplex)
+    wanted = (family.support.discrete, family.event_ndim, family.on_simplex)
+    if kind != wanted and not isinstance(belief, Samples):
+        event = (belief.event or ("several",)) * family.event_ndim
         raise ValueError(
-            f"the {name} is {describe(belief)}, and {family!r} is a {kind} family of "
-            f"{'vectors' if family.event_ndim else 'numbers'}, so every member is infinitely far "
-            "from it: choose another family, or pass samples"
+            f"the {name} is {belief.kind}, and each member of {family!r} is "
+            f"{describe(wanted[0], event, wanted[2])}, so all are infinitely far from it: choose "
+            "another family, or pass samples"
         )
     misfit = belief.misfit(family)
     if misfit:
@@ -190,22 +194,24 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
 
 def _pooled(belief: Any, weights: Array, input: Input) -> Array:
     """The arithmetic pool, or None if the belief is no classifier ensemble."""
-    if _is_distribution(belief) or (is_member_list(belief) and _is_distribution(belief[0])):
+    if isinstance(belief, Approximation) or _is_distribution(belief):
+        return None
+    if is_member_list(belief) and _is_distribution(belief[0]):
         return None
     first = unwrap(belief[0]) if is_member_list(belief) else unwrap(belief)
     ndim = first.data.ndim + is_member_list(belief)
     if input is None and (ndim < 2 or not (first.bfloat16 or first.data.dtype.kind == "f")):
         return None
     members = ensemble(belief, member_axis=0, weights=weights, input=input, least=1)
-    if input is None and ndim == 2 and (on_host(belief, "belief") % 1 == 0).all():
-        raise ValueError(
-            "these whole numbers could be class labels or an ensemble's predictions: convert "
-            'labels to integers, or pass input="logits" or input="probs"'
-        )
     if input is None and not is_lazy(first.data):
         # A row of probabilities is a soft sample of the class, so here it needs no naming.
         try:
             refuse_unnamed(members)
         except ValueError:
             members.input = "probs"
+    if members.input is None and ndim == 2 and (on_host(belief, "belief") % 1 == 0).all():
+        raise ValueError(
+            "these whole numbers could be class labels or an ensemble's logits: convert labels to "
+            'integers, or pass input="logits"'
+        )
     return members.wrap(np.exp(reduce(members, ["arithmetic"])[0]))

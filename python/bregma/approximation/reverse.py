@@ -10,7 +10,6 @@ import numpy as np
 
 from ..beliefs.base import Belief
 from ..beliefs.member import Member
-from ..beliefs.mixture import describe
 from ..beliefs.points import Samples
 from ..families import Bernoulli, Categorical, MultivariateNormal
 from ..families.base import Family, Params
@@ -48,8 +47,10 @@ def descend(belief: Belief, family: Family, start: Params) -> Params:
             "too little: start nearer the belief's mass, or choose a family with lighter tails"
         )
     for _ in range(_ITERATIONS):
-        step = -point.slope / np.maximum(np.abs(point.bend), 1e-6)
-        if point.bend[0] < -1e-6 and abs(step[0]) < 0.1:  # leave a saddle
+        # Far from the optimum the Hessian misleads, and the natural gradient does not.
+        near = np.linalg.norm(point.slope) < 1
+        step = -point.slope / (np.maximum(np.abs(point.bend), 1e-6) if near else 1.0)
+        if point.bend[0] < -1e-6 and np.linalg.norm(step) < 1e-3:  # leave a saddle
             step[0] = np.copysign(0.1, step[0])
         length = float(np.linalg.norm(step))
         if length < 1e-8:
@@ -96,8 +97,8 @@ def _first_member(belief: Belief, family: Family, start: Params) -> Member:
             f"{belief.batch} and {member.batch}: search for one at a time"
         )
     event = family.event_shape(size)
-    if belief.atomic != member.atomic or (event is not None and event != belief.event):
-        raise ValueError(f"the belief is {describe(belief)}, and the start in {family!r} is not")
+    if belief.kind != member.kind or (event is not None and event != belief.event):
+        raise ValueError(f"the belief is {belief.kind}, and the start in {family!r} is not")
     own = belief.support
     if own.low > family.support.low or own.high < family.support.high:
         raise ValueError(

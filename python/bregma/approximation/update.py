@@ -10,8 +10,10 @@ from .._newton import minimise, solve_symmetric
 from ..beliefs.base import as_floats
 from ..beliefs.mixture import as_distribution
 from ..beliefs.points import Discrete, Grid, trapezoid_weights
+from ..beliefs.rules import aligned
 from ..predictions import _is_distribution
 
+_MOST_VALUES = 1 << 24
 _TOLERANCE = 1e-13  # of a constraint, relative to the range of its statistic
 
 
@@ -22,7 +24,8 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
     first in KL. The answer is `prior(x) exp(<λ, statistic(x)>)`, normalised.
 
     Args:
-        prior: A `beliefs.Discrete`, a `beliefs.Grid`, or an array of probabilities.
+        prior: A `beliefs.Discrete`, a `beliefs.Grid`, an array of probabilities, or a SciPy
+            distribution on finitely many values.
         statistic: A function of the prior's n points, or its values `(n,)`. For m constraints, a
             list of those, or values `(n, m)`.
         expected: The mean of each statistic. Leading axes are a batch, as the prior's are.
@@ -40,6 +43,13 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
         array([0.0544, 0.0788, 0.1142, 0.1654, 0.2398, 0.3475])
     """
     table = as_distribution(prior) if _is_distribution(prior) else Discrete(prior)
+    if table.atomic and not isinstance(table, Discrete):
+        low, high = np.min(table.support.low), np.max(table.support.high)
+        if table.support.discrete and high - low < _MOST_VALUES:
+            points = np.arange(low, high + 1)
+            with np.errstate(all="ignore"):
+                masses = np.exp(table.log_density(aligned(points, table.batch)))
+            table = Discrete(np.moveaxis(masses, 0, -1), points)
     if not isinstance(table, Discrete | Grid):
         raise TypeError(
             f"expected a discrete or gridded prior, got {type(prior).__name__}: tabulate it with "
@@ -83,7 +93,7 @@ def _tabulate(statistic: Any, points: np.ndarray) -> np.ndarray:
 
 def _tilt(prior: np.ndarray, values: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Minimise the dual, `log Σ prior exp(<λ, values - target>)`."""
-    possible = (prior > 0).reshape(-1, len(values)).any(axis=0)
+    possible = prior.reshape(-1, len(values)).max(axis=0) > 0
     if not np.isfinite(values[possible]).all():
         raise ValueError("expected a statistic that is finite wherever the prior has mass")
     low, high = values[possible].min(axis=0), values[possible].max(axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 from .._boundary.libraries import Array, to_numpy, unwrap
 from ..families.base import Family, Params, Support
 from . import breakpoints, quadrature
-from .rules import Function, Shape, aligned
+from .rules import Ends, Function, LogRatio, Shape, aligned
 
 
 class Membership(NamedTuple):
@@ -31,6 +31,8 @@ class Belief(abc.ABC):
     event: Shape = ()
     atomic: bool = False
     """Whether it has probabilities, not a density."""
+    on_simplex: bool = False
+    """Whether outcomes sum to 1, so that the density has one dimension less than they do."""
     memberships: tuple[Membership, ...] = ()
     """The families that it is known to belong to."""
     noise = 0.0
@@ -39,6 +41,16 @@ class Belief(abc.ABC):
     @property
     @abc.abstractmethod
     def support(self) -> Support: ...
+
+    @property
+    def kind(self) -> str:
+        """In words. Divergences are defined only between beliefs of one kind."""
+        return describe(self.atomic, self.event, self.on_simplex)
+
+    @property
+    def ends(self) -> Ends:
+        """The lowest and highest value that has mass, as far as is known."""
+        return self.support[:2]
 
     @abc.abstractmethod
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -61,7 +73,7 @@ class Belief(abc.ABC):
             self.log_density,
             function,
             breaks,
-            self.support[:2],
+            self.ends,
             noise=self.noise + (against.noise if against else 0.0),
             unit=10.0 if against else 0.0,
         )[0]
@@ -114,11 +126,11 @@ class Belief(abc.ABC):
             exact = family.entropy(family.natural(**params))
             if exact is not None:
                 return exact
-        return -self.average(self.log_density, self.batch, self)
+        return -self.average(LogRatio(self.log_density, lambda x: np.zeros(())), self.batch, self)
 
     def misfit(self, family: Family) -> str | None:
         """How the belief's values fail to be possible outcomes of the family, if they do."""
-        own, wanted = self.support, family.support
+        own, wanted = Support(*self.ends, self.support.discrete), family.support
         inside = np.all((own.low >= wanted.low) & (own.high <= wanted.high))
         return None if inside and (own.discrete or not wanted.discrete) else f"it takes {own}"
 
@@ -144,7 +156,7 @@ class Belief(abc.ABC):
 
     def mode(self) -> np.ndarray:
         """The point of highest density, to about 1e-8 of the peak's width."""
-        ends = [np.where(np.isfinite(end), end, self.breaks[:1]) for end in self.support[:2]]
+        ends = [np.where(np.isfinite(end), end, self.breaks[:1]) for end in self.ends]
         points = breakpoints.distinct(np.concatenate([self.breaks, *ends]))
         peaks, heights = breakpoints.climb(
             lambda x: np.nan_to_num(self.log_density(x), nan=-np.inf, posinf=np.inf),
@@ -152,6 +164,12 @@ class Belief(abc.ABC):
             points[1:],
         )
         return np.take_along_axis(peaks, heights.argmax(axis=0)[None], 0)[0]
+
+
+def describe(atomic: bool, event: tuple[object, ...], on_simplex: bool) -> str:
+    what = "proportions" if on_simplex else "numbers"
+    outcome = f"vectors of {event[0]} {what}" if event else "one number"
+    return f"a {'discrete' if atomic else 'continuous'} distribution of {outcome}"
 
 
 def on_host(array: Array, name: str) -> np.ndarray:

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from .rules import Function, Shape, aligned
+from .rules import Ends, Function, Shape, aligned
 
 _MOST_PEAKS = 512
 _OFFSETS = np.exp2(np.arange(-960.0, 300))
@@ -21,8 +21,10 @@ def from_quantiles(lower: Function, upper: Function, batch: Shape) -> np.ndarray
     return distinct(np.where(np.abs(points) < 1e200, points, below[-1]))
 
 
-def search(log_density: Function, low: float, high: float, hints: np.ndarray) -> np.ndarray:
-    """Breakpoints for a density that is known only as a function.
+def search(
+    log_density: Function, low: float, high: float, hints: np.ndarray
+) -> tuple[np.ndarray, Ends]:
+    """Breakpoints for a density that is known only as a function, and where it starts and stops.
 
     A log-density points to its peaks from far away, so every local maximum of a wide scan is
     climbed. Around each, points at doubling distances are kept while they hold any mass.
@@ -42,26 +44,54 @@ def search(log_density: Function, low: float, high: float, hints: np.ndarray) ->
             f"found no point between {low:g} and {high:g} where the log-density is finite: pass "
             "modes= to say where its mass is, and compute the logarithm directly, not as log(pdf)"
         )
-    # Runs of equal values count as one point.
-    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
-    levels = np.r_[-np.inf, values[starts], -np.inf]
-    tops = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:]))
-    first = starts[tops]
-    peaks, heights = climb(
-        height, x[np.maximum(first - 1, 0)], x[np.minimum(first + 1, len(x) - 1)]
-    )
-    better = heights > values[first]
-    peaks, heights = np.where(better, peaks, x[first]), np.where(better, heights, values[first])
+    held = np.flatnonzero(values > -np.inf)
+    if held[0] > 0:
+        low = float(_jumps(height, x[held[:1]], x[held[:1] - 1])[0])
+    if held[-1] < len(x) - 1:
+        high = float(_jumps(height, x[held[-1:]], x[held[-1:] + 1])[0])
+    peaks, heights = _peaks(height, x, values)
     order = np.argsort(-heights)[:_MOST_PEAKS]
-    order = order[heights[order] > heights.max() - 750]
+    order = order[heights[order] >= heights.max() - 750]
     ladders = [_ladder(height, peaks[i], heights[i], low, high) for i in order]
     most = max(mass.max() for _, mass in ladders)
     groups = []
     for points, mass in ladders:
-        holds = np.flatnonzero(mass > most - _NEGLIGIBLE)
+        holds = np.flatnonzero(mass >= most - _NEGLIGIBLE)
         if len(holds):
             groups.append(points[max(holds[0] - 1, 0) : holds[-1] + 2])
-    return np.clip(merged(groups, [peaks[order[0]]], ()), low, high)
+    breaks = np.clip(merged(groups, [peaks[order[0]]], ()), low, high)
+    # Quadrature can overlook a jump that lies just beside one of its own cuts.
+    rises = np.nan_to_num(np.abs(np.diff(values)))
+    slopes = np.r_[0, rises / np.diff(x), 0]
+    sudden = (rises > 1e-6) & (slopes[1:-1] / 8 > np.maximum(slopes[:-2], slopes[2:]))
+    sudden = np.flatnonzero(sudden & (x[1:] > breaks[0]) & (x[:-1] < breaks[-1]))[:_MOST_PEAKS]
+    if len(sudden):
+        breaks = distinct(np.r_[breaks, _jumps(height, x[sudden], x[sudden + 1])])
+    return np.clip(breaks, low, high), (low, high)
+
+
+def _peaks(height: Function, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The local maxima of a scan, each climbed to its top, and their heights."""
+    rounded = np.round(values * 256)  # so that rounding noise on a level stretch makes no peaks
+    starts = np.flatnonzero(np.r_[True, rounded[1:] != rounded[:-1], True])
+    levels = np.r_[-np.inf, rounded[starts[:-1]], -np.inf]
+    tops = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:]))
+    first, after = starts[tops], starts[tops + 1]
+    peaks, heights = climb(height, x[np.maximum(first - 1, 0)], x[np.minimum(after, len(x) - 1)])
+    better = heights > values[first]
+    return np.where(better, peaks, x[first]), np.where(better, heights, values[first])
+
+
+def _jumps(height: Function, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where the height jumps between each pair of points, by bisection."""
+    at_first, at_second = (np.maximum(height(x), -1e300) for x in (first, second))
+    for _ in range(56):
+        middle = first / 2 + second / 2
+        level = np.maximum(height(middle), -1e300)
+        early = np.abs(level - at_first) > np.abs(level - at_second)
+        first, at_first = np.where(early, first, middle), np.where(early, at_first, level)
+        second, at_second = np.where(early, middle, second), np.where(early, level, at_second)
+    return np.where(np.abs(second) < 1e-270, 0.0, second)
 
 
 def climb(height: Function, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

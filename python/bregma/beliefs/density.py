@@ -12,6 +12,7 @@ from .._boundary.libraries import Array
 from ..families.base import Support
 from . import breakpoints, quadrature
 from .base import Belief, as_floats
+from .rules import Ends
 
 
 class LogDensity(Belief):
@@ -19,7 +20,9 @@ class LogDensity(Belief):
 
     The mass is found by a scan in steps of 0.1% of the distance from 0, followed by a climb to
     each peak. That finds a lone peak of any width anywhere. A second peak more than about 1,000
-    times narrower than the one whose tail it stands on can be missed: name it in `modes`.
+    times narrower than the one whose tail it stands on can be missed, and so can one narrower
+    than 1e-4 of its distance from 0 if `function` is the log of a density that underflows: name
+    such peaks in `modes`.
 
     Args:
         function: Takes a 1-D array of points to their log-densities; `-inf` where there is none.
@@ -46,10 +49,10 @@ class LogDensity(Belief):
         ends = as_floats(support, "support")
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError(f"expected support=(low, high) with low < high, got {support!r}")
-        self.function, self._support = function, Support(*map(float, ends))
+        self.function, self._support = function, Support(float(ends[0]), float(ends[1]))
         with np.errstate(all="ignore"):
             hints = as_floats(modes, "modes").ravel()
-            self.breaks = breakpoints.search(self._raw, *self._support[:2], hints)
+            self.breaks, self._ends = breakpoints.search(self._raw, *self._support[:2], hints)
             self._normalise()
 
     def _normalise(self) -> None:
@@ -59,8 +62,9 @@ class LogDensity(Belief):
         self.log_normaliser = float(masses.max())
         """The log of the integral of `exp(function)`."""
         self.noise = float(np.spacing(abs(values[masses.argmax()])))
-        mass = self._mass(self.support.high)
-        if not 0 < mass < np.inf or np.abs(self.breaks[masses.argmax()]) > 1e55:
+        far = np.abs(self.breaks[masses.argmax()]) > 1e55
+        mass = np.inf if far else self._mass(self.ends[1])
+        if not 0 < mass < np.inf:
             raise ValueError(
                 f"expected a log-density with a finite integral over {self.support}, but it does "
                 "not fall off fast enough: check its sign, or narrow the support"
@@ -86,7 +90,7 @@ class LogDensity(Belief):
 
     def _mass(self, up_to: float) -> float:
         breaks = np.r_[self.breaks[self.breaks < up_to], min(up_to, self.breaks[-1])]
-        ends = np.array(self.support.low), np.array(up_to)
+        ends = np.array(self.ends[0]), np.array(up_to)
         _, mass = quadrature.expectation(
             self.log_density, np.zeros_like, breaks, ends, noise=self.noise, normalised=False
         )
@@ -95,6 +99,10 @@ class LogDensity(Belief):
     @property
     def support(self) -> Support:
         return self._support
+
+    @property
+    def ends(self) -> Ends:
+        return self._ends
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         inside = self.support.holds(x)
@@ -113,15 +121,20 @@ class LogDensity(Belief):
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         def one(point: float) -> float:
-            return self._mass(min(point, self.support.high)) if point > self.breaks[0] else 0.0
+            return self._mass(min(point, self.ends[1])) if point > self.breaks[0] else 0.0
 
         return np.vectorize(one, otypes=[np.float64])(x)
 
     def median(self) -> np.ndarray:
-        excess = functools.cache(lambda x: float(self.cdf(np.array(x))) - 0.5)
-        right = bisect.bisect_left(self.breaks, 0, key=excess)
-        low, high = self.breaks[right - 1 : right + 1]
-        return np.array(optimize.brentq(excess, low, high, xtol=1e-11 * (high - low)))
+        below = functools.cache(lambda x: float(self.cdf(np.array(x))))
+
+        def quantile(level: float) -> float:
+            right = bisect.bisect_left(self.breaks, level, key=below)
+            low, high = self.breaks[right - 1 : right + 1]
+            return optimize.brentq(lambda x: below(x) - level, low, high, xtol=1e-11 * (high - low))
+
+        # Between distant modes the distribution function is level, and the middle is the answer.
+        return np.array(quantile(0.5 - 1e-8) / 2 + quantile(0.5 + 1e-8) / 2)
 
     def __repr__(self) -> str:
         return f"LogDensity({self.function!r}, support={self.support[:2]})"

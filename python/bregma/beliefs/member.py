@@ -19,7 +19,7 @@ class Member(Belief):
         self.family, self.params, self.event = family, params, event
         self.theta = np.asarray(family.natural(**params))
         self.batch = self.theta.shape[: self.theta.ndim - family.parameter_ndim]
-        self.atomic = family.support.discrete
+        self.atomic, self.on_simplex = family.support.discrete, family.on_simplex
         self.memberships = (Membership(family, params),)
 
     @property
@@ -41,7 +41,7 @@ class Member(Belief):
         found = [
             breakpoints.search(
                 functools.partial(self.family.log_likelihood, theta), *self.support[:2], np.empty(0)
-            )
+            )[0]
             for theta in unique
         ]
         count = max(map(len, found))
@@ -55,7 +55,7 @@ class Member(Belief):
             steps = np.unique(np.round(np.exp2(np.arange(0, 50, 1 / 16))))
             trials = aligned(np.clip(np.r_[0, steps, -steps], *self.support[:2]), self.batch)
             middle = trials.ravel()[np.nan_to_num(self.log_density(trials), nan=-np.inf).argmax(0)]
-            return sum_over_integers(self.log_density, function, middle, batch)
+            return sum_over_integers(self.log_density, function, middle, batch, self.ends)
         if not self.event:
             return super().average(function, batch, against)
         transform, dimensions = self._from_normals()
@@ -98,6 +98,8 @@ class Member(Belief):
     def mode(self) -> np.ndarray:
         if isinstance(self.family, MultivariateNormal):
             return self.mean()
+        if not (isinstance(self.family, Dirichlet) and self.event):
+            raise self._no_formula("mode")
         if not (self.theta > 0).all():
             raise ValueError("a Dirichlet distribution has one mode only if every alpha exceeds 1")
         return self.theta / self.theta.sum(axis=-1, keepdims=True)
@@ -105,8 +107,15 @@ class Member(Belief):
     def median(self) -> np.ndarray:
         if isinstance(self.family, MultivariateNormal):
             return self.mean()
+        if not (isinstance(self.family, Dirichlet) and self.event):
+            raise self._no_formula("median")
         alpha = self.params["alpha"]
         return special.betaincinv(alpha, alpha.sum(axis=-1, keepdims=True) - alpha, 0.5)
+
+    def _no_formula(self, what: str) -> TypeError:
+        return TypeError(
+            f"the {what} of a member of {self.family!r} is unknown: pass .distribution"
+        )
 
 
 def _break_stick(alpha: np.ndarray, z: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from .points import Discrete, Grid, Samples
 from .rules import Function, Shape, aligned
 from .scipy_stats import Frozen, from_scipy
 
+_AT_ONCE = 16  # components whose log-densities are held together
 _MOST_VALUES = 1 << 24  # that the mode of a discrete mixture is sought among
 
 
@@ -49,13 +50,11 @@ class Mixture(Belief):
         shares = member_weights(np.ones(len(given)) if weights is None else weights, len(given))
         self.components = [as_distribution(c) for c, w in zip(given, shares, strict=True) if w]
         self.weights = shares[shares > 0]
-        kinds = {(part.atomic, part.event) for part in self.components}
+        kinds = dict.fromkeys(part.kind for part in self.components)
         if len(kinds) > 1:
-            raise ValueError(
-                "expected components that are all discrete or all continuous, with outcomes of one "
-                f"shape, got {' and '.join(dict.fromkeys(map(describe, self.components)))}"
-            )
-        ((self.atomic, self.event),) = kinds
+            raise ValueError(f"expected components of one kind, got {' and '.join(kinds)}")
+        first = self.components[0]
+        self.atomic, self.event, self.on_simplex = first.atomic, first.event, first.on_simplex
         self.batch = common_batch(*self.components)
 
     def _blend(self, value: Callable[[Belief], np.ndarray]) -> np.ndarray:
@@ -65,7 +64,7 @@ class Mixture(Belief):
         return total
 
     @functools.cached_property
-    def support(self) -> Support:  # type: ignore[override]
+    def support(self) -> Support:
         lows, highs, discrete = zip(*(part.support for part in self.components), strict=True)
         low, high = functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
         return Support(low, high, all(discrete))
@@ -79,17 +78,19 @@ class Mixture(Belief):
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         top, total = np.full((), -np.finfo(np.float64).max), np.zeros(())
-        for weight, part in zip(self.weights, self.components, strict=True):
-            value = part.log_density(x) + math.log(weight)
-            higher = np.maximum(top, value)
-            top, total = higher, total * np.exp(top - higher) + np.exp(value - higher)
+        for start in range(0, len(self.weights), _AT_ONCE):
+            group = slice(start, start + _AT_ONCE)
+            values = [part.log_density(x) for part in self.components[group]]
+            higher = functools.reduce(np.maximum, values, top)
+            total = total * np.exp(top - higher) if start else total
+            for weight, value in zip(self.weights[group], values, strict=True):
+                total = total + weight * np.exp(value - higher)
+            top = higher
         return np.where(top == np.inf, top, top + np.log(total))
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:
-        ends = [
-            end for part in self.components for end in part.support[:2] if np.isfinite(end).any()
-        ]
+        ends = [end for part in self.components for end in part.ends if np.isfinite(end).any()]
         groups = [part.breaks for part in self.components]
         return np.clip(breakpoints.merged(groups, ends, self.batch), *self.support[:2])
 
@@ -117,7 +118,7 @@ class Mixture(Belief):
         return self._blend(lambda part: part.mean())
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The law of total variance, a slab at a time, with means measured from the first."""
+        """The law of total variance, a slab at a time, with means measured from one of them."""
         shape = self.batch + self.event
         normal = [isinstance(part, Frozen) and part.normal for part in self.components]
         pairs = [
@@ -126,28 +127,29 @@ class Mixture(Belief):
         ]
         pairs = [(np.broadcast_to(a, shape), np.broadcast_to(b, shape)) for a, b in pairs]
         mean, variance = np.empty(shape), np.empty(shape)
+        heaviest = int(self.weights.argmax())
 
-        def work(index: tuple[slice, ...]) -> None:
-            index = (*index, ...)  # type: ignore[assignment]
-            means = np.stack([location[index] for location, _ in pairs])
-            spreads = np.stack([spread[index] for _, spread in pairs])
-            invalid = not spreads.min() > 0
-            for i in np.flatnonzero(normal):
-                spreads[i] *= spreads[i]
-            pivot = means[self.weights.argmax()].copy()
-            means -= pivot
-            step = np.einsum("m,m...->...", self.weights, means)
-            means -= step
-            means *= means
-            means += spreads
-            mean[index], variance[index] = (
-                pivot + step,
-                np.einsum("m,m...->...", self.weights, means),
-            )
-            if invalid or not variance[index].max() < np.inf:
-                for part in self.components:
-                    if isinstance(part, Frozen):
-                        part.check()
+        def work(part: tuple[slice, ...]) -> None:
+            index: Any = (*part, ...)
+            pivot = pairs[heaviest][0][index]
+            steps, spreads = np.empty((2, len(pairs), *pivot.shape))
+            valid = True
+            for i, (location, spread) in enumerate(pairs):
+                np.subtract(location[index], pivot, out=steps[i, ...])
+                if normal[i]:
+                    np.square(spread[index], out=spreads[i, ...])
+                    valid &= spread[index].min() > 0
+                else:
+                    spreads[i] = spread[index]
+            step = np.einsum("m,m...->...", self.weights, steps)
+            # The pivot's weight is at least 1/M, so this subtraction loses at most a factor M.
+            between = np.einsum("m,m...,m...->...", self.weights, steps, steps) - step * step
+            mean[index] = pivot + step
+            variance[index] = between + np.einsum("m,m...->...", self.weights, spreads)
+            if not (valid and variance[index].max() < np.inf):
+                for component in self.components:
+                    if isinstance(component, Frozen):
+                        component.check()
 
         in_threads(work, list(slices(shape, max(SLAB // len(pairs), 4096))))
         return mean, variance
@@ -223,6 +225,7 @@ class Mixture(Belief):
 
 def as_distribution(value: Any) -> Belief:
     """A belief object or a `scipy.stats` distribution as a belief."""
+    value = getattr(value, "belief", value)  # the result of `approximate`
     if isinstance(value, stats.Mixture):
         value = Mixture(value.components, value.weights)
     if isinstance(value, Belief):
@@ -237,6 +240,7 @@ def as_distribution(value: Any) -> Belief:
 
 def as_belief(value: Any, weights: Array = None, event_ndim: int = 0) -> Belief:
     """As `as_distribution`, but an array is samples."""
+    value = getattr(value, "belief", value)
     listed = isinstance(value, list | tuple) and value and _is_distribution(value[0])
     if listed:
         raise TypeError("expected one belief, got a list of them: wrap it in bg.beliefs.Mixture")
@@ -253,10 +257,3 @@ def common_batch(*beliefs: Belief) -> Shape:
     except ValueError:
         shapes = ", ".join(map(str, dict.fromkeys(belief.batch for belief in beliefs)))
         raise ValueError(f"expected batch shapes that broadcast, got {shapes}") from None
-
-
-def describe(belief: Belief) -> str:
-    kind = "discrete" if belief.atomic else "continuous"
-    return f"a {kind} distribution of " + (
-        f"{belief.event[0]} variables" if belief.event else "a number"
-    )

@@ -207,7 +207,7 @@ class Samples(Belief):
         self.values = values
         self.batch = values.shape[1 : values.ndim - event_ndim]
         self.event = values.shape[values.ndim - event_ndim :]
-        self._range = (values.min(), values.max()) if values.size else (0, 0)
+        self._range = (float(values.min()), float(values.max())) if values.size else (0, 0)
         if not np.isfinite(self._range).all():
             index = np.argwhere(~np.isfinite(values))[0]
             raise ValueError(
@@ -216,8 +216,8 @@ class Samples(Belief):
             )
 
     @functools.cached_property
-    def support(self) -> Support:  # type: ignore[override]
-        return Support(*map(float, self._range), bool((self.values % 1 == 0).all()))
+    def support(self) -> Support:
+        return Support(self._range[0], self._range[1], bool((self.values % 1 == 0).all()))
 
     def average(
         self, function: Function, batch: Shape, against: Belief | None = None

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import integrate
 
-from .rules import Function, Shape, aligned, chunks, not_converged, weighted
+from .rules import Function, LogRatio, Shape, aligned, chunks, not_converged, weighted
 
 _AIM, _ACCEPTED = 1e-10, 1e-7  # relative to the mean of |function|
 _COARSEST = 1e-3  # float spacing over the belief's width
 _REACH = 1e60  # of an infinite tail, in widths of the belief
 _NEGLIGIBLE = 1e-30  # a weight at which an infinite value is taken for underflow
+_FLAT = 1e-5  # the power below which a tail counts as not falling
 _PROBE_NODES, _PROBE_WEIGHTS = np.polynomial.legendre.leggauss(7)
 
 
@@ -42,10 +43,10 @@ class _Pieces:
         span = breaks[-1] - breaks[0]
         # How near a finite end x can go and still say how far from it it is.
         margins = [
-            np.where(np.isfinite(end), np.minimum(2.0**12 * _spacing(end), 1e-3 * span), 0.0)
+            np.where(np.isfinite(end), np.minimum(64 * _spacing(end), 1e-3 * span), 0.0)
             for end in (low, high)
         ]
-        breaks = np.clip(breaks, low + 32 * margins[0], high - 32 * margins[1])
+        breaks = np.clip(breaks, low + 2 * margins[0], high - 2 * margins[1])
         self.starts, self.widths = breaks[:-1], np.diff(breaks, axis=0)
         # Where pieces grow steadily, as in a heavy tail, nodes are spread in the same proportion.
         growth = np.nan_to_num(np.diff(np.log(self.widths), axis=0), posinf=0, neginf=0)
@@ -110,8 +111,12 @@ class _Integrand:
         self._last = np.full(1, np.inf), np.empty(1)
 
     def terms(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        weights = np.exp(self.log_density(x) + np.log(slope))
-        values = np.asarray(self.function(x), np.float64)
+        own, function = self.log_density(x), self.function
+        weights = np.exp(own + np.log(slope))
+        if isinstance(function, LogRatio) and function.first == self.log_density:
+            values = own - function.second(x)
+        else:
+            values = function(x)
         self.shape = values.shape[x.ndim :]
         terms = np.empty((*x.shape, 1 + math.prod(self.shape)))
         terms[..., 0] = weights
@@ -153,17 +158,22 @@ class _Integrand:
             blur = blur + (terms[..., 0] * np.fmin(np.spacing(np.abs(x)) / slope, 1)).sum((0, 1))
         return size, blur[..., None] / size[..., :1]
 
-    def beyond(self, tail: _Tail, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What lies past the end of a tail, and the error of that."""
-        last, before, earlier = self.terms(
-            *tail.at(tail.length - aligned(np.arange(3), self.batch))
-        )
-        rate, earlier_rate = np.log(before / last), np.log(earlier / before)
-        matters = np.abs(last) > 1e-15 * size
-        falling = rate > 1e-3
-        self.unbounded = self.unbounded + np.where(matters & (rate <= 1e-3), last * np.inf, 0.0)
-        rest = np.where(matters & falling, last / rate, 0.0)
-        return rest, np.abs(rest) * np.fmin(np.abs(rate - earlier_rate) / rate**2, 1)
+    def beyond(self, tail: _Tail, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What lies past the end of a tail, the error of that, and the rounding noise up to it."""
+        x, distance = tail.at(tail.length - aligned(np.arange(3), self.batch))
+        terms = self.terms(x, distance)
+        steps = np.abs(np.diff(np.log(distance), axis=0))[..., None]
+        rate, earlier = np.log(terms[1:] / terms[:-1]) / steps
+        matters = np.abs(terms[0]) > 1e-15 * size
+        self.unbounded = self.unbounded + np.where(matters & (rate <= _FLAT), terms[0] * np.inf, 0)
+        # A logarithmic factor makes the rate drift. Two terms of a series allow for that.
+        drift = np.nan_to_num(rate - earlier, posinf=0, neginf=0)
+        rate = rate + drift / 2
+        bend = np.clip(drift / rate**2, -1, 1)
+        rest = np.where(matters & (rate > _FLAT), terms[0] / rate * (1 - bend), 0.0)
+        error = np.nan_to_num(np.abs(rest) * np.minimum(2 * np.abs(bend) ** 1.5, 1))
+        blur = np.nan_to_num(np.spacing(np.abs(x[0])) / distance[0])[..., None]
+        return rest, error, np.abs(terms[0]) * blur
 
 
 def expectation(
@@ -196,9 +206,13 @@ def expectation(
             f"the belief is too narrow for float64 to resolve near {np.median(breaks):.6g}: "
             "subtract its location from the variable"
         )
-    rests, errors = zip(*(integrand.beyond(tail, size) for tail in pieces.tails), strict=True)
-    floor = 4 * (blur + noise + 1e-15) * (size + unit * size[..., :1]) + 1e-300
-    for aim, most in ((_AIM, 100), (_ACCEPTED / 10, 4000)):
+    ends_of_tails = [integrand.beyond(tail, size) for tail in pieces.tails]
+    rest, error, coarse = (left + right for left, right in zip(*ends_of_tails, strict=True))
+    floor = (blur / 2 + 4 * noise + 4e-15) * (size + unit * size[..., :1]) + coarse / 8 + 1e-300
+    # A batch is refined wherever any member needs it, so large ones go straight to the lesser aim.
+    most = max(10, 100_000 // len(pieces))
+    aims = [(_AIM, min(most, 100))] * (math.prod(batch) < 256) + [(_ACCEPTED, min(most, 4000))]
+    for aim, most in aims:
         scale = np.where(integrand.unbounded == 0, 1 / (aim * size + floor), 0.0)
         result = integrate.cubature(
             lambda t, scale=scale: integrand(t) * scale,
@@ -209,16 +223,16 @@ def expectation(
             max_subdivisions=most,
         )
         bounded = np.broadcast_to(integrand.unbounded == 0, size.shape)
-        allowed = (_ACCEPTED * size + 10 * floor)[bounded]
+        allowed = (_ACCEPTED * size + 50 * floor)[bounded]
         if ((result.error / scale)[bounded] <= allowed).all():
             break
     else:
         raise not_converged("its density or the function is too rough")
-    if (sum(errors)[bounded] > allowed).any():
+    if (error[bounded] > 100 * allowed).any():
         raise not_converged("too much of it lies in a tail or against an end of its support")
-    totals = np.where(bounded, result.estimate / scale + sum(rests), integrand.unbounded)
+    totals = np.where(bounded, result.estimate / scale + rest, integrand.unbounded)
     mass = totals[..., 0]
-    missed = ~(np.abs(mass - 1) <= 1e-6 + 100 * (blur[..., 0] + noise))
+    missed = ~(np.abs(mass - 1) <= 1e-6 + 100 * floor[..., 0] + error[..., 0])
     if normalised and missed.any():
         raise not_converged(f"its density integrates to {mass[missed][0]:.7g}")
     return (totals[..., 1:] / totals[..., :1]).reshape(batch + integrand.shape), mass

@@ -1,9 +1,10 @@
 """Sums over weighted points: the step that every way of taking an expectation ends in."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -13,8 +14,20 @@ from .._slabs import SLAB
 Function: TypeAlias = Callable[[np.ndarray], np.ndarray]
 """Takes points `(n, *batch, *event)` to values `(n, *batch, ...)`."""
 Shape: TypeAlias = tuple[int, ...]
+Ends: TypeAlias = tuple[Any, Any]
 
 _MOST_NODES = 1 << 21
+
+
+@dataclasses.dataclass(frozen=True)
+class LogRatio:
+    """`first - second`. Quadrature under the first density need not evaluate it twice."""
+
+    first: Function
+    second: Function
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.first(x) - self.second(x)
 
 
 def aligned(x: np.ndarray, batch: Shape, event_ndim: int = 0) -> np.ndarray:
@@ -42,22 +55,24 @@ def not_converged(why: str) -> ValueError:
 
 
 def sum_over_integers(
-    log_mass: Function, function: Function, middle: np.ndarray, batch: Shape
+    log_mass: Function, function: Function, middle: np.ndarray, batch: Shape, ends: Ends
 ) -> np.ndarray:
     """`Σ mass(k) function(k)`, outward from `middle` in ever longer blocks.
 
     Past 2¹⁷ steps a block is sampled at the midpoints of 2¹⁵ equal runs, so heavy tails are
-    followed to 1e18 for a relative error of about 1e-9.
+    followed to 2⁵² for a relative error of about 1e-9.
     """
     total, size, mass = np.zeros(()), np.zeros(()), np.zeros(batch)
     start, count, stride = 0, 32, 1
-    while start < 1e18:
+    while start < 2**52:
         offsets = start + stride // 2 + stride * np.arange(count, dtype=np.float64)
         offsets = aligned(np.concatenate([offsets, -1 - offsets]), batch)
         block, block_mass = np.zeros(()), np.zeros(())
         for part in chunks(len(offsets), math.prod(batch)):
-            k = middle + offsets[part]
-            weights = stride * np.exp(log_mass(k))
+            first = np.maximum(middle + offsets[part] - stride // 2, ends[0])
+            last = np.minimum(middle + offsets[part] + stride // 2, ends[1])
+            k = np.clip(np.floor((first + last) / 2), *ends)
+            weights = np.maximum(last - first + 1, 0) * np.exp(log_mass(k))
             terms = weighted(weights, function(k))
             total, block = total + terms.sum(axis=0), block + np.abs(terms).sum(axis=0)
             block_mass = block_mass + weights.sum(axis=0)
@@ -70,7 +85,7 @@ def sum_over_integers(
         count, stride = (start, 1) if start < 1 << 17 else (1 << 15, (start >> 15) | 1)
     if (np.abs(mass - 1) > 1e-6).any():
         raise not_converged(f"its probabilities add up to {mass.min():.6g}")
-    if ((block > 1e-9 * size) & (block < 1e-2 * size)).any():
+    if ((block > 1e-6 * size) & (block < 1e-2 * size)).any():
         raise not_converged("its tail falls too slowly")
     return np.where(block < 1e-2 * size, weighted(1 / mass, total), total * np.inf)
 

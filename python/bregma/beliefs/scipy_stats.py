@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special, stats
@@ -16,6 +16,12 @@ from .points import Discrete
 from .rules import Function, Shape, aligned, mean_over_normals, sum_over_integers
 
 _GENERATORS = stats.rv_continuous | stats.rv_discrete
+_Moments: TypeAlias = tuple[np.ndarray, np.ndarray]
+_SOUND_MOMENTS = (
+    *("norm", "t", "cauchy", "laplace", "logistic", "uniform", "triang", "gumbel_r", "gumbel_l"),
+    *("expon", "gamma", "erlang", "chi2", "invgamma", "pareto", "levy", "beta", "arcsine"),
+)
+_MOST_SHAPES = 4096  # in a batch whose moments are found by quadrature
 
 
 def from_scipy(distribution: Any) -> Belief:
@@ -59,7 +65,7 @@ class _Univariate(Belief):
     _upper_quantile: Function
 
     @functools.cached_property
-    def support(self) -> Support:  # type: ignore[override]
+    def support(self) -> Support:
         low, high = self.source.support()
         return Support(np.asarray(low, np.float64), np.asarray(high, np.float64), self.atomic)
 
@@ -74,7 +80,7 @@ class _Univariate(Belief):
         self, function: Function, batch: Shape, against: Belief | None = None
     ) -> np.ndarray:
         if self.atomic:
-            return sum_over_integers(self.log_density, function, self.median(), batch)
+            return sum_over_integers(self.log_density, function, self.median(), batch, self.ends)
         return super().average(function, batch, against)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
@@ -118,11 +124,13 @@ class Frozen(_Univariate):
             as_floats(({"loc": 0, "scale": 1} | given)[name], name)
             for name in ["loc", "scale", *shapes]
         )
-        self.batch = np.broadcast_shapes(*(a.shape for a in (self.loc, self.scale, *self.shapes)))
         # Only SciPy's own distributions go by their name.
         own = type(generator) is type(getattr(stats, generator.name, None))
         self.name = generator.name if own else None
-        if self.name != "norm":  # which may be huge, and is checked as it is read
+        if self.normal:  # which may be huge, and is checked as it is read
+            self.batch = np.broadcast_shapes(self.loc.shape, self.scale.shape)
+        else:
+            self.batch = np.broadcast_shapes(self.support.low.shape, np.shape(source.a))
             self.check()
 
     def check(self) -> None:
@@ -159,7 +167,7 @@ class Frozen(_Univariate):
         """Whether the log-density is the log of a density that may round to 0."""
         generator = self.source.dist
         plain = not self.atomic and type(generator)._logpdf is stats.rv_continuous._logpdf
-        return plain and self.name != "laplace" and np.isinf(self.support[:2]).any()
+        return plain and self.name != "laplace" and bool(np.isinf(self.ends).any())
 
     def misfit(self, family: families.Family) -> str | None:
         return None if self.normal and family.support == Support() else super().misfit(family)
@@ -180,22 +188,33 @@ class Frozen(_Univariate):
             return self.loc + self.scale * aligned(generator._hbins, self.batch)
         if not self.batch and type(generator)._cdf is stats.rv_continuous._cdf and not self.name:
             # Its quantiles would come from SciPy's quadrature, which may not find the mass.
-            return breakpoints.search(self.log_density, *map(float, self.support[:2]), np.empty(0))
+            low, high = map(float, self.ends)
+            return breakpoints.search(self.log_density, low, high, np.empty(0))[0]
         return super().breaks
 
-    def _has_moments(self) -> bool:
-        base = stats.rv_discrete if self.atomic else stats.rv_continuous
-        return type(self.source.dist)._stats is not base._stats
-
     def mean(self) -> np.ndarray:
-        return self.moments()[0] if self._has_moments() else super().mean()
+        return self._moments(lambda belief: (Belief.mean(belief), np.ones(())))[0]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        if not self._has_moments():
-            return super().moments()
+        return self._moments(Belief.moments)
+
+    def _moments(self, integrate: Callable[[Belief], _Moments]) -> _Moments:
+        """By quadrature, without the location and scale, unless SciPy's formulas will do.
+
+        Many of those cancel: the variance of a truncated normal can come out negative.
+        """
         self.check()
-        mean, variance = self.source.stats("mv")
-        return np.asarray(mean), np.asarray(variance)
+        generator = self.source.dist
+        base = stats.rv_discrete if self.atomic else stats.rv_continuous
+        many = any(shape.size > _MOST_SHAPES for shape in self.shapes)
+        has_formulas = type(generator)._stats is not base._stats
+        if has_formulas and (self.atomic or self.name in _SOUND_MOMENTS or many):
+            mean, variance = self.source.stats("mv")
+            return np.asarray(mean), np.asarray(variance)
+        if self.loc.shape == self.scale.shape == () and (self.loc, self.scale) == (0, 1):
+            return integrate(self)
+        mean, variance = integrate(Frozen(generator(*self.shapes)))
+        return self.loc + self.scale * mean, np.broadcast_to(self.scale**2 * variance, self.batch)
 
     def mode(self) -> np.ndarray:
         return self.mean() if self.normal else super().mode()

@@ -108,6 +108,8 @@ def ensemble_curve(
     else:
         labels, ignored, counted = read_labels(labels, members, ignore_index, score != "log")
         terms = _classes(members, labels, ignored, chosen, how)
+        if counted is not None:
+            terms = [np.where(counted[..., None], term, 0.0) for term in terms]
     axes = len(members.instances)
     means = (mean_over(term, counted, axes).astype(members.dtype) for term in terms)
     return EnsembleCurve(counts, *map(members.wrap, means))
@@ -166,10 +168,8 @@ def _classes(
                     ensembles, ["log_error", "log_bias", "bregman_information"], y[:, 0], ignored
                 )
             )
-        return [
-            np.where(y == ignored, 0.0, np.where(np.isnan(check), check, term))
-            for term in _by_size(terms)
-        ]
+        # One broken member spoils the instance, also in subsets that leave it out.
+        return [np.where(np.isnan(check), check, term) for term in _by_size(terms)]
 
     check = reduce(members, ["log_error"], labels, ignored)[0]  # refuses bad labels and rows
     extras = [per_instance(labels, "labels", members), per_instance(check, "loss", members)]

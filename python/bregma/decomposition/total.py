@@ -88,7 +88,7 @@ def total_information(
         weights=None if shares is None else np.tile(shares, len(groups)) / len(groups),
     )
     parts = [information_of(group, function) for group in groups]
-    within = sum(part.astype(np.float64) / len(groups) for part in parts)
+    within: Array = sum(part.astype(np.float64) / len(groups) for part in parts)
     total = information_of(everyone, function)
     between = _between(everyone, len(groups), function, total)
     results = (within.astype(everyone.dtype), between, total, np.stack(parts))

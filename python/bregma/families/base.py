@@ -8,7 +8,7 @@ import numpy as np
 
 from .._boundary.libraries import Array, common_wrap, to_numpy, unwrap
 from .._newton import minimise, solve_symmetric
-from .._slabs import is_lazy
+from .._slabs import average, is_lazy
 from ..generators.convex import Generator, from_gradient, inner
 
 Params: TypeAlias = dict[str, Array]
@@ -69,7 +69,9 @@ class Family(Generator):
 
     Attributes:
         parameter_ndim: 0 for one natural parameter, 1 for several along the last axis.
+        size: How many natural parameters there are, if several and always as many.
         event_ndim: 0 if an outcome is a number, 1 if it is a vector along the last axis.
+        on_simplex: Whether the coordinates of an outcome sum to 1.
         support: The values that an outcome can take.
         domain: The allowed parameters in words, for errors.
         location: The usual parameter that shifts the distribution, if there is one.
@@ -91,7 +93,9 @@ class Family(Generator):
         0.5
     """
 
+    size: int | None = None
     event_ndim = 0
+    on_simplex = False
     support = Support()
     domain = "a finite log-partition function"
     location: str | None = None
@@ -150,6 +154,10 @@ class Family(Generator):
         pairing = inner(theta, self.statistic(y), self.parameter_ndim)
         return pairing - self.log_partition(theta) + self.log_base(y)
 
+    def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
+        """`log_likelihood` averaged over the members on axis 0."""
+        return average(self.log_likelihood(theta, y), weights)
+
     def entropy(self, theta: Array) -> Array:
         """The entropy of p_θ, or None if it takes quadrature, as it does unless h = 1."""
         if type(self).log_base is not Family.log_base:
@@ -174,7 +182,7 @@ class Family(Generator):
             raise ValueError(f"found no parameter in the domain of {self!r}: define its start()")
         return np.broadcast_to(guesses[np.argmin(values)], target.shape)
 
-    def require(self, holds: np.ndarray, why: str) -> None:
+    def require(self, holds: Array, why: str) -> None:
         """Refuse a belief for which `fit` has no answer."""
         if not np.all(holds):
             where = f" (first at index {np.argwhere(~holds)[0].tolist()})" if np.ndim(holds) else ""
@@ -182,12 +190,12 @@ class Family(Generator):
                 f"the belief has no optimum in {self!r}, because {why}{where}: try another family"
             )
 
-    def expect_size(self, theta: Array, size: int) -> None:
-        """Refuse natural parameters whose last axis is not `size` long."""
-        if theta.shape[-1] != size:
+    def check_size(self, size: int) -> None:
+        self.event_shape(size)
+        if self.parameter_ndim and self.size not in (None, size):
             raise ValueError(
-                f"expected the {size} natural parameters of {self!r} along the last axis, got "
-                f"{theta.shape[-1]}: pack the usual parameters with the family's natural()"
+                f"expected the {self.size} natural parameters of {self!r} along the last axis, got "
+                f"{size}: pack the usual parameters with the family's natural()"
             )
 
     def _inside(self, theta: np.ndarray) -> np.ndarray:
@@ -223,6 +231,9 @@ class Family(Generator):
             return step, (matched | (settled & near)).all(axis=-1)
 
         solution, done = minimise(value, newton, np.reshape(self.start(target), goal.shape) * 1.0)
+        # A target on the boundary is matched ever better on the way to infinity.
+        unmoved = np.abs(slope(2 * solution) - goal) <= 1e-11 * (np.abs(goal) + (goal == 0))
+        done &= ~(unmoved.all(axis=-1) & (np.abs(solution).max(axis=-1) > 10) & (goal != 0).any(-1))
         self.require(done, "no member matches its expected sufficient statistic")
         return solution[..., last]
 

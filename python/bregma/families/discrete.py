@@ -40,8 +40,8 @@ class Bernoulli(Softplus, Family):
         return special.expit(theta)
 
     def natural(self, *, p: Array) -> Array:
-        # +inf marks a broken row, so certainty is the largest logit that every float type holds.
-        return pack(lambda p: np.minimum(special.logit(p), 6e4), p=(p, "between 0 and 1"))
+        # +inf marks a broken row, so certainty is the largest logit that float32 holds.
+        return pack(lambda p: np.minimum(special.logit(p), 3e38), p=(p, "between 0 and 1"))
 
     def params(self, theta: Array) -> Params:
         return {"p": self.gradient(theta)}
@@ -77,6 +77,10 @@ class Categorical(LogSumExp, Family):
         if classes is not None and operator.index(classes) < 2:
             raise ValueError(f"expected at least 2 classes, got {classes}")
         self.classes = classes
+
+    @property
+    def size(self) -> int | None:  # type: ignore[override]
+        return self.classes
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -116,7 +120,9 @@ class Categorical(LogSumExp, Family):
 
     def fit(self, belief: Expectations) -> Params:
         classes = self.classes or max(np.max(belief.support.high) + 1, 2)
-        self.require(np.bool_(classes <= _MOST_CLASSES), f"it takes over {_MOST_CLASSES:,} values")
+        self.require(
+            np.asarray(classes <= _MOST_CLASSES), f"it takes over {_MOST_CLASSES:,} values"
+        )
         return {"probs": belief.class_probabilities(int(classes))}
 
 

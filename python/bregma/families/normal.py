@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._boundary.libraries import Array
+from .._slabs import average
 from ..generators.remainders import burg
 from .base import Expectations, Family, Params, columns, pack
 
@@ -27,6 +28,7 @@ class Normal(Family):
     """
 
     parameter_ndim = 1
+    size = 2
     domain = "variance > 0"
     location = "mean"
 
@@ -51,7 +53,6 @@ class Normal(Family):
         return -0.5 * LOG_2PI
 
     def in_domain(self, x: Array) -> Array:
-        self.expect_size(x, 2)
         return x[..., 1] < 0
 
     def natural(self, *, mean: Array, variance: Array = None) -> Array:
@@ -79,6 +80,17 @@ class Normal(Family):
 
     def log_likelihood(self, theta: Array, y: Array) -> Array:
         return normal_log_likelihood(theta[..., 0], theta[..., 1], y)
+
+    def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
+        if weights is not None or self.sigma:
+            return super().mean_log_likelihood(theta, y, weights)
+        # Logarithms are most of the cost, so take one of the product wherever that is safe.
+        a, b = theta[..., 0], theta[..., 1]
+        logs, limit = np.log(np.abs(b.prod(axis=0))) / len(b), 2.0 ** (1000 / len(b))
+        unsafe = (b.min(axis=0) < -limit) | (b.max(axis=0) > -1 / limit)
+        if unsafe.any():
+            logs[unsafe] = average(np.log(-b[:, unsafe]))
+        return average(_exponent(a, b, y)) + 0.5 * (logs - math.log(math.pi))
 
     def entropy(self, theta: Array) -> Array:
         return 0.5 * (1 + LOG_2PI - np.log(-2 * theta[..., 1]))
@@ -156,10 +168,15 @@ def normal_divergence(a: Array, b: Array, other_a: Array, other_b: Array) -> Arr
 
 def normal_log_likelihood(a: Array, b: Array, y: Array) -> Array:
     """The log-density at `y` of the normal with natural parameters (a, b)."""
-    result = 0.5 * a / b + y
-    result *= result * b
-    result += 0.5 * np.log(b * (-1 / math.pi))
-    return result
+    return _exponent(a, b, y) + 0.5 * np.log(b * (-1 / math.pi))
+
+
+def _exponent(a: Array, b: Array, y: Array) -> Array:
+    distance = a / b + 2 * y
+    distance *= distance
+    distance *= b
+    distance *= 0.25
+    return distance
 
 
 def fit_moments(family: Family, belief: Expectations) -> Params:

@@ -63,6 +63,7 @@ class Gamma(Family):
     """
 
     parameter_ndim = 1
+    size = 2
     support = Support(0, np.inf)
     domain = "shape > 0 and scale > 0"
 
@@ -78,7 +79,6 @@ class Gamma(Family):
         return columns(special.psi(shape) + np.log(scale), shape * scale)
 
     def in_domain(self, x: Array) -> Array:
-        self.expect_size(x, 2)
         return (x[..., 0] > -1) & (x[..., 1] < 0)
 
     def natural(self, *, shape: Array, scale: Array) -> Array:

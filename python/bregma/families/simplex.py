@@ -27,11 +27,14 @@ class Dirichlet(Family):
 
     parameter_ndim = 1
     event_ndim = 1
+    on_simplex = True
     support = Support(0, 1)
     domain = "alpha > 0"
     outcomes = "non-negative vectors that sum to 1"
 
     def event_shape(self, size: int) -> tuple[int, ...]:
+        if size < 2:
+            raise ValueError(f"expected at least 2 parameters of {self!r}, got {size}")
         return (size,)
 
     def statistic(self, y: Array) -> Array:
@@ -44,8 +47,6 @@ class Dirichlet(Family):
         return special.psi(theta + 1) - special.psi(_total(theta + 1))
 
     def in_domain(self, x: Array) -> Array:
-        if x.shape[-1] < 2:
-            raise ValueError(f"expected at least 2 parameters of {self!r}, got {x.shape[-1]}")
         return (x > -1).all(axis=-1)
 
     def in_support(self, y: Array) -> Array:
@@ -150,16 +151,14 @@ class Beta(Dirichlet):
         array([1., 4.])
     """
 
+    size = 2
     event_ndim = 0
+    on_simplex = False
     domain = "a > 0 and b > 0"
     outcomes = str(Dirichlet.support)
 
     def event_shape(self, size: int) -> tuple[int, ...]:
         return ()
-
-    def in_domain(self, x: Array) -> Array:
-        self.expect_size(x, 2)
-        return super().in_domain(x)
 
     def in_support(self, y: Array) -> Array:
         return self.support.holds(y)

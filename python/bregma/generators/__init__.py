@@ -62,6 +62,7 @@ def bregman_divergence(
     first, second = _aligned(
         as_stack(x, axis, elementwise, "x"), as_stack(y, axis, elementwise, "y")
     )
+    function.check_size(first.data.shape[-1])
     return common_wrap([first, second])(divergence_of(first, second, function, input))
 
 

@@ -30,6 +30,9 @@ class Generator(abc.ABC):
         """Whether each point is allowed: elementwise, or one answer per vector."""
         return np.ones_like(x, bool)
 
+    def check_size(self, size: int) -> None:  # noqa: B027
+        """Refuse vectors of this length, if it is the wrong one."""
+
     def check(self, x: Array) -> Array:
         """Refuse points outside the domain. Returns where a slab `(members, n, ...)` is usable."""
         inside = self.in_domain(x)
@@ -174,5 +177,7 @@ def _close_points(gradient: Callable[[Array], Array], x: Array, step: Array, ndi
         wanted = 1e-5 * size / (2 * np.abs(curved) + _EPS * size / stretch + 1e-300)
         stretch = np.maximum(own, np.minimum(wanted, 1e-5 / length))
         wide = step * (stretch[..., None] if ndim else stretch)
-        curved = inner(gradient(middle + wide) - gradient(middle - wide), step, ndim) / (4 * stretch)
+        curved = inner(gradient(middle + wide) - gradient(middle - wide), step, ndim) / (
+            4 * stretch
+        )
     return np.where((stretch > 1) & np.isfinite(curved), curved, integral)

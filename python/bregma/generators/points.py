@@ -33,13 +33,17 @@ def read(
     else:
         refuse_options(generator, binary, input)
         if generator.parameter_ndim and not isinstance(generator, NonNegative):
-            return read_vectors(points, member_axis, class_axis, weights, least)
+            members = read_vectors(points, member_axis, class_axis, weights, least)
+            generator.check_size(members.classes)
+            return members
         kind = {"binary": not generator.parameter_ndim, "input": input}
     if not generator.parameter_ndim and class_axis != -1:
         raise ValueError(f"expected one number per instance and no class_axis, got {class_axis}")
-    return ensemble(
+    members = ensemble(
         points, member_axis=member_axis, class_axis=class_axis, weights=weights, least=least, **kind
     )
+    generator.check_size(members.classes)
+    return members
 
 
 def read_vectors(
@@ -90,11 +94,15 @@ def spread(
     """The Bregman Information of a slab `(members, n, ...)`, and its centre."""
     center, rounding = mean_of(x, weights)
     result = average(generator.divergence(center, x), weights)
-    # Seen from a rounded centre, the members are further away by d(rounded, exact). That step is
-    # too short to take, so take a longer one and scale back. It matters only for tiny results.
-    step = rounding * _STRETCH
-    excess = generator.along(center, center + step, step) / _STRETCH**2
-    result = np.maximum(result - np.where(np.isfinite(excess), excess, 0.0), 0.0)
+    pivot = x[0 if weights is None else int(weights.argmax())]
+    close = np.abs(pivot - center) < 2.0**30 * np.abs(rounding)
+    close = close.any(axis=-1) if generator.parameter_ndim else close
+    if close.any():
+        # Seen from a rounded centre, the members are further away by d(rounded, exact). That step
+        # is too short to take, so take a longer one and scale back.
+        start, step = center[close], rounding[close] * _STRETCH
+        excess = generator.along(start, start + step, step) / _STRETCH**2
+        result[close] = np.maximum(result[close] - np.where(np.isfinite(excess), excess, 0.0), 0.0)
     if jackknife:
         # M BI - (M - 1) mean BI_-i, rearranged by the law of total variance into positive terms.
         count = len(x)

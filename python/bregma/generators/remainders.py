@@ -45,9 +45,8 @@ def burg(x: Array, y: Array, step: Array = None) -> Array:
         return burg(np.atleast_1d(x), y, step)[0]
     result = ratio - 1
     result -= np.log(ratio)
-    close = np.nonzero((result < _CLOSE**2 / 2).ravel())[0]
-    if len(close):
-        index = np.unravel_index(close, result.shape)
+    index = _positions(result < _CLOSE**2 / 2)
+    if len(index[0]):
         start = np.broadcast_to(x, result.shape)[index]
         if step is None:
             u = (np.broadcast_to(y, result.shape)[index] - start) / start
@@ -58,6 +57,14 @@ def burg(x: Array, y: Array, step: Array = None) -> Array:
         far = np.where(np.isinf(ratio), np.inf, ratio - 1 - np.log(abs(y)) + np.log(abs(x)))
         result = np.where(result < 700, result, np.where(x == y, 0.0, far))
     return result
+
+
+def _positions(mask: Array) -> tuple[Array, ...]:
+    """`np.nonzero`, many times faster for a sparse mask with several axes in any memory order."""
+    order = sorted(range(mask.ndim), key=lambda axis: -mask.strides[axis])
+    stored = mask.transpose(order)
+    index = np.unravel_index(np.flatnonzero(stored), stored.shape)
+    return tuple(index[order.index(axis)] for axis in range(mask.ndim))
 
 
 def negative_entropy(x: Array, y: Array, step: Array = None) -> Array:

@@ -73,7 +73,9 @@ class ConfidenceRegion:
                 f"broadcasts with it, got {(*given, width)[: len(given) + len(self._tail)]}"
             )
         stack = stack._replace(data=np.broadcast_to(stack.data[0], (*shape, width))[None])
-        candidates = Logits([stack], None, input or self._input, self._binary)
+        # A few single logits often lie between 0 and 1, so there the members' kind decides.
+        input = input or self._input or ("logits" if self._binary else None)
+        candidates = Logits([stack], None, input, self._binary)
         extras = [
             per_instance(self._center, "center", candidates, self._center.shape[-1:]),
             per_instance(self._radius, "radius", candidates),

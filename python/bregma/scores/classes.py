@@ -8,10 +8,11 @@ import numpy as np
 
 from .._backends import reduce
 from .._boundary.libraries import Array, Native, to_numpy, unwrap
-from .._boundary.logits import Input, Logits, class_labels, ensemble
+from .._boundary.logits import Logits, class_labels
 from .._boundary.probabilities import sum_tolerance
 from .._slabs import average, is_lazy, kernel, load_logits, map_slabs, mean_logits, per_instance
 from ..generators.named import LogSumExp
+from ..generators.points import read
 from ..predictions import _is_distribution
 from .base import Score, Terms, no_noise
 
@@ -29,9 +30,8 @@ class ClassScore(Score):
     def __init__(self, name: str, family: LogSumExp | None = None) -> None:
         self.name, self.family = name, family
 
-    def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Logits:
-        kind = (self.family or LogSumExp()).layout(binary, input)
-        return ensemble(predictions, **kind, **layout)
+    def read(self, predictions: Array, **layout: Any) -> Logits:
+        return read(predictions, self.family or LogSumExp(), **layout)
 
     def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
         labels, ignored, counted = read_labels(outcomes, members, ignore_index, bool(self.family))

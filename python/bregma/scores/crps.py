@@ -20,7 +20,9 @@ class Crps(Score):
         return _map(members, per_instance(outcomes, "outcomes", members))
 
     def expected(self, members: Logits, truth: Any) -> Terms:
-        shape = () if _is_distribution(truth) else unwrap(truth, "truth").data.shape
+        shape: tuple[int, ...] = (
+            () if _is_distribution(truth) else unwrap(truth, "truth").data.shape
+        )
         if len(shape) not in (1, len(members.instances) + 1) or not shape[-1]:
             raise ValueError(
                 f"expected truth to hold draws from the true distribution, of shape "

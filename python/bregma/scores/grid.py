@@ -7,7 +7,6 @@ import numpy as np
 from .._boundary.libraries import Array, to_numpy
 from .._boundary.logits import Logits
 from .._slabs import average, kernel, load, map_slabs, mean_of, only_where, per_instance
-from ..beliefs.points import increasing, trapezoid_weights
 from ..generators.convex import inner
 from ..generators.named import LogSumExp
 from .base import Score, Terms, term_outputs
@@ -32,6 +31,8 @@ class GridLogScore(Score):
     """
 
     def __init__(self, points: Array) -> None:
+        from ..beliefs.points import increasing, trapezoid_weights  # scipy.stats is slow to import
+
         self.points = increasing(points, "points", 2)
         self._log_widths = np.log(trapezoid_weights(self.points))
 

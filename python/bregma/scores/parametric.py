@@ -22,8 +22,12 @@ class ParametricScore(Score):
     generator: Generator
 
     @abc.abstractmethod
-    def loss(self, x: Array, y: Array) -> Array:
-        """The loss of predictions `x` for outcomes `y`."""
+    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
+        """The mean loss of the members `x` for outcomes `y`."""
+
+    @abc.abstractmethod
+    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
+        """The loss of their mean, `center`."""
 
     @abc.abstractmethod
     def read_outcomes(self, outcomes: Array, members: Logits) -> Native: ...
@@ -40,16 +44,13 @@ class ParametricScore(Score):
         """The expected loss of a prediction that is right."""
         return np.zeros_like(x)
 
-    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
-        return self.loss(center, y)
-
     def read(self, predictions: Array, **layout: Any) -> Logits:
         return read(predictions, self.generator, **layout)
 
     def observed_terms(self, x: Array, weights: Array, y: Array) -> list[Array]:
         """The terms and the centre of one slab."""
         variance, center = spread(self.generator, x, weights)
-        error = average(self.loss(x, y), weights)
+        error = self.mean_loss(x, weights, y)
         bias = self.center_loss(x, weights, center, y)
         return [error, np.zeros_like(error), bias, variance, center]
 
@@ -95,8 +96,8 @@ class ParametricScore(Score):
 class SquaredError(ParametricScore):
     generator = Squared()
 
-    def loss(self, x: Array, y: Array) -> Array:
-        return (x - y) ** 2
+    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
+        return average((x - y) ** 2, weights)
 
     def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
         # The centre is rounded at its own size, which may be far above that of the residuals.
@@ -128,8 +129,11 @@ class LogLikelihood(ParametricScore):
     def __init__(self, family: Family) -> None:
         self.generator = family
 
-    def loss(self, x: Array, y: Array) -> Array:
-        return -self.generator.log_likelihood(x, y)
+    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
+        return -self.generator.mean_log_likelihood(x, y, weights)
+
+    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
+        return -self.generator.log_likelihood(center, y)
 
     def read_outcomes(self, outcomes: Array, members: Logits) -> Native:
         event = self.generator.event_shape(members.stacks[0].data.shape[-1])
