@@ -17,14 +17,15 @@ import bregma as bg
 TOKENS = 512
 TEXT = """
 The ferry left the harbour an hour late, and by then the wind had turned to the north. Most of the
-passengers went below, where a man was selling tea and yesterday's newspapers. On deck, two students
-argued about whether the island would be visible before dark. The older one had made the crossing
-many times and said that it depended entirely on the weather, which nobody could predict for more
-than a few hours. Her friend had read that the lighthouse was the tallest on that coast, and that its
-keeper had once rowed out alone to rescue the crew of a fishing boat. They were still talking when the
-engine slowed. A line of white houses appeared through the rain, then a church, and at last the end
-of the pier, where a dozen people stood waiting with bicycles, dogs and empty crates for the morning's
-bread. The captain apologised for the delay and reminded everyone that the last bus had already gone.
+passengers went below, where a man was selling tea and yesterday's newspapers. On deck, two
+students argued about whether the island would be visible before dark. The older one had made the
+crossing many times and said that it depended entirely on the weather, which nobody could predict
+for more than a few hours. Her friend had read that the lighthouse was the tallest on that coast,
+and that its keeper had once rowed out alone to rescue the crew of a fishing boat. They were still
+talking when the engine slowed. A line of white houses appeared through the rain, then a church,
+and at last the end of the pier, where a dozen people stood waiting with bicycles, dogs and empty
+crates for the morning's bread. The captain apologised for the delay and reminded everyone that
+the last bus had already gone.
 """
 
 

@@ -42,7 +42,7 @@ def approximation(
         >>> ax.get_legend_handles_labels()[1]
         ['belief', 'Gamma(), forward']
     """
-    from ..beliefs.mixture import as_belief, as_distribution, describe  # these import SciPy
+    from ..beliefs.mixture import as_belief, as_distribution  # these import SciPy
     from ..beliefs.points import Samples
 
     source = as_belief(belief, weights)
@@ -51,15 +51,15 @@ def approximation(
     else:
         given = list(named(approximations, "approximations").items())
     fits = [
-        (name or _name(each, number), as_distribution(getattr(each, "member", each)))
+        (name or _name(each, number), as_distribution(each))
         for number, (name, each) in enumerate(given, 1)
     ]
     shown = [source, *(fit for _, fit in fits)]
     for each in shown:
         if each.batch or each.event:
             raise ValueError(
-                f"expected one distribution of a number, got {describe(each)} with batch shape "
-                f"{each.batch}: pick one instance or variable"
+                f"expected one distribution of a number, got batch shape {each.batch} and outcomes "
+                f"of shape {each.event}: pick one instance or variable"
             )
     sampled = isinstance(source, Samples)
     kinds = {each.atomic for each in shown[sampled:]} or {bool(source.support.discrete)}

@@ -76,9 +76,10 @@ def _edges(sets: list[np.ndarray], bins: int, log: bool | None) -> tuple[np.ndar
         low, high = _span(sets, above=0)
         log = high > 1000 * low and not any((values < 0).any() for values in sets)
     low, high = _span(sets, above=0 if log else -np.inf)
-    if log:
-        return np.exp(np.histogram_bin_edges([], bins, (np.log(low), np.log(high)))), True
-    return np.histogram_bin_edges([], bins, (low, high)), False
+    if high - low <= 1e-12 * abs(high):  # too narrow to divide
+        reach = abs(high) / 2 or 1.0
+        low, high = low - reach, high + reach
+    return (np.geomspace if log else np.linspace)(low, high, bins + 1), log
 
 
 def _span(sets: list[np.ndarray], above: float) -> tuple[float, float]:

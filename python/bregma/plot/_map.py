@@ -80,9 +80,9 @@ def uncertainty_map(
         ax.contour(across, up, values, [threshold.value], colors="black", linewidths=0.8)
     classes = np.zeros(len(data), int) if y is None else np.unique(y, return_inverse=True)[1]
     colours = [f"C{number}" for number in classes.ravel()]
-    ax.scatter(*data.T, s=9, c=colours, edgecolors="white", linewidths=0.3)
-    for label, name in zip((ax.set_xlabel, ax.set_ylabel), names, strict=False):
-        label(str(name), parse_math=False)
+    ax.scatter(data[:, 0], data[:, 1], s=9, c=colours, edgecolors="white", linewidths=0.3)
+    for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
+        axis.set_label_text(str(name), parse_math=False)
     if colorbar:
         ax.figure.colorbar(image, ax=ax, label=getattr(threshold, "measure", ""))
     return ax

@@ -43,7 +43,7 @@ def decomposition(
                 places, widths, 0.6, np.where(widths < 0, left, right), color=colour, label=term
             )
         left, right = left + widths.clip(max=0), right + widths.clip(min=0)
-    for place, end, mean in zip(places, right, means, strict=True):
+    for place, (end, mean) in enumerate(zip(right, means, strict=True)):
         ax.text(end, place, f" {mean['error']:.3g}", va="center")
     ax.set_yticks(places, list(rows), parse_math=False)
     ax.set(xlabel="mean loss", ylim=(len(means) - 0.5, -0.5))

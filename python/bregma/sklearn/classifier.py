@@ -27,7 +27,7 @@ from ..thresholds.threshold import Method
 from . import bootstrap
 from .members import Members, count_rows, of_classifiers, of_ensemble
 
-_BATCH_VALUES = 1 << 23
+_BATCH_VALUES = 1 << 22
 
 
 class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -234,7 +234,10 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if get_tags(prototype).input_tags.pairwise:
             raise ValueError("rows of a precomputed kernel cannot be resampled: pass the features")
         if y is None:
-            raise ValueError("training requires y to be passed, but the target y is None")
+            raise ValueError(
+                "training requires y to be passed, but the target y is None: for an ensemble that "
+                "is already trained, use AbstainingClassifier.from_fitted"
+            )
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)

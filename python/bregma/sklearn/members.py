@@ -46,7 +46,9 @@ class Members:
                 ensure_all_finite=False,
             )
         result = np.zeros((len(self.estimators), count_rows(X), len(self.classes)))
-        for i, (member, columns) in enumerate(zip(self.estimators, self.columns, strict=True)):
+        everything = np.arange(len(self.classes))
+        for i, (member, own) in enumerate(zip(self.estimators, self.columns, strict=True)):
+            columns = slice(None) if np.array_equal(own, everything) else own  # a slice is faster
             seen = X[:, self.features[i]] if self.features else X
             if hasattr(member, "predict_proba"):
                 result[i][:, columns] = member.predict_proba(seen)

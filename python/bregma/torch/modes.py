@@ -53,10 +53,7 @@ def _drops(module: Any, nn: Any) -> bool:
         return module.dropout > 0 and module.num_layers > 1
     if isinstance(module, nn.MultiheadAttention):
         return module.dropout > 0
-    # By name, to take in TorchScript's modules and those of torchvision and timm.
-    names = [
-        getattr(module, "original_name", ""),
-        *(kind.__name__ for kind in type(module).__mro__),
-    ]
+    # By name, to take in the modules of torchvision and timm.
+    names = [kind.__name__ for kind in type(module).__mro__]
     rate = getattr(module, "p", getattr(module, "drop_prob", 0))
     return any(word in name for name in names for word in _DROPOUT_NAMES) and rate > 0

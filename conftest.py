@@ -1,0 +1,24 @@
+"""Docstring examples need the optional packages that their modules serve."""
+
+import importlib.util
+import os
+import sys
+
+import pytest
+
+os.environ["MPLBACKEND"] = "Agg"  # no windows
+
+_NEEDS = {"plot": "matplotlib", "sklearn": "sklearn", "torch": "torch"}
+
+collect_ignore = [
+    f"python/bregma/{folder}"
+    for folder, package in _NEEDS.items()
+    if importlib.util.find_spec(package) is None
+]
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
