@@ -12,6 +12,8 @@ from ..._boundary.logits import Logits
 from ..._boundary.probabilities import refuse_unnamed
 from .. import contract, cpu
 from .cards import describe
+from .launcher import Launcher
+from .outputs import fill
 from .uploads import Uploader, upload
 
 __all__ = ["Uploader", "count_nan", "describe", "order_statistics", "reduce", "search_sorted"]
@@ -20,9 +22,6 @@ __all__ = ["Uploader", "count_nan", "describe", "order_statistics", "reduce", "s
 def reduce(
     logits: Logits, outputs: Sequence[str], labels: Array, ignore_index: int | None
 ) -> list[Array]:
-    from .launcher import Launcher
-    from .outputs import fill
-
     cupy = require_cupy()
     devices = {s.data.device.id for s in logits.stacks if isinstance(s.data, cupy.ndarray)}
     if not devices:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import cupy
 import numpy as np
 
+from ..._boundary.device import require_cupy
 from ..._boundary.libraries import Array
 from ..._boundary.logits import Logits
 from .members import SIZES, STATUS_WORDS, Members
@@ -23,7 +23,7 @@ _THREADS = 128  # in a block of `merge` or `finish`
 @functools.cache
 def _kernel(variant: Variant, name: str) -> Any:
     """CuPy compiles a variant's source once, at its first launch, and keeps the result on disk."""
-    return cupy.RawKernel(variant.source(), name, OPTIONS)
+    return require_cupy().RawKernel(variant.source(), name, OPTIONS)
 
 
 def _address(array: Array) -> int:
@@ -43,7 +43,7 @@ class Launcher:
         self.members = members = Members(logits)
         self.single, self.chosen = members.single, None
         self.first, self.count = 0, math.prod(logits.instances)
-        self._table = cupy.asarray(members.words)
+        self._table = require_cupy().asarray(members.words)
         table = _address(self._table)
         self._fields = {
             "members": table + 8 * members.members_at,
@@ -125,7 +125,7 @@ class Launcher:
             _kernel(variant, name)((blocks,), (threads,), (job,), shared_mem=shared)
 
         def room(chunks: int) -> Array:
-            return cupy.empty((self.count * chunks * records, 4), self.real)
+            return require_cupy().empty((self.count * chunks * records, 4), self.real)
 
         tiles = -(-self.count // tiling.rows) * tiling.chunks
         totals = None

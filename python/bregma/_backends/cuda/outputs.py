@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-import cupy
+import numpy as np
 
 from ..._boundary.libraries import Array
 from .. import contract
@@ -45,12 +45,12 @@ def _mend(launcher: Launcher, results: Mapping[str, Array]) -> None:
     """Redo in float64 what the fast kernels gave up on. Each output has its own such instances."""
     for name, result in results.items():
         if name in _DIVERGENCES:
-            family, doubted = "careful", cupy.isnan(result)
+            family, doubted = "careful", np.isnan(result)
         elif name == "prediction":
             family, doubted = "arithmetic", result < 0
         else:
             continue
-        _run(launcher.in_double(cupy.flatnonzero(doubted)), {family: {name: result}})
+        _run(launcher.in_double(np.flatnonzero(doubted)), {family: {name: result}})
 
 
 def _run(launcher: Launcher, families: Mapping[str, Mapping[str, Array]]) -> None:

@@ -1,5 +1,5 @@
 // Bregman Information and KL at one exponential per logit, with a bound on their error. The form
-// and the bound are those of rust/kernels/divergence.rs.
+// and the bound are those of rust/kernels/divergence.
 //
 // Both are KL(g‖pᵢ) for a centre g. With the steps d = zᵢ - centre, less that of its top class,
 //
@@ -53,7 +53,6 @@ struct Part {
 };
 
 DEVICE int first_compared(const Job& job) { return job.mode == PAIR; }
-DEVICE real share_of(const Job& job, int member) { return job.mode == PAIR ? 1 : weight_of(job, member); }
 DEVICE bool is_masked(real stored) { return PROBS ? is_zero(stored) : stored == -INF; }
 
 // From the first member's value to another's. It is exact for close members.
@@ -66,6 +65,7 @@ DEVICE real step_from(real first, real stored) {
 // Emits the mean divergence, or NaN where it may miss the promised accuracy.
 DEVICE void emit_all(const Row& row, const Centre& centre, real kl, real error) {
     const Job& job = row.job;
+    if (job.mode == PAIR) kl *= 2, error *= 2;  // the second member has half the weight
     // Steps are rounded at the size of the drift, and 1 - p at the size of 1. A change of the steps
     // moves KL by at most that times Σ|p - g| off the top class.
     const real rounding = mul_add(centre.drift, 3, PROBS && job.binary) * ROUNDING;
@@ -151,9 +151,10 @@ struct Reference {
         EACH(j) base[j] = PROBS ? log_any(first[j]) : first[j];
         EACH(j) best = larger(best, base[j] + mean[j]);
         best = tile.largest(best);
-        int top = tile.length - 1;
-        EACH(j) top = base[j] + mean[j] == best ? min(top, tile.class_of(j)) : top;
-        top = tile.least(top);
+        int slot = SLOTS;
+        EACH(j) slot = base[SLOTS - 1 - j] + mean[SLOTS - 1 - j] == best ? SLOTS - 1 - j : slot;
+        const int top = tile.least(min(tile.class_of(slot), tile.length - 1));
+        slot = tile.slot_of(top);
         top_place[0] = tile.place(top);
         top_first = tile.pick(first, top);
         centre.base = PROBS ? log_any(top_first) : top_first;
@@ -161,7 +162,7 @@ struct Reference {
         EACH(j) {
             mean[j] -= centre.mean;
             const real gap = larger((base[j] - centre.base) + mean[j], -DEPTH);
-            g[j] = tile.holds(j) && tile.class_of(j) != top ? exp2(mul_add(gap, LOG2_E, BOOST)) : 0;
+            g[j] = tile.holds(j) && j != slot ? exp2(mul_add(gap, LOG2_E, BOOST)) : 0;
             rest += g[j];
         }
         tile.add_up(rest);
@@ -197,13 +198,13 @@ DEVICE void measure(Tile& tile) {
         // The row's threads each keep one member's sums, and then take their logarithms together.
         const int turn = (i - from) & (tile.lanes() - 1);
         if (tile.lane == turn) own_linear = linear, own_curved = curved, own_pivot = pivot;
-        if ((turn < tile.lanes() - 1 && i < job.member_count - 1) || tile.lane > turn) return;
-        const int own = i - turn + tile.lane;
+        if (turn < tile.lanes() - 1 && i < job.member_count - 1) return;
+        const int own = i - turn + min(tile.lane, turn);
         const Part part = Part::of(own_linear * r.unit, own_curved * r.unit, (own_pivot - r.centre.mean) * factor);
         if (tile.whole()) {
-            kl = mul_add(part.kl, share_of(job, own), kl);
-            error = mul_add(part.error, share_of(job, own), error);
-        } else {
+            const real weight = weight_of(job, own);
+            if (tile.lane <= turn) kl = mul_add(part.kl, weight, kl), error = mul_add(part.error, weight, error);
+        } else if (tile.lane <= turn) {
             tile.leave(2 + own - from, r.empty ? Record{} : part.record());
         }
     });
@@ -259,8 +260,8 @@ DEVICE void conclude(const Row& row) {
     real kl = 0, error = 0;
     for (int i = from; i < row.job.member_count; ++i) {
         const Part part = Part::from(row.total(2 + i - from));
-        kl = mul_add(part.kl, share_of(row.job, i), kl);
-        error = mul_add(part.error, share_of(row.job, i), error);
+        kl = mul_add(part.kl, weight_of(row.job, i), kl);
+        error = mul_add(part.error, weight_of(row.job, i), error);
     }
     emit_all(row, Centre::from(row.total(0), row.total(1)), kl, error);
 }

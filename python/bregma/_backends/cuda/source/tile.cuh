@@ -22,9 +22,9 @@ DEVICE real read_any(const char* from, int kind, int size) {
     return kind == UNSIGNED ? real(bits) : real(i64(bits << (64 - 8 * size)) >> (64 - 8 * size));
 }
 
-// Where a class lies within a member's strip of shared memory.
+// Where the first member in shared memory has a class.
 struct Place {
-    int offset;
+    unsigned address;
     bool implied;  // the first class of a binary row, which is not stored
 };
 
@@ -33,7 +33,8 @@ struct Tile : Row {
     int chunk;
     i64 start;   // the chunk's first class
     int length;  // its number of classes
-    int origin;  // of the row within a strip
+    int held;    // the slots that this thread fills
+    unsigned origin;  // the row's Place
     int first_number, window = -1;
     bool active;  // spare threads repeat the launch's last row, and write nothing
     Place places[SLOTS];
@@ -49,15 +50,19 @@ struct Tile : Row {
         writes = active && lane == 0;
         start = i64(chunk) * (32 * SLOTS);
         length = SLOTS == 2 ? 2 : int(min(job.classes - start, i64(lanes() * SLOTS)));
-        origin = (number - first_number) * job.pitch;
-        EACH(j) places[j] = place(min(class_of(j), length - 1));
+        held = SLOTS == 2 ? 2 : row_of(job, length - lane + lanes() - 1);
+        origin = shared_start() + (number - first_number) * job.pitch;
+        // Slots past the row's end repeat its last class.
+        const unsigned own = origin + lane * size(), last = origin + (length - 1) * size();
+        EACH(j) places[j] = SLOTS == 2 ? place(j) : Place{min(own + j * lanes() * size(), last), false};
     }
 
     DEVICE int lanes() const { return lanes_of(job); }
     DEVICE bool whole() const { return SLOTS == 2 || job.chunks == 1; }
     DEVICE bool binary() const { return SLOTS == 2 && job.binary; }
     DEVICE int class_of(int slot) const { return lane + slot * lanes(); }
-    DEVICE bool holds(int slot) const { return class_of(slot) < length; }
+    DEVICE bool holds(int slot) const { return slot < held; }
+    DEVICE int slot_of(int k) const { return k >= 0 && (k & (lanes() - 1)) == lane ? row_of(job, k) : -1; }
     DEVICE int kind() const { return STAGED < 0 ? job.staged : STAGED; }
     DEVICE int size() const { return kind() <= BF16 ? 2 : SINGLE || kind() == F32 ? 4 : 8; }
     DEVICE Place place(int k) const { return {origin + (binary() ? 0 : k * size()), binary() && k == 0}; }
@@ -69,18 +74,26 @@ struct Tile : Row {
     }
 
     // Reductions over the row's threads, which all get the same bits.
-    template <class... Values>
-    DEVICE void add_up(Values&... values) const {
-        for (int step = lanes() / 2; step; step /= 2) {
-            ((values += __shfl_xor_sync(WARP, values, step)), ...);
+    template <class Exchange>
+    DEVICE void butterfly(Exchange exchange) const {
+        if (lanes() == 32) {
+#pragma unroll
+            for (int step = 16; step; step >>= 1) exchange(step);
+        } else {
+#pragma unroll 1
+            for (int step = lanes() >> 1; step; step >>= 1) exchange(step);
         }
     }
+    template <class... Values>
+    DEVICE void add_up(Values&... values) const {
+        butterfly([&](int step) { ((values += __shfl_xor_sync(WARP, values, step)), ...); });
+    }
     DEVICE real largest(real x) const {
-        for (int step = lanes() / 2; step; step /= 2) x = larger(x, __shfl_xor_sync(WARP, x, step));
+        butterfly([&](int step) { x = larger(x, __shfl_xor_sync(WARP, x, step)); });
         return x;
     }
     DEVICE int least(int k) const {
-        for (int step = lanes() / 2; step; step /= 2) k = min(k, __shfl_xor_sync(WARP, k, step));
+        butterfly([&](int step) { k = min(k, __shfl_xor_sync(WARP, k, step)); });
         return k;
     }
     DEVICE bool any(bool flag) const { return least(!flag) == 0; }
@@ -88,7 +101,8 @@ struct Tile : Row {
     // Class k's entry, from the thread that holds it.
     DEVICE real pick(const real (&values)[SLOTS], int k) const {
         real value = values[0];
-        EACH(j) value = class_of(j) == k ? values[j] : value;
+        const int slot = slot_of(k);
+        EACH(j) value = j == slot ? values[j] : value;
         return SLOTS == 2 ? value : __shfl_sync(WARP, value, k, lanes());
     }
 
@@ -120,11 +134,11 @@ struct Tile : Row {
 
     template <int N>
     DEVICE void read(int member, const Place (&at)[N], real (&values)[N]) const {
-        const char* strip = shared_memory() + (member - window) * job.strip;
+        const unsigned strip = (member - window) * job.strip;
         const auto each = [&](auto stored, auto convert) {
 #pragma unroll
             for (int j = 0; j < N; ++j) {
-                const real z = convert(*(const decltype(stored)*)(strip + at[j].offset));
+                const real z = convert(shared_at<decltype(stored)>(at[j].address + strip));
                 values[j] = SLOTS == 2 && at[j].implied ? (probs() ? 1 - z : 0) : z;
             }
         };
@@ -166,22 +180,29 @@ struct Tile : Row {
         return offset + n * __ldg(strides);
     }
 
-    DEVICE const char* base_of(int member) const {
-        return (const char*)__ldg((const u64*)&job.members[member].base);
-    }
-
     // The members have one layout, and each run starts at a multiple of 16 bytes.
     DEVICE void copy_runs(int count) const {
         const bool packed = job.route == PACKED;
         const i64 offset = offset_of(packed ? job.first + first_number : instance, job.layouts + job.axes);
         const int bytes = packed ? min(row_of(job, 32), job.count - first_number) * job.pitch
                           : active ? (binary() ? 1 : length) * size() : 0;
-        char* const to = shared_memory() + (packed ? 0 : origin);
+        const unsigned to = packed ? shared_start() : origin;
+        // The threads that share a run. Runs of two classes are too short for a whole warp, whose
+        // parts then take turns at the members.
+        const int width = !packed ? lanes() : SLOTS == 2 ? job.strip / 16 : 32;
+        const bool turns = SLOTS == 2 && packed;
+        const int shift = __ffs(width) - 1, step = turns ? 32 >> shift : 1;
+        const int own = turns ? threadIdx.x >> shift : 0;
 #pragma unroll 1
-        for (int at = 16 * (packed ? threadIdx.x : lane); at < bytes; at += 16 * (packed ? 32 : lanes())) {
+        for (int at = 16 * (threadIdx.x & (width - 1)); at < bytes; at += 16 * width) {
+            const Member* member = job.members + window + own;
+            const i64 from = offset + at;
+            const int piece = min(bytes - at, 16);
+            unsigned next = to + at + own * job.strip;
 #pragma unroll 4
-            for (int i = 0; i < count; ++i) {
-                copy_async<16>(to + at + i * job.strip, base_of(window + i) + offset + at, min(bytes - at, 16));
+            for (int left = turns ? (count - own + step - 1) >> (5 - shift) : count; left; --left) {
+                copy_async<16>(next, (const char*)__ldg((const u64*)&member->base) + from, piece);
+                member += step, next += step * job.strip;
             }
         }
     }
@@ -199,7 +220,7 @@ struct Tile : Row {
                 stride = __ldg(job.layouts + layout + job.axes);
             }
             const char* const from = member.base + offset;
-            char* const to = shared_memory() + i * job.strip + origin;
+            const unsigned to = origin + i * job.strip;
             if (member.aligned && member.kind <= BF16 && size() <= 4) {
                 // No asynchronous copy is this small, so several loads go before the first store.
                 constexpr int BATCH = SLOTS < 8 ? SLOTS : 8;
@@ -214,16 +235,16 @@ struct Tile : Row {
                     for (int j = 0; j < BATCH; ++j) {
                         const int at = k + j * lanes();
                         if (at >= stored) continue;
-                        if (size() == 2) ((unsigned short*)to)[at] = bits[j];
-                        else if (member.kind == F16) ((float*)to)[at] = half_to_float(bits[j]);
-                        else ((unsigned*)to)[at] = unsigned(bits[j]) << 16;
+                        if (size() == 2) shared_at<unsigned short>(to + 2 * at) = bits[j];
+                        else if (member.kind == F16) shared_at<float>(to + 4 * at) = half_to_float(bits[j]);
+                        else shared_at<float>(to + 4 * at) = __uint_as_float(unsigned(bits[j]) << 16);
                     }
                 }
             } else if (size() > 2) {
                 const bool as_stored = member.aligned && member.kind == kind();
 #pragma unroll 1
                 for (int k = lane; k < stored; k += lanes()) {
-                    if (!as_stored) ((real*)to)[k] = read_any(from + k * stride, member.kind, member.size);
+                    if (!as_stored) shared_at<real>(to + sizeof(real) * k) = read_any(from + k * stride, member.kind, member.size);
                     else if (size() == 4) copy_async<4>(to + 4 * k, from + k * stride);
                     else copy_async<8>(to + 8 * k, from + k * stride);
                 }

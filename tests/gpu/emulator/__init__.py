@@ -1,0 +1,57 @@
+"""A stand-in for CuPy that runs bregma's kernel source and launch logic on the CPU."""
+
+import functools
+import os
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from bregma._backends.cuda.variants import every_variant
+
+from . import arrays, kernels
+
+
+class Event:
+    """Emulated work is finished when it has been launched."""
+
+    def __init__(self, block=False, disable_timing=False):
+        pass
+
+    def record(self):
+        pass
+
+    def synchronize(self):
+        pass
+
+
+def _like_numpy(name):
+    real = getattr(arrays.real_cupy, name)
+    return functools.partial(arrays.call, getattr(np, name), real)
+
+
+def install():
+    """Make `import cupy` give the stand-in."""
+    cupy = types.ModuleType("cupy")
+    card = {"name": b"Emulated", "totalGlobalMem": 1 << 30, "major": 8, "minor": 0}
+    vars(cupy).update(
+        __getattr__=_like_numpy,
+        __file__=__file__,
+        __version__=arrays.real_cupy.__version__,
+        ndarray=arrays.ndarray,
+        empty=arrays.allocate,
+        asarray=arrays.asarray,
+        RawKernel=kernels.RawKernel,
+        cuda=types.SimpleNamespace(
+            Device=arrays.Device,
+            Event=Event,
+            alloc_pinned_memory=bytearray,
+            runtime=types.SimpleNamespace(
+                getDevice=lambda: 0, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: card
+            ),
+        ),
+    )
+    sys.modules["cupy"] = cupy
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # faster than one by one on first use
+        list(pool.map(kernels.build, [variant.source() for variant in every_variant()]))

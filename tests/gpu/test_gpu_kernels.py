@@ -1,0 +1,192 @@
+"""What only the GPU kernels have: variants, routes into shared memory, chunks and slabs."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from devices import to_device
+
+import bregma as bg
+from bregma._backends import contract, cuda, reduce
+from bregma._backends.cuda import launcher, outputs
+from bregma._backends.cuda.variants import OUTPUTS, Route, every_variant
+from bregma._boundary import logits as boundary
+from reference import assert_promised, ensemble, exact, softmax
+
+TOGETHER = [name for name in OUTPUTS if name != "kl_divergence"]
+SIGNED = (*contract.PER_CLASS, "logsumexp")
+
+
+@pytest.fixture
+def launches(cupy, monkeypatch):
+    """The variant and job of each sweep."""
+    seen, kernel = [], launcher._kernel
+
+    def spy(variant, name):
+        def launch(grid, block, args, **options):
+            if name == "sweep":
+                seen.append((variant, args[0][0]))
+            kernel(variant, name)(grid, block, args, **options)
+
+        return launch
+
+    monkeypatch.setattr(launcher, "_kernel", spy)
+    return seen
+
+
+def everything(logits, labels, **options):
+    """Every output, by the back end that the logits call for."""
+    members = boundary.ensemble(logits, **{"input": "logits", **options})
+    results = dict(zip(TOGETHER, reduce(members, TOGETHER, labels, -100), strict=True))
+    members = boundary.ensemble(logits[:2], **{"input": "logits", **options, "weights": None})
+    [results["kl_divergence"]] = reduce(members, ["kl_divergence"])
+    return {name: getattr(value, "get", value.copy)() for name, value in results.items()}
+
+
+def on_device(cupy, logits, **options):
+    labels = np.arange(logits.shape[1]) % 2
+    labels[1::3] = -100
+    return everything(to_device(cupy, logits), labels, **options), labels
+
+
+def check_against_the_cpu(cupy, logits, **options):
+    """The CPU's float64 results are held to mpmath, and are as good as exact for float32."""
+    got, labels = on_device(cupy, logits, **options)
+    for name, expected in everything(logits.astype(np.float64), labels, **options).items():
+        if name == "prediction":
+            np.testing.assert_array_equal(got[name], expected)
+        elif name in SIGNED:
+            if name == "spherical":  # its lift, and so each probability, has an absolute error
+                got[name], expected = np.exp(got[name]), np.exp(expected)
+            ulps = 16 * np.finfo(got[name].dtype).eps
+            np.testing.assert_allclose(got[name], expected, ulps, ulps, err_msg=name)
+        else:
+            assert_promised(name, got[name], expected, logits.dtype != np.float64)
+
+
+def assert_same(got, expected):
+    for name, value in expected.items():
+        np.testing.assert_array_equal(got[name], value, name)
+
+
+def test_every_variant_agrees_with_the_cpu(cupy, launches):
+    for classes in [2, 4, 8, 10, 13, 32, 1100]:
+        for dtype in [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
+            logits = ensemble((3, 2 + 70 // classes, classes), dtype, margin=3)
+            logits[1, 0, 0] = -np.inf  # for the careful kernels
+            check_against_the_cpu(cupy, logits)
+            if logits.itemsize > 2:
+                check_against_the_cpu(cupy, softmax(logits), input="probs")
+    assert {variant for variant, _ in launches} == set(every_variant())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("kind", ["logits", "probs"])
+def test_binary(cupy, rng, kind, dtype):
+    values = rng.uniform(0.01, 0.99, (21, 40)).astype(dtype)
+    check_against_the_cpu(cupy, values, binary=True, input=kind)
+    check_against_the_cpu(cupy, values[:, 1::2], binary=True, input=kind)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("classes", [2, 5, 25])
+def test_every_route_gives_the_same_bits(cupy, launches, classes, dtype):
+    logits = ensemble((3, 40, classes), dtype)
+    padded = np.full((3, 40, 32), np.nan, dtype)
+    padded[..., :classes] = logits
+    results = []
+    for view, route in [
+        (logits, Route.PACKED),
+        (padded[..., :classes], Route.ROWS),
+        (np.asfortranarray(logits), Route.VALUES),
+    ]:
+        launches.clear()
+        results.append(on_device(cupy, view[:, :37])[0])
+        assert launches[0][1]["route"] == route
+        assert_same(results[-1], results[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int16])
+def test_values_at_odd_addresses(cupy, dtype):
+    logits = ensemble((3, 5, 7)).astype(dtype)
+    odd = np.ndarray(logits.shape, dtype, bytearray(logits.nbytes + 1), 1)
+    odd[...] = logits
+    assert_same(on_device(cupy, odd)[0], on_device(cupy, logits)[0])
+
+
+@pytest.mark.parametrize(("members", "classes"), [(130, 2), (70, 9), (70, 300), (600, 3)])
+def test_more_members_than_shared_memory_holds(cupy, launches, members, classes):
+    logits = ensemble((members, 2 + 80 // classes**2, classes), margin=3)
+    logits[:, 0, 1] = logits[-1, 1, 0] = -np.inf
+    check_against_the_cpu(cupy, logits)
+    assert launches[0][1]["resident"] < members
+
+
+def test_slabs_and_a_small_grid_change_no_bit(cupy, monkeypatch):
+    logits = ensemble((3, 7, 700))
+    logits[1, ::2, 0] = -np.inf
+    expected, _ = on_device(cupy, logits)
+    monkeypatch.setattr(outputs, "_SCRATCH_BYTES", 1000)
+    monkeypatch.setattr(launcher, "_MOST_BLOCKS", 3)
+    assert_same(on_device(cupy, logits)[0], expected)
+
+
+def test_one_giant_row_is_shared_out(cupy, launches):
+    check_against_the_cpu(cupy, ensemble((2, 1, 40_000), margin=10))
+    assert min(job["chunks"] for _, job in launches) > 32
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("shape", [(64, 64, 2), (10, 64, 10), (10, 16, 100), (10, 4, 1000)])
+def test_ordinary_logits_are_read_once_and_16_bytes_at_a_time(api, launches, shape, dtype):
+    logits = ensemble(shape, dtype)
+    if shape[-1] > 2:
+        logits[..., 1] = -np.inf
+    api.bregman_information(logits)
+    [(_, job)] = launches
+    assert job["route"] != Route.VALUES
+    assert job["resident"] == len(logits)
+
+
+def test_subnormal_probabilities_are_not_zero(api):
+    probs = np.array([[[0.5, 0.5, 1e-42]], [[1, 1e-44, 1e-40]], [[1e-39, 0.5, 0.5]]], np.float32)
+    got = api.uncertainty(probs, input="probs")
+    for name in ["bregman_information", "reverse_mutual_information"]:
+        assert_promised(name, getattr(got, name), exact(name, probs, probs=True))
+
+
+def test_offsets_past_32_bits(cupy, api):
+    rows = ensemble((3, 8, 8), np.float16)
+    memory = cupy.empty((1 << 31) + 80, np.float16)
+    spaced = cupy.ndarray(rows.shape, rows.dtype, memory.data, ((1 << 31) + 16, 16, 2))
+    spaced[...] = cupy.asarray(rows)
+    for order in [(0, 1, 2), (1, 0, 2), (1, 2, 0)]:
+        got = api.bregman_information(spaced.transpose(order))
+        np.testing.assert_array_equal(got, api.bregman_information(rows.transpose(order)))
+
+
+def test_host_and_device_arguments_mix(cupy, api):
+    p, q = ensemble((2, 20, 6))
+    got = bg.kl_divergence(p[0], cupy.asarray(q))
+    np.testing.assert_array_equal(got.get(), api.kl_divergence(p[0], q))
+    labels = q.argmax(-1)
+    got = bg.cross_entropy(p, cupy.asarray(labels))
+    np.testing.assert_array_equal(got, bg.cross_entropy(p, labels), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
+def test_selection(cupy, rng, dtype):
+    scores = rng.normal(0, 50, (30, 8)).astype(dtype)
+    if dtype != np.int64:
+        scores[::7, 2] = [np.nan, -np.inf, np.inf, -np.nan, 0]
+    view = to_device(cupy, scores[:, ::2])
+    ranks = [0, 1, 60, 117, 119]
+    expected = np.sort(scores[:, ::2], axis=None)[ranks]
+    np.testing.assert_array_equal(cuda.order_statistics(view, ranks), expected)
+    assert cuda.count_nan(view) == np.isnan(scores).sum()
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_sorted_search(cupy, side):
+    values = np.array([-np.inf, -2, -1e-44, -0.0, 0, 1e-44, 2e-44, 1, 1, np.inf], np.float32)
+    got = cuda.search_sorted(cupy.asarray(values), cupy.asarray(values), side)
+    np.testing.assert_array_equal(got.get(), np.searchsorted(values, values, side))
