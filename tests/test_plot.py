@@ -136,6 +136,7 @@ def test_densities_are_drawn_over_their_bulk(ax):
 def test_awkward_beliefs_get_a_useful_range(ax, belief):
     low, high = bg.plot.approximation(belief, ax=ax).get_xlim()
     assert 1 < high - low < 40
+    assert 0.3 < ax.get_ylim()[1] < 10
 
 
 @pytest.mark.parametrize("family", [bg.families.Poisson(), bg.families.Normal()], ids=repr)

@@ -83,6 +83,9 @@ def approximation(
             ax.fill_between(x, np.exp(source.log_density(x)), color="0.8", label="belief")
         for name, fit in fits:
             ax.plot(x, np.exp(fit.log_density(x)), "o" if discrete else "-", label=name)
+        usual = max((_height(each) for each in shown if not each.atomic), default=np.inf)
+    if ax.get_ylim()[1] > 10 * usual:  # a density that is infinite at an end would flatten the rest
+        ax.set_ylim(top=2 * usual)
     ax.set_ylabel("probability" if discrete else "density")
     ax.set_ylim(bottom=0)
     legend(ax)
@@ -107,6 +110,11 @@ def _bulk(belief: "Belief") -> tuple[float, float]:
     mass = np.r_[0, np.cumsum(density * np.diff(x))]
     low, first, third, high = np.interp(mass[-1] * np.array([5e-4, 0.25, 0.75, 1 - 5e-4]), mass, x)
     return max(low, first - 6 * (third - first)), min(high, third + 6 * (third - first))
+
+
+def _height(belief: "Belief") -> float:
+    """The density that is exceeded on only a fiftieth of the bulk."""
+    return float(np.exp(np.sort(belief.log_density(np.linspace(*_bulk(belief), 200)))[-5]))
 
 
 def _points(shown: list["Belief"], low: float, high: float, discrete: bool) -> np.ndarray:

@@ -47,7 +47,7 @@ def decomposition(
         ax.text(end, place, f" {mean['error']:.3g}", va="center")
     ax.set_yticks(places, list(rows), parse_math=False)
     ax.set(xlabel="mean loss", ylim=(len(means) - 0.5, -0.5))
-    ax.set_xlim(1.05 * left.min(), right.max() + (0.15 * (right.max() - left.min()) or 1))
+    ax.set_xlim(1.05 * left.min(), right.max() + (0.2 * (right.max() - left.min()) or 1))
     legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
     return ax
 
