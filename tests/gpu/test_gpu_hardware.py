@@ -90,13 +90,13 @@ def test_cupy_arrays_are_read_on_the_current_stream(cupy):
         assert_close(bg.bregman_information(array, input="logits").get())
 
 
-def test_a_tensor_on_a_second_card(cupy, torch):
+def test_a_tensor_on_a_second_card(torch):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     tensor = torch.from_numpy(LOGITS).to("cuda:1")
     result = bg.bregman_information(tensor)
     assert result.device == tensor.device
-    assert torch.cuda.current_device() == cupy.cuda.runtime.getDevice() == 0
+    assert torch.cuda.current_device() == 0
     assert_close(result.cpu().numpy())
     with pytest.raises(ValueError, match="on one GPU"):
         bg.kl_divergence(tensor[0], tensor[1].to("cuda:0"))

@@ -51,14 +51,19 @@ def on_device(cupy, logits, **options):
 def check_against_the_cpu(cupy, logits, **options):
     """The CPU's float64 results are held to mpmath, and are as good as exact for float32."""
     got, labels = on_device(cupy, logits, **options)
-    for name, expected in everything(logits.astype(np.float64), labels, **options).items():
+    wide = logits.astype(np.float64)
+    for name, expected in everything(wide, labels, **options).items():
         if name == "prediction":
             np.testing.assert_array_equal(got[name], expected)
         elif name in SIGNED:
             if name == "spherical":  # its lift, and so each probability, has an absolute error
                 got[name], expected = np.exp(got[name]), np.exp(expected)
             ulps = 16 * np.finfo(got[name].dtype).eps
-            np.testing.assert_allclose(got[name], expected, ulps, ulps, err_msg=name)
+            # The geometric pool is good to a few ULP of its largest term, a logit.
+            largest = np.abs(wide[wide > -1e8]).max() / 2 if name == "geometric" else 0
+            np.testing.assert_allclose(
+                got[name], expected, ulps, ulps * (1 + largest), err_msg=name
+            )
         else:
             assert_promised(name, got[name], expected, logits.dtype != np.float64)
 
@@ -119,6 +124,21 @@ def test_more_members_than_shared_memory_holds(cupy, launches, members, classes)
     logits[:, 0, 1] = logits[-1, 1, 0] = -np.inf
     check_against_the_cpu(cupy, logits)
     assert launches[0][1]["resident"] < members
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes_regimes_and_masks(cupy, seed):
+    rng = np.random.default_rng(seed)
+    members, classes = rng.choice([2, 3, 5, 12, 40]), int(np.exp(rng.uniform(0.7, 7.5)))
+    regime = {"spread": [1e-3, 1, 30], "margin": [0, 8, 60], "drift": [0, 10], "offset": [0, -100]}
+    regime = {name: rng.choice(values) for name, values in regime.items()}
+    dtype = [np.float32, ml_dtypes.bfloat16][seed % 2]
+    logits = ensemble((members, 2 + 90 // classes, classes), dtype, seed=seed, **regime)
+    mask = rng.choice([-np.inf, -1e9, float(ml_dtypes.finfo(dtype).min)])
+    start, stop = np.sort(rng.integers(classes, size=2))
+    logits[:, ::3, start:stop] = mask
+    logits[rng.integers(members), 1::3, start:stop] = mask
+    check_against_the_cpu(cupy, logits)
 
 
 def test_slabs_and_a_small_grid_change_no_bit(cupy, monkeypatch):

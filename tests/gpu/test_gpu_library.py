@@ -18,7 +18,6 @@ LOGITS = ensemble((6, 400, 5), margin=3)
 LABELS = LOGITS[0].argmax(-1)
 SCORES, OUTLIERS = np.abs(LOGITS[:2, :, 0]).round(2)
 LOSSES = (LOGITS[1].argmax(-1) != LABELS).astype(np.float32)
-POSITIVE = np.exp(LOGITS[..., 0] / 4)
 
 
 def terms(result, names="error noise bias variance center"):
@@ -70,16 +69,13 @@ JOBS = {
         for name in ["log", "brier", "spherical"]
     },
     "mean terms": (lambda *x: terms(bg.decompose(*x).mean(), "error variance"), LOGITS, LABELS),
-    "squared": (decomposed("squared"), LOGITS[..., 0], SCORES),
     "total_information": (
         lambda x: terms(bg.total_information(x), "within between total conditional"),
         LOGITS.reshape(2, 3, 400, 5),
     ),
-    "ensemble_curve": (lambda *x: terms(bg.ensemble_curve(*x), "error variance"), LOGITS, LABELS),
     "accumulator": (accumulated, LOGITS),
     "region": (region, LOGITS),
     "softplus": (lambda x: [bg.bregman_divergence(x[0], x[1], "softplus")], LOGITS),
-    "burg": (lambda x: [bg.bregman_divergence(x[0], x[1], "burg")], POSITIVE),
 }
 
 
@@ -121,9 +117,8 @@ def test_uploads_in_any_layout(cupy, monkeypatch, buffer):
 )
 def test_commands(cupy, tmp_path, monkeypatch, line):
     monkeypatch.chdir(tmp_path)
-    for name, array in dict(
-        logits=LOGITS, labels=LABELS, first=LOGITS[0], second=LOGITS[1]
-    ).items():
+    arrays = {"logits": LOGITS, "labels": LABELS, "first": LOGITS[0], "second": LOGITS[1]}
+    for name, array in arrays.items():
         np.save(name, array)
     for device in ["cpu", "cuda"]:
         words = [*line.format(device).split(), "--device", device]

@@ -1,12 +1,12 @@
 """PyTorch and JAX arrays on a GPU as CuPy arrays, through DLPack and with no copy.
 
-DLPack orders the two sides: on the way in, CuPy's current stream waits for the producer's, and on
-the way out the caller's stream waits for CuPy's.
+On the way in, DLPack makes CuPy's current stream wait for the producer's. On the way out the host
+waits for CuPy's, after which the caller may overwrite or free the input on any stream.
 """
 
 import sys
-from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from .libraries import Array, Native, Wrap, _type_error
 
@@ -34,7 +34,6 @@ def from_torch(tensor: Array, bfloat16: bool) -> Native:
 
 def from_jax(array: Array, name: str) -> Native:
     """A JAX array on one GPU. Results are narrowed as JAX's x64 setting says."""
-    jax = sys.modules["jax"]
     if len(array.devices()) > 1:
         if not array.is_fully_replicated:
             raise ValueError(
@@ -46,29 +45,28 @@ def from_jax(array: Array, name: str) -> Native:
     if not bfloat16 and (array.dtype.kind not in "fiub" or array.dtype.isbuiltin == 2):
         raise _type_error(name, array.dtype)
     data = require_cupy().from_dlpack(array)  # CuPy knows bfloat16 from ml_dtypes, as JAX does
-    return _native(data.view("uint16") if bfloat16 else data, bfloat16, _to_jax(jax))
+    return _native(data.view("uint16") if bfloat16 else data, bfloat16, _to_jax)
 
 
-def _to_jax(jax: ModuleType) -> Wrap:
-    def export(result: Array) -> Array:
-        # XLA takes only dense buffers that start where an allocation may.
-        dense = result.flags.c_contiguous and result.data.ptr % 256 == 0
-        return jax.dlpack.from_dlpack(result if dense else result.copy())
-
-    return export
+def _to_jax(result: Array) -> Array:
+    # XLA takes only dense buffers that start where an allocation may.
+    dense = result.flags.c_contiguous and result.data.ptr % 256 == 0
+    return sys.modules["jax"].dlpack.from_dlpack(result if dense else result.copy())
 
 
-def _native(data: Array, bfloat16: bool, export: Callable[[Array], Array]) -> Native:
+def _native(data: Array, bfloat16: bool, export: Wrap) -> Native:
     cupy, device = require_cupy(), data.device
-    if device.id != cupy.cuda.runtime.getDevice():
-        # Array operations run on the current device, whose stream has waited for nothing.
-        with device:
+
+    def finish(card: Any) -> None:
+        with card:
             cupy.cuda.get_current_stream().synchronize()
 
+    if device.id != cupy.cuda.runtime.getDevice():
+        finish(device)  # array operations run on the current device, which has waited for nothing
+
     def wrap(result: Array) -> Array:
-        if isinstance(result, cupy.ndarray) and result.device.id != device.id:
-            with result.device:
-                cupy.cuda.get_current_stream().synchronize()
+        if isinstance(result, cupy.ndarray):
+            finish(result.device)
         with device:
             return export(cupy.asarray(result))
 

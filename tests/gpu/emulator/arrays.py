@@ -12,6 +12,7 @@ import mmap
 
 import cupy as real_cupy
 import numpy as np
+from cupyx.scipy import special
 
 _LIBC = ctypes.CDLL(None)
 downloads = []
@@ -120,9 +121,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        if not hasattr(real_cupy, ufunc.__name__):
-            return NotImplemented
-        return call(getattr(ufunc, method), getattr(real_cupy, ufunc.__name__), *inputs, **kwargs)
+        real = getattr(real_cupy, ufunc.__name__, None) or getattr(special, ufunc.__name__, None)
+        return call(getattr(ufunc, method), real, *inputs, **kwargs) if real else NotImplemented
 
     def __array_function__(self, function, types, args, kwargs):
         path = [*function.__module__.split(".")[1:], function.__name__]

@@ -15,7 +15,8 @@ _HERE = Path(__file__).parent
 _CACHE = _HERE.parents[2] / "build" / "emulated"
 _COMMAND = [
     os.environ.get("CXX", "c++"),
-    *["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"],
+    *["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-math-errno"],
+    "-ffp-contract=off",
     "-U_FORTIFY_SOURCE",  # its longjmp refuses to change stacks
     "-fcf-protection=none",
     "-Werror=double-promotion",  # most cards are slow at doubles

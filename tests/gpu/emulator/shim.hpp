@@ -14,20 +14,28 @@
 #include <pmmintrin.h>
 #endif
 
-using std::exp, std::exp2, std::fabs, std::fma, std::fmax, std::fmin, std::log, std::log1p, std::sqrt;
+using std::exp, std::exp2, std::fabs, std::fma, std::fmax, std::fmin, std::log, std::log1p,
+    std::sqrt;
 using std::max, std::min;
 
 #define DEVICE inline
 #define __global__
 #define __launch_bounds__(...)
 
-static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
+static struct {
+    unsigned x;
+} threadIdx, blockIdx, blockDim, gridDim;
 
 namespace shim {
 
-constexpr int WARP = 32, SHARED_START = 1024, SHARED_BYTES = 48 << 10, MOST_COPIES = SHARED_BYTES / 4;
+constexpr int WARP = 32, SHARED_START = 1024, SHARED_BYTES = 48 << 10,
+              MOST_COPIES = SHARED_BYTES / 4;
 
-struct Copy { char* to; const char* from; int count, size; };
+struct Copy {
+    char* to;
+    const char* from;
+    int count, size;
+};
 
 struct Fibre {
     jmp_buf context;
@@ -84,7 +92,8 @@ static void run_warp() {
 }
 
 // Returns what went wrong, or null. Only blocks of one warp may use shuffles and shared memory.
-static const char* launch(void (*kernel)(), unsigned blocks, unsigned threads, int bytes, bool flush) {
+static const char* launch(void (*kernel)(), unsigned blocks, unsigned threads, int bytes,
+                          bool flush) {
     if (bytes > SHARED_BYTES || !blocks) return "invalid launch configuration";
     static bool fresh = true;
     for (int i = 0; fresh && i < WARP; ++i) start(i);
@@ -96,7 +105,8 @@ static const char* launch(void (*kernel)(), unsigned blocks, unsigned threads, i
 #endif
     for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) {
         if (threads == WARP) run_warp();
-        else for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel();
+        else
+            for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel();
     }
 #ifdef __SSE2__
     _mm_setcsr(control);
@@ -176,8 +186,9 @@ static T __ldg(const T* from) {
 
 static float half_to_float(unsigned short bits) {
     const int exponent = bits >> 10 & 31, mantissa = bits & 1023;
-    const float size = exponent == 31 ? (mantissa ? NAN : INFINITY)
-                                      : ldexpf(float(mantissa + (exponent ? 1024 : 0)), max(exponent, 1) - 25);
+    const float size = exponent == 31
+                           ? (mantissa ? NAN : INFINITY)
+                           : ldexpf(float(mantissa + (exponent ? 1024 : 0)), max(exponent, 1) - 25);
     return bits >> 15 ? -size : size;
 }
 
@@ -191,9 +202,10 @@ static int __ffs(int x) { return __builtin_ffs(x); }
 static void atomicMax(unsigned long long* to, unsigned long long x) { *to = max(*to, x); }
 
 // Follows the kernels' source, once for each kernel.
-#define EXPORT(kernel)                                                                              \
-    extern "C" const char* launch_##kernel(unsigned blocks, unsigned threads, int bytes, void* job) { \
-        static Job copy;                                                                            \
-        memcpy((void*)&copy, job, sizeof copy);                                                     \
-        return shim::launch([] { kernel(copy); }, blocks, threads, bytes, SINGLE);                  \
+#define EXPORT(kernel)                                                                   \
+    extern "C" const char* launch_##kernel(unsigned blocks, unsigned threads, int bytes, \
+                                           void* job) {                                  \
+        static Job copy;                                                                 \
+        memcpy((void*)&copy, job, sizeof copy);                                          \
+        return shim::launch([] { kernel(copy); }, blocks, threads, bytes, SINGLE);       \
     }

@@ -45,7 +45,7 @@ class Launcher:
         self.first, self.count = 0, math.prod(logits.instances)
         self._table = require_cupy().asarray(members.words)
         table = _address(self._table)
-        self._fields = {
+        self._fields: dict[str, Any] = {
             "members": table + 8 * members.members_at,
             "layouts": table + 8 * STATUS_WORDS,
             "status": table,
@@ -129,8 +129,8 @@ class Launcher:
 
         tiles = -(-self.count // tiling.rows) * tiling.chunks
         totals = None
-        for fields["stage"] in range(stages if tiling.chunks > 1 else 1):
-            chunks = tiling.chunks
+        for stage in range(stages if tiling.chunks > 1 else 1):
+            fields["stage"], chunks = stage, tiling.chunks
             partials = room(chunks) if chunks > 1 or keep else None
             launch("sweep", min(tiles, _MOST_BLOCKS), chunks, partials, totals)
             while chunks > 1:

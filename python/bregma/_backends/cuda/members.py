@@ -81,7 +81,7 @@ def _weighted(table: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     if weights is None:
         return table
     order = np.flatnonzero(weights)
-    heaviest = weights[order].argmax()
+    heaviest = int(weights[order].argmax())
     order[[0, heaviest]] = order[[heaviest, 0]]
     return table[order]
 

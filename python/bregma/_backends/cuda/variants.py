@@ -16,7 +16,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 # The classes that a thread may hold, by family and by whether it computes in float32. More slots
 # spread a row's fixed costs, and take registers.
-_SLOTS = {
+_SLOTS: dict[str, dict[bool, tuple[int, ...]]] = {
     "divergence": {True: (2, 4, 10, 13, 16), False: (2, 4, 8)},
     "summary": {True: (2, 4, 13, 32), False: (2, 8)},
     "probabilities": {True: (2, 13), False: (2, 8)},

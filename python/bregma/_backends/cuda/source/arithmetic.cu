@@ -1,5 +1,5 @@
-// The arithmetic pool a = mean pᵢ: its logarithm, entropy and top class, and the divergences between
-// it and the members, as sums of non-negative terms. Records: a Peak and its Sums.
+// The arithmetic pool a = mean pᵢ: its logarithm, entropy and top class, and the divergences
+// between it and the members, as sums of non-negative terms. Records: a Peak and its Sums.
 
 // A class with more than this is kept out of the sums, which then hold the digits of 1 - a.
 constexpr real DOMINANT = 0.625;
@@ -44,11 +44,13 @@ DEVICE void mend_faint(Tile& tile, const real (&a)[SLOTS], real (&log_a)[SLOTS])
         EACH(j) {
             const real log_p = (member.z[j] - member.max) - log_sum;
             const real ratio = log_p == -INF ? 0 : exp(-fabs(log_p - top[j]));
-            sum[j] = log_p > top[j] ? mul_add(sum[j], ratio, weight) : mul_add(weight, ratio, sum[j]);
+            sum[j] =
+                log_p > top[j] ? mul_add(sum[j], ratio, weight) : mul_add(weight, ratio, sum[j]);
             top[j] = larger(top[j], log_p);
         }
     });
-    EACH(j) if (a[j] < FAINT) log_a[j] = top[j] + log(sum[j]);
+    EACH(j)
+        if (a[j] < FAINT) log_a[j] = top[j] + log(sum[j]);
 }
 
 DEVICE void emit_pool(Tile& tile, const real (&log_a)[SLOTS]) {
@@ -61,7 +63,8 @@ DEVICE void emit_pool(Tile& tile, const real (&log_a)[SLOTS]) {
     tile.emit_classes(ARITHMETIC, logs);
 }
 
-DEVICE void add_divergences(Tile& tile, const real (&a)[SLOTS], const real (&log_a)[SLOTS], Sums& sums) {
+DEVICE void add_divergences(Tile& tile, const real (&a)[SLOTS], const real (&log_a)[SLOTS],
+                            Sums& sums) {
     const bool both = tile.wants(PAIRWISE_KL);
     tile.each_member(0, [&](int i) {
         const Softmax member(tile, i);
@@ -99,7 +102,8 @@ DEVICE void emit_all(const Row& row, const Peak& peak, const Sums& sums) {
     if (row.writes && row.wants(PREDICTION)) {
         // Floats cannot rank the two best classes if they are as close as their errors.
         const bool close = SINGLE && peak.runner_up > peak.top * tie(row.job.member_count + 256);
-        ((i64*)row.job.results[PREDICTION])[row.instance] = close || spoilt != 0 ? -1 : i64(peak.top_class);
+        ((i64*)row.job.results[PREDICTION])[row.instance] =
+            close || spoilt != 0 ? -1 : i64(peak.top_class);
         if (close) row.doubt();
     }
 }
@@ -123,8 +127,8 @@ DEVICE void measure(Tile& tile) {
         sums.rest_log = mul_add(other, log_a[j], sums.rest_log);
         if (!tile.holds(j)) log_a[j] = -INF;
     }
-    const bool divergences = tile.wants(MUTUAL_INFORMATION) || tile.wants(REVERSE_MUTUAL_INFORMATION) ||
-                             tile.wants(PAIRWISE_KL);
+    const bool divergences = tile.wants(MUTUAL_INFORMATION) ||
+                             tile.wants(REVERSE_MUTUAL_INFORMATION) || tile.wants(PAIRWISE_KL);
     if (divergences || tile.wants(ARITHMETIC)) mend_faint(tile, a, log_a);
     if (tile.wants(ARITHMETIC)) emit_pool(tile, log_a);
     if (divergences) add_divergences(tile, a, log_a, sums);
@@ -145,7 +149,8 @@ DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) 
     for (int c = 1; c < count; ++c) {
         const Peak later = as_peak(chunks[c * job.records]);
         const bool swap = later.top * tie(job.member_count) > peak.top;
-        const real runner_up = larger(larger(peak.runner_up, later.runner_up), smaller(peak.top, later.top));
+        const real runner_up =
+            larger(larger(peak.runner_up, later.runner_up), smaller(peak.top, later.top));
         peak = {larger(peak.top, later.top), swap ? later.top_class : peak.top_class, runner_up,
                 peak.differences + later.differences};
     }

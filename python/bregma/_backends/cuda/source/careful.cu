@@ -50,7 +50,8 @@ struct Pool {
                 lowest[j] = smaller(lowest[j], u * share);
                 const Relative value = relative(tile, member, j);
                 if (i == 0) first[j] = value;
-                else mean_step[j] = mul_add(exact_step(tile, first[j], value), weight, mean_step[j]);
+                else
+                    mean_step[j] = mul_add(exact_step(tile, first[j], value), weight, mean_step[j]);
             }
         });
         EACH(j) mean[j] = twice(mean[j]);
@@ -59,7 +60,8 @@ struct Pool {
     DEVICE void without(const Softmax& member, real (&row)[SLOTS]) const {
         EACH(j) {
             const real u = (member.z[j] - member.max) * share;
-            row[j] = twice(u == lowest[j] || others[j] == -INF ? others[j] : (others[j] - u) + lowest[j]);
+            row[j] = twice(u == lowest[j] || others[j] == -INF ? others[j]
+                                                               : (others[j] - u) + lowest[j]);
         }
     }
 };
@@ -107,8 +109,9 @@ DEVICE void measure(Tile& tile) {
     const Pool pool(tile);
     const bool summarising = job.stage == 0, comparing = tile.whole() || job.stage == 1;
     real exps[SLOTS], log_g[SLOTS], g[SLOTS];
-    const auto summarise = [&](const real (&row)[SLOTS], int record) {
-        const Summary summary = summarising ? Summary::of(tile, row, exps) : Summary::from(tile.total(record));
+    const auto summarise = [&](const real(&row)[SLOTS], int record) {
+        const Summary summary =
+            summarising ? Summary::of(tile, row, exps) : Summary::from(tile.total(record));
         if (!comparing && tile.writes) tile.leave(record, summary.record());
         return summary;
     };
@@ -131,8 +134,10 @@ DEVICE void measure(Tile& tile) {
         const real log_sum = member.log_sum(), rest_sum = rest.log_sum();
         Terms own, left_out;
         EACH(j) {
-            const real step = exact_step(tile, pool.first[j], relative(tile, member, j)) - pool.mean_step[j];
-            own.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum, step - (log_sum - log_norm));
+            const real step =
+                exact_step(tile, pool.first[j], relative(tile, member, j)) - pool.mean_step[j];
+            own.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,
+                    step - (log_sum - log_norm));
             if (tile.wants(JACKKNIFE)) {
                 const real exact = step * (-2 * pool.share) - ((rest.max + rest_sum) - log_norm);
                 left_out.add(log_g[j], g[j], (row[j] - rest.max) - rest_sum, exact);

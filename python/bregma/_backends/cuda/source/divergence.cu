@@ -82,8 +82,9 @@ DEVICE void emit_all(const Row& row, const Centre& centre, real kl, real error) 
     } else if (row.writes) {
         // By the law of total variance the jackknife adds this to what the plain sweep has left.
         const void* results = job.results[JACKKNIFE];
-        const real plugin = SINGLE || job.single_results ? real(((const float*)results)[row.instance])
-                                                         : real(((const double*)results)[row.instance]);
+        const real plugin = SINGLE || job.single_results
+                                ? real(((const float*)results)[row.instance])
+                                : real(((const double*)results)[row.instance]);
         row.emit(JACKKNIFE, mul_add(kl, real(job.member_count - 1), plugin));
     }
 }
@@ -117,11 +118,12 @@ struct Reference {
         const int top = weigh(tile);
         // A masked class reads the top class's values in place of its own, and so adds nothing.
         if (masks) {
-            EACH(j) if (is_masked(first[j])) {
-                tile.places[j] = top_place[0];
-                first[j] = top_first;
-                mean[j] = 0;
-            }
+            EACH(j)
+                if (is_masked(first[j])) {
+                    tile.places[j] = top_place[0];
+                    first[j] = top_first;
+                    mean[j] = 0;
+                }
         }
         if (SLOTS == 2 && top == 0) {
             tile.places[0] = tile.places[1];
@@ -145,7 +147,7 @@ struct Reference {
         empty = !tile.any(open);
     }
 
-    // Finds the top class and g. Slots past the row's end repeat its last class, with g = 0.
+    // Finds g, which is 0 in slots past the row's end, and returns the top class.
     DEVICE int weigh(const Tile& tile) {
         real base[SLOTS], best = -INF, rest = 0;
         EACH(j) base[j] = PROBS ? log_any(first[j]) : first[j];
@@ -200,10 +202,12 @@ DEVICE void measure(Tile& tile) {
         if (tile.lane == turn) own_linear = linear, own_curved = curved, own_pivot = pivot;
         if (turn < tile.lanes() - 1 && i < job.member_count - 1) return;
         const int own = i - turn + min(tile.lane, turn);
-        const Part part = Part::of(own_linear * r.unit, own_curved * r.unit, (own_pivot - r.centre.mean) * factor);
+        const Part part = Part::of(own_linear * r.unit, own_curved * r.unit,
+                                   (own_pivot - r.centre.mean) * factor);
         if (tile.whole()) {
             const real weight = weight_of(job, own);
-            if (tile.lane <= turn) kl = mul_add(part.kl, weight, kl), error = mul_add(part.error, weight, error);
+            if (tile.lane <= turn)
+                kl = mul_add(part.kl, weight, kl), error = mul_add(part.error, weight, error);
         } else if (tile.lane <= turn) {
             tile.leave(2 + own - from, r.empty ? Record{} : part.record());
         }
@@ -223,7 +227,8 @@ DEVICE void measure(Tile& tile) {
 // The chain rule: the divergence over two ranges is the mean of those within them, plus that of a
 // two-class distribution with a class for each range.
 DEVICE void absorb(Centre& total, Part& part, const Centre& other, Part other_part) {
-    const real lead = (other.base - total.base) + (other.mean - total.mean) + (other.log_mass - total.log_mass);
+    const real lead =
+        (other.base - total.base) + (other.mean - total.mean) + (other.log_mass - total.log_mass);
     part.error += total.faint;
     other_part.error += other.faint;
     const Centre centre = lead > 0 ? other : total;
@@ -233,7 +238,8 @@ DEVICE void absorb(Centre& total, Part& part, const Centre& other, Part other_pa
     const real mass = counts ? exp(-fabs(lead)) : 0, share = mass / (mass + 1), kept = 1 - share;
     const real uncounted = counts || !is_finite(lead) ? 0 : 8 * SMALLEST;
     const real d = is_finite(lead) ? (light.drift - heavy.drift) + (light.shift - heavy.shift) : 0;
-    const real curved = fabs(d) < EXP_RANGE ? exp_remainder(d) : NOT_A_NUMBER, ratio = curved + d + 1;
+    const real curved = fabs(d) < EXP_RANGE ? exp_remainder(d) : NOT_A_NUMBER,
+               ratio = curved + d + 1;
     const Part between = Part::of(share * d, share * curved, 0);
     // A range's error counts by the larger of its shares in the centre and in the member.
     const real light_weight = smaller((share + uncounted) * larger(ratio, 1), 1);
@@ -242,7 +248,8 @@ DEVICE void absorb(Centre& total, Part& part, const Centre& other, Part other_pa
             heavy.error * heavy_weight + light.error * light_weight + between.error +
                 uncounted * (curved + light.kl),
             heavy.drift, heavy.shift + between.shift};
-    total = {centre.base, centre.mean, centre.log_mass + log1p(mass), 0, larger(total.drift, other.drift)};
+    total = {centre.base, centre.mean, centre.log_mass + log1p(mass), 0,
+             larger(total.drift, other.drift)};
 }
 
 DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) {

@@ -3,12 +3,12 @@
 // `sweep` gives the results of rows that fit a tile. For longer ones it leaves records of each
 // chunk, `merge` folds those in a fixed tree, and `finish` gives the results from what is left.
 
-// Registers for 12 warps on a multiprocessor, which is what shared memory has room for. Logarithms
-// in double need more.
+// The warps on a multiprocessor whose registers must fit. Left to itself, the compiler spills to
+// fit more than shared memory has room for.
 constexpr int WARPS = SINGLE || SLOTS < 4 ? 12 : 8;
 
 extern "C" __global__ void __launch_bounds__(32, WARPS) sweep(const Job job) {
-    const unsigned rows = Tile::row_of(job, 32), chunks = SLOTS == 2 ? 1 : job.chunks;
+    const unsigned rows = Tile::over_lanes(job, 32), chunks = SLOTS == 2 ? 1 : job.chunks;
     const unsigned tiles = (job.count + rows - 1) / rows * chunks;
     for (unsigned t = blockIdx.x; t < tiles; t += gridDim.x) {
         Tile tile(job, t / chunks * rows, t % chunks);

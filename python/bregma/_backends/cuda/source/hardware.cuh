@@ -15,7 +15,9 @@ DEVICE unsigned shared_start() {
 }
 
 template <class T>
-DEVICE T& shared_at(unsigned address) { return *(T*)__cvta_shared_to_generic(address); }
+DEVICE T& shared_at(unsigned address) {
+    return *(T*)__cvta_shared_to_generic(address);
+}
 
 DEVICE float half_to_float(unsigned short bits) {
     float value;
@@ -29,14 +31,16 @@ template <int SIZE>
 DEVICE void copy_async(unsigned to, const char* from, int count = SIZE) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (SIZE == 16) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                     :: "r"(to), "l"(__cvta_generic_to_global(from)), "r"(count));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
+                     "l"(__cvta_generic_to_global(from)), "r"(count));
     } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
-                     :: "r"(to), "l"(__cvta_generic_to_global(from)), "n"(SIZE));
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to),
+                     "l"(__cvta_generic_to_global(from)), "n"(SIZE));
     }
 #else
-    struct alignas(SIZE) Piece { unsigned words[SIZE / 4]; };
+    struct alignas(SIZE) Piece {
+        unsigned words[SIZE / 4];
+    };
     if (count == SIZE) {
         shared_at<Piece>(to) = *(const Piece*)from;
     } else {

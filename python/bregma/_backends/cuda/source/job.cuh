@@ -32,32 +32,32 @@ struct Member {
 
 struct Job {
     const Member* members;  // of positive weight, the heaviest first
-    const i64* layouts;     // the instance axes' lengths, then rows of their strides and the class's
-    u64* status;            // whether any result is in doubt, then ~(first instance not probabilities)
-    const i64* labels;      // one for each instance, or null
-    const i64* chosen;      // the instances to work on, or null for all
-    i64 ignored;            // the label that makes a loss 0
-    i64 first;              // where this launch starts among those instances
+    const i64* layouts;  // the instance axes' lengths, then rows of their strides and the class's
+    u64* status;         // whether any result is in doubt, then ~(first instance not probabilities)
+    const i64* labels;   // one for each instance, or null
+    const i64* chosen;   // the instances to work on, or null for all
+    i64 ignored;         // the label that makes a loss 0
+    i64 first;           // where this launch starts among those instances
     i64 classes;
-    int count;              // of instances in this launch
+    int count;  // of instances in this launch
     int member_count;
     int axes;
     int probs;
-    int binary;             // one stored value stands for [0, z] or [1 - p, p]
+    int binary;  // one stored value stands for [0, z] or [1 - p, p]
     int single_results;
 
-    int lanes;              // threads that share a row: a power of 2, at most 32
-    int chunks;             // ranges of lanes × SLOTS classes in a row
+    int lanes;   // threads that share a row: a power of 2, at most 32
+    int chunks;  // ranges of lanes × SLOTS classes in a row
     int route;
-    int staged;             // the Kind in shared memory
-    int pitch;              // bytes there from one row to the next
-    int strip;              // and from one member to the next
-    int resident;           // members that fit there
+    int staged;    // the Kind in shared memory
+    int pitch;     // bytes there from one row to the next
+    int strip;     // and from one member to the next
+    int resident;  // members that fit there
 
     int mode;
-    int stage;              // which sweep this is, where a row in several chunks needs two
-    int records;            // for each chunk
-    int fan_in;             // chunks that one thread merges
+    int stage;                // which sweep this is, where a row in several chunks needs two
+    int records;              // for each chunk
+    int fan_in;               // chunks that one thread merges
     Record* partials;         // [instance][chunk][record], to be written; or null
     const Record* totals;     // the same to be merged, or [instance][record] from the last sweep
     const Record* summaries;  // [instance][member], where a row has several chunks
@@ -101,7 +101,8 @@ struct Row {
     // The probability p, given also rest = 1 - p, which near 1 holds more digits.
     DEVICE void emit_confidence(real p, real rest) const {
         if (writes && wants(CONFIDENCE)) {
-            ((double*)job.results[CONFIDENCE])[instance] = rest < HALF ? 1 - double(rest) : double(p);
+            ((double*)job.results[CONFIDENCE])[instance] =
+                rest < HALF ? 1 - double(rest) : double(p);
         }
     }
 

@@ -38,13 +38,13 @@ DEVICE void measure(Tile& tile) {
     const Job& job = tile.job;
     const int label = tile.label();
     real mean[SLOTS] = {};
-    each_vector(tile, [&](int i, const real (&s)[SLOTS], const real (&)[SLOTS]) {
+    each_vector(tile, [&](int i, const real(&s)[SLOTS], const real(&)[SLOTS]) {
         EACH(j) mean[j] = mul_add(s[j], weight_of(job, i), mean[j]);
     });
     Record sums = {};
     if (job.stage == 0) {
         Likeness likeness;
-        each_vector(tile, [&](int i, const real (&s)[SLOTS], const real (&z)[SLOTS]) {
+        each_vector(tile, [&](int i, const real(&s)[SLOTS], const real(&z)[SLOTS]) {
             real off_target = 0, off_mean = 0;
             EACH(j) {
                 const real miss = s[j] - (tile.class_of(j) == label), step = s[j] - mean[j];

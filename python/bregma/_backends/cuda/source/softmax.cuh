@@ -12,7 +12,8 @@ struct Summary {
     DEVICE Record record() const { return {max, rest, moment, at_label}; }
 
     // Summarises the tile's part of a row, and leaves eᵘ in `exps`.
-    static DEVICE Summary of(const Tile& tile, const real (&z)[SLOTS], real (&exps)[SLOTS], int mode = PLAIN) {
+    static DEVICE Summary of(const Tile& tile, const real (&z)[SLOTS], real (&exps)[SLOTS],
+                             int mode = PLAIN) {
         real max = z[0], rest = 0, tops = 0, moment = 0;
         EACH(j) max = larger(max, z[j]);
         max = tile.largest(max);
@@ -24,7 +25,8 @@ struct Summary {
         }
         tile.add_up(rest, tops);
         if (mode == MOMENTS) {
-            EACH(j) moment = mul_add(z[j] == max ? 0 : smaller(max - z[j], LARGEST), exps[j], moment);
+            EACH(j)
+                moment = mul_add(z[j] == max ? 0 : smaller(max - z[j], LARGEST), exps[j], moment);
         } else if (mode == SQUARES) {
             EACH(j) moment = mul_add(exps[j], exps[j], moment);
         }
@@ -48,7 +50,8 @@ struct Summary {
             const real factor = exp(-drop), mass = (low.rest + 1) * factor;
             const real moment = mode == SQUARES ? low.moment * factor * factor
                                                 : mul_add(low.moment, factor, mass * drop);
-            total = {high.max, high.rest + mass, high.moment + moment, high.at_label + low.at_label};
+            total = {high.max, high.rest + mass, high.moment + moment,
+                     high.at_label + low.at_label};
         }
         return total.record();
     }

@@ -7,7 +7,8 @@ struct Means {
         const real weight = weight_of(row.job, member);
         const real log_sum = summary.log_sum(), scale = summary.scale();
         // An infinite maximum is the answer, unless the row holds NaN as well.
-        logsumexp = mul_add(summary.max + (log_sum == log_sum ? log_sum : summary.rest), weight, logsumexp);
+        logsumexp =
+            mul_add(summary.max + (log_sum == log_sum ? log_sum : summary.rest), weight, logsumexp);
         entropy = mul_add(mul_add(summary.moment, scale, log_sum), weight, entropy);
         loss = mul_add(summary.cross_entropy(), weight, loss);
         row.emit_confidence(scale, summary.rest * scale);  // wanted here only of a single member

@@ -5,19 +5,23 @@
 // time, and passes over it there. A thread holds SLOTS classes, `lanes` apart. Only the numbers of
 // members and classes and the type decide which, so no result depends on batch or layout.
 //
-// Every shuffle is of the whole warp: no branch around one may depend on a row's values.
+// Every shuffle is of the whole warp, so all its threads must take any branch around one alike.
 
 constexpr unsigned WARP = 0xffffffff;
 
 #define EACH(j) _Pragma("unroll") for (int j = 0; j < SLOTS; ++j)
+
+DEVICE float from_16_bits(unsigned short bits, int kind) {
+    return kind == F16 ? half_to_float(bits) : __uint_as_float(unsigned(bits) << 16);
+}
 
 // A value of any type and alignment.
 DEVICE real read_any(const char* from, int kind, int size) {
     u64 bits = 0;
 #pragma unroll 1
     for (int i = 0; i < size; ++i) bits |= u64(__ldg((const unsigned char*)from + i)) << 8 * i;
-    if (kind == F16) return widen(half_to_float((unsigned short)bits));
-    if (SINGLE || kind <= F32) return widen(__uint_as_float(unsigned(bits) << (kind == BF16 ? 16 : 0)));
+    if (kind <= BF16) return widen(from_16_bits((unsigned short)bits, kind));
+    if (SINGLE || kind == F32) return widen(__uint_as_float(unsigned(bits)));
     if (kind == F64) return real(__longlong_as_double(i64(bits)));
     return kind == UNSIGNED ? real(bits) : real(i64(bits << (64 - 8 * size)) >> (64 - 8 * size));
 }
@@ -29,43 +33,53 @@ struct Place {
 };
 
 struct Tile : Row {
-    int lane;    // among the threads that share the row
+    int lane;  // among the threads that share the row
     int chunk;
-    i64 start;   // the chunk's first class
-    int length;  // its number of classes
-    int held;    // the slots that this thread fills
-    unsigned origin;  // the row's Place
-    int first_number, window = -1;
-    bool active;  // spare threads repeat the launch's last row, and write nothing
+    i64 start;         // the chunk's first class
+    int length;        // its number of classes
+    int held;          // the slots that this thread fills
+    unsigned origin;   // the row's Place
+    int first_number;  // of the tile's first row
+    int window = -1;   // the first member in shared memory
+    bool active;       // spare threads repeat the launch's last row, and write nothing
     Place places[SLOTS];
 
     // Two slots mean two classes. Their variants know that a thread has its row to itself.
     static DEVICE int lanes_of(const Job& job) { return SLOTS == 2 ? 1 : job.lanes; }
-    static DEVICE int row_of(const Job& job, int thread) { return thread >> (__ffs(lanes_of(job)) - 1); }
+    static DEVICE int over_lanes(const Job& job, int n) { return n >> (__ffs(lanes_of(job)) - 1); }
 
     DEVICE Tile(const Job& job, int first_number, int chunk)
-        : Row(job, min(first_number + row_of(job, threadIdx.x), job.count - 1), false),
-          lane(threadIdx.x & (lanes() - 1)), chunk(chunk), first_number(first_number) {
-        active = first_number + row_of(job, threadIdx.x) < job.count;
+        : Row(job, min(first_number + over_lanes(job, threadIdx.x), job.count - 1), false),
+          lane(threadIdx.x & (lanes() - 1)),
+          chunk(chunk),
+          first_number(first_number) {
+        active = first_number + over_lanes(job, threadIdx.x) < job.count;
         writes = active && lane == 0;
         start = i64(chunk) * (32 * SLOTS);
         length = SLOTS == 2 ? 2 : int(min(job.classes - start, i64(lanes() * SLOTS)));
-        held = SLOTS == 2 ? 2 : row_of(job, length - lane + lanes() - 1);
+        held = SLOTS == 2 ? 2 : over_lanes(job, length - lane + lanes() - 1);
         origin = shared_start() + (number - first_number) * job.pitch;
         // Slots past the row's end repeat its last class.
         const unsigned own = origin + lane * size(), last = origin + (length - 1) * size();
-        EACH(j) places[j] = SLOTS == 2 ? place(j) : Place{min(own + j * lanes() * size(), last), false};
+        EACH(j)
+            places[j] = SLOTS == 2 ? place(j) : Place{min(own + j * lanes() * size(), last), false};
     }
 
     DEVICE int lanes() const { return lanes_of(job); }
     DEVICE bool whole() const { return SLOTS == 2 || job.chunks == 1; }
     DEVICE bool binary() const { return SLOTS == 2 && job.binary; }
+    DEVICE bool probs() const { return PROBS < 0 ? job.probs : PROBS; }
     DEVICE int class_of(int slot) const { return lane + slot * lanes(); }
     DEVICE bool holds(int slot) const { return slot < held; }
-    DEVICE int slot_of(int k) const { return k >= 0 && (k & (lanes() - 1)) == lane ? row_of(job, k) : -1; }
+    DEVICE int slot_of(int k) const {
+        return k >= 0 && (k & (lanes() - 1)) == lane ? over_lanes(job, k) : -1;
+    }
+    // The type in shared memory. STAGED and PROBS are -1 in variants that ask the job.
     DEVICE int kind() const { return STAGED < 0 ? job.staged : STAGED; }
     DEVICE int size() const { return kind() <= BF16 ? 2 : SINGLE || kind() == F32 ? 4 : 8; }
-    DEVICE Place place(int k) const { return {origin + (binary() ? 0 : k * size()), binary() && k == 0}; }
+    DEVICE Place place(int k) const {
+        return {origin + (binary() ? 0 : k * size()), binary() && k == 0};
+    }
 
     // The label counted from the chunk's first class, or -1 if it is not in the chunk.
     DEVICE int label() const {
@@ -144,12 +158,10 @@ struct Tile : Row {
         };
         using u16 = unsigned short;
         if (kind() == F16) each(u16(), [](u16 x) { return real(half_to_float(x)); });
-        else if (kind() == BF16) each(u16(), [](u16 x) { return widen(__uint_as_float(unsigned(x) << 16)); });
+        else if (kind() == BF16) each(u16(), [](u16 x) { return widen(from_16_bits(x, BF16)); });
         else if (SINGLE || kind() == F32) each(0.0f, [](float x) { return widen(x); });
         else each(real(), [](real x) { return x; });
     }
-
-    DEVICE bool probs() const { return PROBS < 0 ? job.probs : PROBS; }
 
     // A member's stored values, with masked classes in the slots past the row's end.
     DEVICE void read_padded(int member, real (&values)[SLOTS]) const {
@@ -164,7 +176,8 @@ struct Tile : Row {
 
     DEVICE void emit_classes(Output output, const real (&values)[SLOTS]) const {
         const i64 first = instance * job.classes + start;
-        EACH(j) if (active && holds(j)) store(output, first + class_of(j), values[j]);
+        EACH(j)
+            if (active && holds(j)) store(output, first + class_of(j), values[j]);
     }
 
   private:
@@ -183,9 +196,11 @@ struct Tile : Row {
     // The members have one layout, and each run starts at a multiple of 16 bytes.
     DEVICE void copy_runs(int count) const {
         const bool packed = job.route == PACKED;
-        const i64 offset = offset_of(packed ? job.first + first_number : instance, job.layouts + job.axes);
-        const int bytes = packed ? min(row_of(job, 32), job.count - first_number) * job.pitch
-                          : active ? (binary() ? 1 : length) * size() : 0;
+        const i64 offset =
+            offset_of(packed ? job.first + first_number : instance, job.layouts + job.axes);
+        const int bytes = packed   ? min(over_lanes(job, 32), job.count - first_number) * job.pitch
+                          : active ? (binary() ? 1 : length) * size()
+                                   : 0;
         const unsigned to = packed ? shared_start() : origin;
         // The threads that share a run. Runs of two classes are too short for a whole warp, whose
         // parts then take turns at the members.
@@ -229,24 +244,26 @@ struct Tile : Row {
                     unsigned short bits[BATCH];
 #pragma unroll
                     for (int j = 0; j < BATCH; ++j) {
-                        bits[j] = __ldg((const unsigned short*)(from + min(k + j * lanes(), stored - 1) * stride));
+                        const int at = min(k + j * lanes(), stored - 1);
+                        bits[j] = __ldg((const unsigned short*)(from + at * stride));
                     }
 #pragma unroll
                     for (int j = 0; j < BATCH; ++j) {
                         const int at = k + j * lanes();
                         if (at >= stored) continue;
                         if (size() == 2) shared_at<unsigned short>(to + 2 * at) = bits[j];
-                        else if (member.kind == F16) shared_at<float>(to + 4 * at) = half_to_float(bits[j]);
-                        else shared_at<float>(to + 4 * at) = __uint_as_float(unsigned(bits[j]) << 16);
+                        else shared_at<float>(to + 4 * at) = from_16_bits(bits[j], member.kind);
                     }
                 }
             } else if (size() > 2) {
                 const bool as_stored = member.aligned && member.kind == kind();
 #pragma unroll 1
                 for (int k = lane; k < stored; k += lanes()) {
-                    if (!as_stored) shared_at<real>(to + sizeof(real) * k) = read_any(from + k * stride, member.kind, member.size);
-                    else if (size() == 4) copy_async<4>(to + 4 * k, from + k * stride);
-                    else copy_async<8>(to + 8 * k, from + k * stride);
+                    const unsigned at = to + k * size();
+                    const char* const value = from + k * stride;
+                    if (!as_stored) shared_at<real>(at) = read_any(value, member.kind, member.size);
+                    else if (size() == 4) copy_async<4>(at, value);
+                    else copy_async<8>(at, value);
                 }
             }
         }
