@@ -237,6 +237,8 @@ def only_where(
         return list(function(*arrays))
     results = []
     for value in function(*(array[:, good] for array in arrays)):
-        results.append(np.full((len(good), *value.shape[1:]), np.nan, like=value))
+        results.append(
+            np.full_like(value, np.nan, np.float64, "C", shape=(len(good), *value.shape[1:]))
+        )
         results[-1][good] = value
     return results

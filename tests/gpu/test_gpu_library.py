@@ -18,6 +18,7 @@ LOGITS = ensemble((6, 400, 5), margin=3)
 LABELS = LOGITS[0].argmax(-1)
 SCORES, OUTLIERS = np.abs(LOGITS[:2, :, 0]).round(2)
 LOSSES = (LOGITS[1].argmax(-1) != LABELS).astype(np.float32)
+POSITIVE = np.exp(LOGITS[..., 0] / 4)
 
 
 def terms(result, names="error noise bias variance center"):
@@ -69,13 +70,21 @@ JOBS = {
         for name in ["log", "brier", "spherical"]
     },
     "mean terms": (lambda *x: terms(bg.decompose(*x).mean(), "error variance"), LOGITS, LABELS),
+    "squared": (decomposed("squared"), LOGITS[..., 0], SCORES),
     "total_information": (
         lambda x: terms(bg.total_information(x), "within between total conditional"),
         LOGITS.reshape(2, 3, 400, 5),
     ),
+    "ensemble_curve": (lambda *x: terms(bg.ensemble_curve(*x), "loss variance"), LOGITS, LABELS),
+    "ignored labels on the host": (
+        lambda x: terms(bg.decompose(x, np.where(LOSSES, -100, LABELS)), "error variance"),
+        LOGITS,
+    ),
+    "gamma": (decomposed(bg.families.Gamma()), np.stack([POSITIVE, -POSITIVE], -1), SCORES + 1),
     "accumulator": (accumulated, LOGITS),
     "region": (region, LOGITS),
     "softplus": (lambda x: [bg.bregman_divergence(x[0], x[1], "softplus")], LOGITS),
+    "burg": (lambda x: [bg.bregman_divergence(x[0], x[1], "burg")], POSITIVE),
 }
 
 

@@ -166,7 +166,7 @@ def member_weights(weights: Array, members: int) -> np.ndarray:
 
 def is_member_list(logits: Array) -> bool:
     """Whether this is a list of arrays. Nested lists of numbers are one array."""
-    return isinstance(logits, list | tuple) and any(
+    return isinstance(logits, list | tuple) and not isinstance(logits, Native) and any(
         not isinstance(item, list | tuple | int | float | np.generic) for item in logits
     )
 

@@ -157,7 +157,7 @@ def _classes(
     members: Logits, labels: Array, ignored: int | None, chosen: _Subsets, how: str
 ) -> list[Array]:
     def slab(part: Logits, y: Array, check: Array) -> list[Array]:
-        z, terms = np.ascontiguousarray(load_logits(part)[0]), []
+        z, terms = load_logits(part)[0].astype(np.float64, order="C", copy=False), []
         for subsets in chosen:
             shares = np.zeros((len(subsets), len(z)))
             np.put_along_axis(shares, subsets, 1 / subsets.shape[1], axis=1)

@@ -206,7 +206,8 @@ def _from_covariance(mean: Array, covariance: Array) -> Array:
 
 def _precision(covariance: Array) -> Array:
     missing = np.isnan(covariance).any(axis=(-2, -1), keepdims=True)
-    matrix = np.where(missing, np.eye(covariance.shape[-1], like=covariance), covariance)
+    identity = np.asarray(np.eye(covariance.shape[-1]), like=covariance)
+    matrix = np.where(missing, identity, covariance)
     scale = np.sqrt(np.abs(_diagonal(matrix)))
     skew = np.abs(matrix - matrix.swapaxes(-1, -2)) > 1e-5 * scale[..., None] * scale[..., None, :]
     if skew.any() or not _positive_definite(matrix).all():

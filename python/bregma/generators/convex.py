@@ -37,7 +37,7 @@ class Generator(abc.ABC):
         """Refuse points outside the domain. Returns where a slab `(members, n, ...)` is usable."""
         inside = self.in_domain(x)
         if inside.all() and np.isfinite(x.min()) and np.isfinite(x.max()):
-            return np.ones(x.shape[1], bool, like=x)
+            return np.ones_like(x, bool, shape=x.shape[1])
         missing = self._any(~(x < np.inf), x)
         outside = self._any(~inside, x)
         if not self.allows_masks:
@@ -100,7 +100,8 @@ class ConvexFunction(Generator):
     def fitted_to(self, data: Array, axis: int) -> "ConvexFunction":
         """A copy that knows, from a trial call, whether φ takes vectors from `axis` of `data`."""
         width = data.shape[axis] if -data.ndim <= axis < data.ndim else 1
-        trial = np.full((2, 3, width), 1 / (width + 1), like=np.empty(0) if is_lazy(data) else data)
+        like = np.empty(0) if is_lazy(data) else data
+        trial = np.full_like(like, 1 / (width + 1), np.float64, "C", shape=(2, 3, width))
         with np.errstate(all="ignore"):
             shapes = np.shape(self.value(trial)), np.shape(self.gradient(trial))
         if shapes[0] not in (trial.shape, trial.shape[:-1]) or shapes[1] != trial.shape:

@@ -10,6 +10,7 @@ from .._backends import reduce
 from .._boundary.libraries import Array, Native, to_numpy, unwrap
 from .._boundary.logits import Logits, class_labels
 from .._boundary.probabilities import sum_tolerance
+from .._boundary.scores import side_by_side
 from .._slabs import average, is_lazy, kernel, load_logits, map_slabs, mean_logits, per_instance
 from ..generators.named import LogSumExp
 from ..generators.points import read
@@ -70,7 +71,7 @@ def read_labels(
     floats = (is_family or members.binary) and native.data.dtype.kind == "f"
     if floats and not is_lazy(native.data) and (native.data == np.floor(native.data)).all():
         outcomes = native.data.astype(np.int64)
-    labels = class_labels(outcomes, members)
+    labels = side_by_side(class_labels(outcomes, members), *(s.data for s in members.stacks))[0]
     if ignore_index is None:
         return labels, None, None
     ignored = operator.index(ignore_index)

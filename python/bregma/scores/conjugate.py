@@ -90,7 +90,7 @@ def _interior_point(
 def _newton_step(gradient: _Function, q: Array, dual: Array, force: Array, free: Array) -> Array:
     """Solve `(H + dual/q) step + ν = force` with `Σ step = 0`, in units of √q."""
     n, classes = q.shape
-    identity = np.eye(classes, like=q)
+    identity = np.asarray(np.eye(classes), like=q)
     # Row j of `moved` is q with a little more of class j, so it stays a distribution.
     nudge = 1e-5 * q[:, :, None]
     moved = (q[:, None, :] + nudge * identity) / (1 + nudge)
