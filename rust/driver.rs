@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::Stop;
-use crate::kernels::{self, Kernels};
+use crate::kernels::{Kernels, Pass};
 use crate::layout::{Job, Plan, Tile};
 use crate::simd::{InstructionSet, Task, Vector, dispatch};
 use crate::team::Team;
@@ -33,8 +33,10 @@ pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<(), Sto
         && job.members.len() <= 512
         && job.classes <= 1 << 24;
     match single {
-        true => dispatch::<f32, _>(cap, Run { job, team }),
-        false => dispatch::<f64, _>(cap, Run { job, team }),
+        // Short rows spend much of their time between loops, which wider tiles spread out.
+        true if job.classes <= 24 => dispatch::<f32, 4, _>(cap, Run { job, team }),
+        true => dispatch::<f32, 2, _>(cap, Run { job, team }),
+        false => dispatch::<f64, 2, _>(cap, Run { job, team }),
     }
 }
 
@@ -67,56 +69,60 @@ impl Task for Run<'_> {
     }
 }
 
-type Careful<'a, V> = (Tile<'a, V>, Kernels<V>);
-
-/// One thread's buffers.
+/// One thread's buffers. Most jobs never need those for the last pass.
 struct Worker<'a, V: Vector> {
-    tile: Tile<'a, V>,
-    kernels: Kernels<V>,
+    job: &'a Job<'a>,
     team: Option<&'a Team<'a>>,
-    doubted: Vec<usize>,
-    /// Most jobs never need these.
+    fast: (Tile<'a, V>, Kernels<V>),
     careful: Option<Careful<'a, V::Double>>,
+    doubted: [Vec<usize>; 2],
 }
+
+type Careful<'a, V> = (Tile<'a, V>, Kernels<V>);
 
 impl<'a, V: Vector> Worker<'a, V> {
     fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
-        let wanted = job.wanted();
         // SAFETY: by the contract of `run`, which gives each instance to one worker.
-        let tile = unsafe { Tile::new(job, wanted, false, kernels::needs_work(wanted), team)? };
-        Ok(Worker { tile, kernels: Kernels::new(job)?, team, doubted: Vec::new(), careful: None })
+        let fast = (unsafe { Tile::new(job, team)? }, Kernels::new(job)?);
+        Ok(Worker { job, team, fast, careful: None, doubted: Default::default() })
     }
 
     fn work(&mut self, instances: Range<usize>) -> Result<(), Stop> {
-        self.doubted.clear();
-        V::enter(
-            #[inline(always)]
-            || {
-                for first in instances.clone().step_by(self.tile.capacity()) {
-                    self.tile.select(first..instances.end.min(first + self.tile.capacity()));
-                    self.kernels.measure(&mut self.tile)?;
-                    self.doubted.extend(self.tile.doubted());
-                }
-                Ok::<_, Stop>(())
-            },
-        )?;
-        if self.doubted.is_empty() {
+        let ((tile, kernels), [second, last]) = (&mut self.fast, &mut self.doubted);
+        let (outputs, size) = (
+            [Pass::First, Pass::Second, Pass::Last].map(|pass| pass.outputs(self.job)),
+            tile.capacity(),
+        );
+        second.clear();
+        last.clear();
+        for first in instances.clone().step_by(size) {
+            tile.select_run(first..instances.end.min(first + size), outputs[0]);
+            let doubts = kernels.measure(tile, Pass::First)?;
+            if doubts.textbook | doubts.other != 0 {
+                second.extend(tile.instances_in(doubts.textbook));
+                last.extend(tile.instances_in(doubts.other));
+            }
+        }
+        for numbers in second.chunks(size) {
+            // SAFETY: the first pass has written these instances' results.
+            unsafe { tile.revisit(numbers, outputs[1]) };
+            let doubts = kernels.measure(tile, Pass::Second)?;
+            last.extend(tile.instances_in(doubts.other));
+        }
+        if last.is_empty() {
             return Ok(());
         }
-        let job = self.tile.job;
         let (tile, kernels) = match &mut self.careful {
             Some(careful) => careful,
-            None => {
-                // SAFETY: as in `new`, and the first pass has written these instances' results.
-                let tile = unsafe {
-                    Tile::new(job, job.wanted() & kernels::MENDABLE, true, true, self.team)?
-                };
-                self.careful.insert((tile, Kernels::new(job)?))
-            }
+            // SAFETY: as in `new`.
+            None => self
+                .careful
+                .insert((unsafe { Tile::new(self.job, self.team)? }, Kernels::new(self.job)?)),
         };
-        for numbers in self.doubted.chunks(tile.capacity()) {
-            tile.select(numbers.iter().copied());
-            kernels.mend(tile)?;
+        for numbers in last.chunks(tile.capacity()) {
+            // SAFETY: the first pass has written these instances' results.
+            unsafe { tile.revisit(numbers, outputs[2]) };
+            kernels.settle(tile)?;
         }
         Ok(())
     }

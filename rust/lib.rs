@@ -15,6 +15,8 @@ mod python;
 pub mod select;
 pub mod simd;
 pub mod team;
+#[cfg(test)]
+mod tests;
 
 /// Why a job stopped early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

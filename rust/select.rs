@@ -72,8 +72,8 @@ impl Scores {
 
     fn dispatch<K: Task>(&self, cap: InstructionSet, task: K) -> K::Output {
         match self.source.kind.is_single() {
-            true => dispatch::<f32, K>(cap, task),
-            false => dispatch::<f64, K>(cap, task),
+            true => dispatch::<f32, 2, K>(cap, task),
+            false => dispatch::<f64, 2, K>(cap, task),
         }
     }
 
@@ -142,7 +142,7 @@ impl Bracket {
             }
             spent += (to - from.max(end)).max(0.0);
             let pass = passes.last_mut().expect("the first rank starts a pass");
-            match pass.last_mut().filter(|_| from <= end) {
+            match pass.last_mut().filter(|last| from <= end || bound(from) == last.low) {
                 Some(last) => {
                     (last.low, last.high, last.ranks.end) =
                         (last.low.min(bound(from)), last.high.max(bound(to)), i + 1)
@@ -247,18 +247,18 @@ impl Task for Count<'_> {
 #[inline(always)]
 fn count<V: Vector>(vectors: &[V], bracket: &Bracket, tally: &mut Tally) {
     let (low, high) = (V::from(bracket.low), V::from(bracket.high));
-    let (mut below, mut near, mut hits) = (V::from(0.0), [0; BUFFER], 0);
+    let (mut below, mut at_low, mut near, mut hits) = (V::from(0.0), V::from(0.0), [0; BUFFER], 0);
     // Noting which vectors reach into the bracket, without a branch, keeps this loop at memory speed.
     for (j, &x) in vectors.iter().enumerate() {
-        let is_below = x.lt(low);
-        below += V::select(is_below, 1.0, 0.0);
+        below += V::from(1.0).unless(!x.lt(low));
+        at_low += V::from(1.0).unless(!x.eq(low));
         near[hits % BUFFER] = j;
-        hits += usize::from((x.le(high) & !is_below).any());
+        hits += usize::from((x.gt(low) & x.le(high)).any());
     }
     tally.below += below.sum_lanes().wide() as usize;
+    tally.at_low += at_low.sum_lanes().wide() as usize;
     for &j in &near[..hits] {
         let x = vectors[j];
-        tally.at_low += x.eq(low).bits().count_ones() as usize;
         tally.at_high += (x.eq(high) & x.gt(low)).bits().count_ones() as usize;
         let mut inside = (x.gt(low) & x.lt(high)).bits();
         while inside != 0 {

@@ -1,6 +1,7 @@
 //! The arithmetic pool `a = mean pᵢ`: its logarithm, entropy and top class.
 
-use super::summary::{Summary, exponentiate, spoilt};
+use super::summary::{Summary, spoilt};
+use super::survey::exponentiate;
 use crate::Stop;
 use crate::layout::Output::{self, *};
 use crate::layout::{Block, Rows, Tile, logits};
@@ -94,7 +95,7 @@ impl<V: Vector> Peak<V> {
         let (mut k, step) = lanes.numbering::<V>();
         let [mut runner_up, mut rest, mut rest_log] = [V::from(0.0); 3];
         for &a in pool {
-            let other = V::select(k.eq(class), 0.0, a);
+            let other = a.unless(k.eq(class));
             (runner_up, rest, k) = (runner_up.max(other), rest + other, k + step);
             if entropy {
                 rest_log = other.mul_add(log_floored(a), rest_log);
@@ -123,13 +124,21 @@ impl<V: Vector> Peak<V> {
     }
 }
 
-pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<(), Stop> {
+/// Returns the pool's entropy, if that is wanted or `entropy` asks for it.
+pub fn measure<V: Vector>(
+    tile: &mut Tile<V>,
+    members: &[Summary<V>],
+    entropy: bool,
+) -> Result<V, Stop> {
     V::enter(
         #[inline(always)]
         || {
-            let peak_wanted = tile.wants(&[Entropy, Prediction])
+            let (entropy, pool_wanted) =
+                (entropy || tile.wants(&[Entropy]), tile.wants(&[Arithmetic]));
+            let peak_wanted = entropy
+                || tile.wants(&[Prediction])
                 || (members.len() > 1 && tile.wants(&[Confidence]));
-            let (entropy, pool_wanted) = (tile.wants(&[Entropy]), tile.wants(&[Arithmetic]));
+
             let zero = V::from(0.0);
             let mut peak =
                 Peak { top: zero, class: zero, runner_up: zero, rest: zero, rest_log: zero };
@@ -157,13 +166,14 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
                 _ => tile.emit_probability(Confidence, top, rest),
             }
             let log_top = log_in_range(top, V::select(rest.lt(0.5), -rest, top - 1.0)).value;
-            tile.emit(Entropy, zero - top.mul_add(log_top, peak.rest_log));
+            let entropy = zero - top.mul_add(log_top, peak.rest_log);
+            tile.emit(Entropy, entropy);
             // `f32` cannot rank the two best classes if they are as close as its errors: `f64` must.
             let margin =
                 if size_of::<V::Real>() == 4 { tie::<V>(members.len() + 256) } else { 2.0 };
             let close = peak.runner_up.gt(top * margin);
             tile.emit_or_doubt(Prediction, V::select(close, f64::NAN, peak.class + spoilt));
-            Ok(())
+            Ok(entropy)
         },
     )
 }
@@ -177,7 +187,7 @@ fn emit_pool<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
             _ => log_exact(block.per_class[1][j], j, logits, members, &block.weights),
         };
         // Rounding may leave a sum of shares just above 1.
-        block.per_class[0][j] = V::select(log.gt(0.0), 0.0, log);
+        block.per_class[0][j] = log.at_most(0.0);
     }
     block.emit(Arithmetic);
 }

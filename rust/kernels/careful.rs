@@ -8,6 +8,7 @@
 use super::geometric::{average, centre};
 use super::mutual::masked_kl_term;
 use super::summary::{Summary, merge_all, spoilt};
+use super::survey::doubled;
 use super::{add_all, jackknife};
 use crate::Stop;
 use crate::layout::Output::*;
@@ -65,7 +66,7 @@ fn leave_one_out<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
                 others,
                 (others - u) + lowest,
             );
-            *mean = V::select(half.gt(f64::NEG_INFINITY), (half * 2.0).max(f64::MIN), half);
+            *mean = doubled(half);
         }
     }
 }
@@ -156,12 +157,7 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
                     |block, rows| {
                         leave_one_out(block, members);
                         for (i, row) in rows.iter_mut().enumerate() {
-                            *row = Summary::of::<false>(
-                                block.lanes,
-                                block.work.row(i),
-                                &mut block.per_class[0],
-                                block.ahead[i],
-                            );
+                            *row = Summary::plain(block.lanes, block.work.row(i));
                         }
                     },
                     #[inline(always)]
@@ -171,10 +167,8 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
                     row.finish();
                 }
                 let left_out = mean_kl(tile, members, &centre, false, Some(&rows))?;
-                tile.emit(
-                    Jackknife,
-                    jackknife(divergence, V::select(disjoint, 0.0, left_out), members.len()),
-                );
+                let estimate = jackknife(divergence, left_out, members.len());
+                tile.emit(Jackknife, V::select(disjoint, divergence, estimate));
             }
             Ok(())
         },

@@ -1,10 +1,11 @@
 //! The geometric pool `g = softmax(mean zᵢ)`.
 
 use super::summary::Summary;
+use super::survey::{Survey, doubled};
 use crate::Stop;
 use crate::layout::Output::{self, *};
-use crate::layout::{Ahead, Block, Tile, logits};
-use crate::simd::{Real, Vector};
+use crate::layout::{Block, Tile, logits};
+use crate::simd::{Mask, Real, Vector};
 
 pub const OUTPUTS: &[Output] = &[LogBias, Geometric];
 
@@ -14,13 +15,12 @@ pub const OUTPUTS: &[Output] = &[LogBias, Geometric];
 pub fn average<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
     let logits = logits!(block);
     for (j, mean) in block.per_class[1][..block.len].iter_mut().enumerate() {
-        // Summing halves keeps masks of `finfo.min` from rounding to -inf.
         let mut half = V::from(0.0);
         for ((z, member), &weight) in logits.column(j).zip(members).zip(&block.weights) {
             let weight = if members.len() == 1 { V::from(0.5) } else { V::splat(weight) * 0.5 };
             half = (z - member.max).mul_add(weight, half);
         }
-        *mean = V::select(half.gt(f64::NEG_INFINITY), (half * 2.0).max(-V::Real::LARGEST), half);
+        *mean = doubled(half);
     }
 }
 
@@ -33,13 +33,7 @@ pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<S
         #[inline(always)]
         |block, centre| {
             average(block, members);
-            let label = block.label();
-            let [exps, mean] = &mut block.per_class;
-            let mean = &mean[..block.len];
-            *centre = Summary::of::<false>(block.lanes, mean, exps, Ahead::default());
-            if block.job.labels.is_some() {
-                *centre = centre.with_label(block.lanes, mean, label);
-            }
+            *centre = Summary::plain(block.lanes, &block.per_class[1][..block.len]);
         },
         #[inline(always)]
         |centre, part| centre.merge(part),
@@ -48,24 +42,34 @@ pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<S
     Ok(centre)
 }
 
-pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<(), Stop> {
+pub fn measure<V: Vector>(tile: &mut Tile<V>, survey: &Survey<V>) -> Result<(), Stop> {
     V::enter(
         #[inline(always)]
         || {
-            let centre = centre(tile, members)?;
-            tile.emit(LogBias, centre.cross_entropy());
+            tile.emit(LogBias, survey.centre.cross_entropy());
             if !tile.wants(&[Geometric]) {
                 return Ok(());
             }
-            tile.scan(
+            // A survey of several blocks rounds the mean otherwise than `average` does, which shows only
+            // where every class is far down in some member.
+            let (members, mut centre) = (&survey.members[..], survey.centre);
+            let remote = centre.max.lt(-V::Real::EXP_RANGE);
+            if !tile.is_whole() && remote.any() {
+                let exact = self::centre(tile, members)?;
+                centre.max = V::select(remote, exact.max, centre.max);
+                centre.log_sum = V::select(remote, exact.log_sum, centre.log_sum);
+            }
+            tile.stream(
                 &mut (),
                 #[inline(always)]
                 |block, ()| {
                     if !block.whole {
+                        block.load(members.len());
                         average(block, members);
                     }
                     for j in 0..block.len {
-                        block.per_class[0][j] = centre.log_probability(block.per_class[1][j]);
+                        block.per_class[0][j] =
+                            centre.log_probability(block.per_class[1][j]).at_most(0.0);
                     }
                     block.emit(Geometric);
                 },

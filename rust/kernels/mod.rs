@@ -1,88 +1,202 @@
 //! The measures, one row kernel each, and the order in which a tile meets them.
 //!
 //! A kernel scans the blocks of a [`Tile`] and emits results. Most are accurate on any input. The
-//! [`divergence`] kernel instead bounds its own error and gives up on the rare instance where that
-//! is too large; such instances are gathered and go through [`careful`] in `f64`.
+//! divergences cancel when members are close, and so have three forms, each dearer and surer than the
+//! last: [`textbook`], [`divergence`] and [`careful`]. The first two bound their own error and emit
+//! NaN where it is too large, and the driver gathers such instances for the next [`Pass`]. All such
+//! choices are made per instance, so that no result depends on its neighbours.
 
 mod arithmetic;
 mod careful;
 mod divergence;
 mod geometric;
 mod mutual;
+mod pivot;
 mod probabilities;
 mod quadratic;
 mod summary;
+mod survey;
+mod textbook;
+
+use survey::{Scope, Survey};
+use textbook::Attempt;
 
 use crate::Stop;
 use crate::layout::Output::{self, *};
 use crate::layout::{Job, Tile};
-use crate::simd::Vector;
+use crate::simd::{Mask, Vector};
 
 const DIVERGENCES: &[Output] = &[BregmanInformation, Jackknife, KlDivergence];
+const TEXTBOOK: &[Output] = &[BregmanInformation, MutualInformation];
 
-/// The outputs that a first pass may leave as NaN for [`Kernels::mend`].
-pub const MENDABLE: u32 = Output::set(DIVERGENCES) | Output::set(&[Prediction]);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    /// Every instance.
+    First,
+    /// Those that the textbook forms doubted.
+    Second,
+    /// Those still doubted, in `f64`.
+    Last,
+}
 
-/// Whether a first pass for this set of outputs uses the blocks' extra rows.
-pub fn needs_work(wanted: u32) -> bool {
-    wanted & !Output::set(DIVERGENCES) != 0
+impl Pass {
+    /// The set of the job's outputs that this pass computes.
+    pub fn outputs(self, job: &Job) -> u32 {
+        job.wanted()
+            & match self {
+                Pass::First => u32::MAX,
+                Pass::Second => Output::set(TEXTBOOK),
+                Pass::Last => Output::set(DIVERGENCES) | Output::set(&[Prediction]),
+            }
+    }
+}
+
+/// A bit for each instance of a tile that needs another pass.
+pub struct Doubts {
+    /// For the second pass.
+    pub textbook: u64,
+    /// For the last.
+    pub other: u64,
 }
 
 /// What the kernels keep for each member, allocated once per thread.
 pub struct Kernels<V: Vector> {
-    summaries: Vec<summary::Summary<V>>,
+    survey: Survey<V>,
     sums: Vec<V>,
     parts: divergence::Parts<V>,
+    pivot: pivot::Sums<V>,
 }
 
 impl<V: Vector> Kernels<V> {
     pub fn new(job: &Job) -> Result<Self, Stop> {
         let members = job.members.len();
         Ok(Kernels {
-            summaries: crate::filled(members, summary::Summary::empty())?,
+            survey: Survey::new(members)?,
             sums: crate::filled(members, V::from(0.0))?,
             parts: divergence::Parts::new(members)?,
+            pivot: pivot::Sums::new(members)?,
         })
     }
 
-    /// Computes all that the tile wants.
+    /// Computes all that the tile wants, in the first or second pass.
+    pub fn measure(&mut self, tile: &mut Tile<V>, pass: Pass) -> Result<Doubts, Stop> {
+        V::enter(
+            #[inline(always)]
+            || {
+                if pass == Pass::First && tile.job.probs {
+                    probabilities::check(tile, &mut self.sums)?;
+                }
+                // The textbook forms are tried unless they would fail throughout.
+                let mut attempt = None;
+                if pass == Pass::First && tile.wants(TEXTBOOK) {
+                    let close = textbook::seem_close(tile);
+                    attempt = (!close).any().then_some(Attempt { close, doubts: 0 });
+                }
+                if tile.wants(&Output::ALL[DIVERGENCES.len()..]) {
+                    self.surveyed(tile, &mut attempt)?;
+                }
+                if tile.wants(&[KlDivergence]) {
+                    let kl = divergence::kl(tile, &mut self.parts)?;
+                    tile.emit_or_doubt(KlDivergence, kl);
+                }
+                match &mut attempt {
+                    _ if !tile.wants(&[BregmanInformation]) => {}
+                    // The survey for a loss had the sums at hand.
+                    Some(_) if tile.wants(&[LogError]) => {}
+                    Some(attempt) => {
+                        let information = self.pivot.information(tile)?;
+                        attempt.offer(tile, BregmanInformation, information);
+                    }
+                    None => {
+                        let information = divergence::information(tile, &mut self.parts, false)?;
+                        tile.emit_or_doubt(BregmanInformation, information);
+                    }
+                }
+                if tile.wants(&[Jackknife]) {
+                    let information = divergence::information(tile, &mut self.parts, false)?;
+                    let left_out = divergence::information(tile, &mut self.parts, true)?;
+                    tile.emit_or_doubt(
+                        Jackknife,
+                        jackknife(information, left_out, tile.weights().len()),
+                    );
+                }
+                Ok(Doubts {
+                    textbook: attempt.map_or(0, |attempt| attempt.doubts),
+                    other: tile.doubts(),
+                })
+            },
+        )
+    }
+
+    /// The measures that start from a survey.
     #[inline(always)]
-    pub fn measure(&mut self, tile: &mut Tile<V>) -> Result<(), Stop> {
-        if tile.job.probs {
-            probabilities::check(tile, &mut self.sums)?;
+    fn surveyed(
+        &mut self,
+        tile: &mut Tile<V>,
+        attempt: &mut Option<Attempt<V>>,
+    ) -> Result<(), Stop> {
+        let entropies = attempt.is_some() && tile.wants(&[MutualInformation]);
+        let pooled = entropies || tile.wants(arithmetic::OUTPUTS);
+        let termwise = tile.wants(&[ReverseMutualInformation, PairwiseKl])
+            || (!entropies && tile.wants(&[MutualInformation]));
+        let lone_confidence =
+            tile.weights().len() == 1 && !tile.wants(&[Entropy, Prediction, Arithmetic]);
+        let scope = Scope {
+            moments: entropies || tile.wants(&[ExpectedEntropy]),
+            exps: (pooled && !lone_confidence) || termwise || tile.wants(quadratic::OUTPUTS),
+            centre: tile.wants(geometric::OUTPUTS)
+                || (tile.wants(&[BregmanInformation]) && tile.wants(&[LogError])),
+        };
+        self.survey.take(tile, scope)?;
+        let (survey, members) = (&self.survey, &self.survey.members[..]);
+        if tile.wants(geometric::OUTPUTS) {
+            geometric::measure(tile, survey)?;
         }
-        if tile.wants(&Output::ALL[DIVERGENCES.len()..]) {
-            summary::measure(tile, &mut self.summaries)?;
-            let members = &self.summaries[..];
-            if tile.wants(arithmetic::OUTPUTS) {
-                arithmetic::measure(tile, members)?;
-            }
-            if tile.wants(mutual::OUTPUTS) {
-                mutual::measure(tile, members)?;
-            }
-            if tile.wants(quadratic::OUTPUTS) {
-                quadratic::measure(tile, members, &mut self.sums)?;
-            }
-            if tile.wants(geometric::OUTPUTS) {
-                geometric::measure(tile, members)?;
-            }
+        let entropy =
+            if pooled { arithmetic::measure(tile, members, entropies)? } else { V::from(0.0) };
+        if termwise {
+            mutual::measure(tile, members, !entropies)?;
         }
-        if tile.wants(DIVERGENCES) {
-            divergence::measure(tile, &mut self.parts)?;
+        if tile.wants(quadratic::OUTPUTS) {
+            quadratic::measure(tile, members, &mut self.sums)?;
+        }
+        let Some(attempt) = attempt else { return Ok(()) };
+        if entropies {
+            attempt.offer(
+                tile,
+                MutualInformation,
+                textbook::mutual_information(tile, survey, entropy),
+            );
+        }
+        if tile.wants(&[BregmanInformation]) && tile.wants(&[LogError]) {
+            let (mean, centre) = (
+                survey.mean(
+                    tile,
+                    #[inline(always)]
+                    |row| row.log_sum,
+                ),
+                survey.centre,
+            );
+            attempt.offer(
+                tile,
+                BregmanInformation,
+                textbook::information(tile.job, mean, centre.log_sum, centre.max),
+            );
         }
         Ok(())
     }
 }
 
 impl<V: Vector<Real = f64>> Kernels<V> {
-    /// Computes the [`MENDABLE`] outputs that the tile wants, for any input.
-    pub fn mend(&mut self, tile: &mut Tile<V>) -> Result<(), Stop> {
-        summary::measure(tile, &mut self.summaries)?;
+    /// Computes all that the tile wants in the last pass, for any input.
+    pub fn settle(&mut self, tile: &mut Tile<V>) -> Result<(), Stop> {
+        let scope = Scope { exps: tile.wants(&[Prediction]), ..Scope::default() };
+        self.survey.take(tile, scope)?;
         if tile.wants(&[Prediction]) {
-            arithmetic::measure(tile, &self.summaries)?;
+            arithmetic::measure(tile, &self.survey.members, false)?;
         }
         if tile.wants(DIVERGENCES) {
-            careful::measure(tile, &self.summaries)?;
+            careful::measure(tile, &self.survey.members)?;
         }
         Ok(())
     }

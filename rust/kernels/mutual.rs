@@ -4,12 +4,10 @@ use super::add_all;
 use super::arithmetic::{log_exact, log_floored, mix};
 use super::summary::Summary;
 use crate::Stop;
-use crate::layout::Output::{self, *};
+use crate::layout::Output::*;
 use crate::layout::{Tile, logits};
 use crate::simd::math::{NEAR_ZERO, exp, ln, remainder_near_zero};
 use crate::simd::{Mask, Real, Vector};
-
-pub const OUTPUTS: &[Output] = &[MutualInformation, ReverseMutualInformation, PairwiseKl];
 
 /// One class's share of KL(p‖q): `p (eˣ - 1 - x)` for a finite `x = ln(q / p)`.
 ///
@@ -22,14 +20,17 @@ pub fn kl_term<V: Vector>(p: V, q: V, x: V) -> V {
 /// [`kl_term`] for any `x`, where `p` or `q` may be masked or have underflowed.
 #[inline(always)]
 pub fn masked_kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
-    let term = V::select(log_p.eq(f64::NEG_INFINITY), q, kl_term(p, q, x));
-    // A p too small for a float still counts against a mask as large as `finfo.min`.
-    let lost = x.lt(-1e12) & log_p.lt(-V::Real::EXP_RANGE) & log_p.gt(f64::NEG_INFINITY);
-    if !lost.any() {
-        return term;
+    let mut term = kl_term(p, q, x);
+    let masked = x.lt(-1e12);
+    if masked.any() {
+        // Terms for masks of `finfo.min` must not sum to infinity, and count even where p is too
+        // small for a float.
+        let depth = (-x).min(V::Real::LARGEST * (1.0 - V::Real::TOLERANCE / 30.0));
+        let faint = log_p.lt(40.0 - V::Real::EXP_RANGE);
+        let product = V::select(faint, exp(log_p + ln(depth)), p * (depth - 1.0));
+        term = V::select(masked, V::select(x.eq(f64::NEG_INFINITY), -x, product), term);
     }
-    let product = V::select(x.eq(f64::NEG_INFINITY), f64::INFINITY, exp(log_p + ln(-x)));
-    V::select(lost, product, term)
+    V::select(log_p.eq(f64::NEG_INFINITY), q, term)
 }
 
 /// `value`, but exactly 0 for instances whose members are identical, and never negative.
@@ -59,11 +60,17 @@ pub fn zero_if_identical<V: Vector>(tile: &mut Tile<V>, value: V) -> Result<V, S
     Ok(V::select(differences[0].eq(0.0) & !value.is_nan(), 0.0, value))
 }
 
-pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<(), Stop> {
+/// Emits the reverse and pairwise divergences, and if `all`, the mutual information.
+pub fn measure<V: Vector>(
+    tile: &mut Tile<V>,
+    members: &[Summary<V>],
+    all: bool,
+) -> Result<(), Stop> {
     V::enter(
         #[inline(always)]
         || {
-            let forward_wanted = tile.wants(&[MutualInformation, PairwiseKl]);
+            let forward_wanted =
+                (all && tile.wants(&[MutualInformation])) || tile.wants(&[PairwiseKl]);
             let reverse_wanted = tile.wants(&[ReverseMutualInformation, PairwiseKl]);
             let mut sums = [V::from(0.0); 2];
             tile.scan(
@@ -113,7 +120,9 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
                     *sum = zero_if_identical(tile, *sum)?;
                 }
             }
-            tile.emit(MutualInformation, sums[0]);
+            if all {
+                tile.emit(MutualInformation, sums[0]);
+            }
             tile.emit(ReverseMutualInformation, sums[1]);
             tile.emit(PairwiseKl, sums[0] + sums[1]);
             Ok(())

@@ -3,7 +3,8 @@
 
 use super::add_all;
 use super::mutual::zero_if_identical;
-use super::summary::{Summary, exponentiate};
+use super::summary::Summary;
+use super::survey::exponentiate;
 use crate::Stop;
 use crate::layout::Output::{self, *};
 use crate::layout::{Block, Tile};

@@ -1,10 +1,22 @@
-//! One softmax row in a few numbers, and the measures that are means of them over members.
+//! One softmax row in a few numbers.
 
-use crate::Stop;
-use crate::layout::Output::*;
-use crate::layout::{Ahead, Block, Lanes, Tile, logits};
-use crate::simd::math::{exp, exp_in_range, log1p};
-use crate::simd::{Real, Vector};
+use crate::layout::{Ahead, Lanes, Line};
+use crate::simd::math::{Reduced, boosted, exp, log1p, vanishing};
+use crate::simd::{Mask, Real, Vector, pipeline};
+
+/// What [`Summary::of`] works out besides, as bits: `Summary::moment`,
+pub const MOMENT: u8 = 1;
+/// `eᵘ` in `Extras::exps`,
+pub const EXPS: u8 = 2;
+/// and `u` times `Extras::weight`, added to `Extras::mean`.
+pub const MEAN: u8 = 4;
+
+pub struct Extras<'a, V> {
+    pub exps: &'a mut [V],
+    pub mean: &'a mut [V],
+    pub weight: V,
+    pub ahead: Ahead,
+}
 
 /// With `u = z - max`, the row's probabilities are `eᵘ / (1 + rest)`.
 ///
@@ -31,40 +43,68 @@ impl<V: Vector> Summary<V> {
         Summary { max: zero, rest: zero, moment: zero, at_label: zero, log_sum: zero, scale: zero }
     }
 
-    /// Summarises `row`, and leaves `eᵘ` in `exps`.
     #[inline(always)]
-    pub fn of<const MOMENT: bool>(
-        lanes: Lanes,
-        row: &[V],
-        exps: &mut [V],
-        mut ahead: Ahead,
-    ) -> Self {
-        let mut max = row[0];
-        for &z in &row[1..] {
-            max = max.max(z);
-        }
-        let max = lanes.max(max);
-        let zero = V::from(0.0);
-        let (mut rest, mut moment, mut tops) = (zero, zero, zero);
-        for (&z, slot) in row.iter().zip(exps) {
-            ahead.fetch::<V>();
-            // Comparing z and not u counts an infinite maximum as a top class too.
-            let (u, top) = (z - max, z.eq(max));
-            let skip = top | u.lt(-V::Real::EXP_RANGE);
-            let (e, one) = (V::select(skip, 0.0, exp_in_range(u, 0.0)), V::select(top, 1.0, 0.0));
-            (rest, tops, *slot) = (rest + e, tops + one, e + one);
-            if MOMENT {
-                moment = V::select(skip, 0.0, u).mul_add(e, moment);
+    pub fn of<const EXTRAS: u8>(lanes: Lanes, row: Line<V>, extras: Extras<V>) -> Self {
+        let Extras { exps, mean, weight, mut ahead } = extras;
+        let exps = &mut exps[..if EXTRAS & EXPS != 0 { row.count() } else { 0 }];
+        let mean = &mut mean[..if EXTRAS & MEAN != 0 { row.count() } else { 0 }];
+        let max = lanes.largest(row);
+        let (shift, zero) = (max.max(-V::Real::LARGEST), V::from(0.0));
+        // A sum that starts at 1 is never less than a term, so what each addition rounds away can be
+        // had exactly. That keeps the digits of small terms beside the top class's 1.
+        let (mut sum, mut lost, mut moment) = (V::from(1.0), zero, zero);
+        pipeline(
+            row.count(),
+            #[inline(always)]
+            |j| {
+                ahead.fetch::<V>();
+                let u = row.get(j) - shift;
+                if EXTRAS & MEAN != 0 {
+                    mean[j] = u.mul_add(weight, mean[j]);
+                }
+                let u = u.at_least(vanishing::<V>());
+                (u, Reduced::new(u, boosted(0.0)))
+            },
+            #[inline(always)]
+            |j, (u, reduced)| {
+                let e = reduced.exp();
+                if EXTRAS & EXPS != 0 {
+                    exps[j] = e;
+                }
+                if EXTRAS & MOMENT != 0 {
+                    moment = e.mul_add(-u, moment);
+                }
+                e
+            },
+            #[inline(always)]
+            |_, e| {
+                let next = sum + e;
+                (sum, lost) = (next, lost + ((sum - next) + e));
+            },
+        );
+        let mut rest = (lanes.sum(sum - 1.0) - 1.0) + lanes.sum(lost);
+        if max.eq(f64::INFINITY).any() {
+            let mut nan = zero;
+            for j in 0..row.count() {
+                nan = V::select(row.get(j).is_nan(), f64::NAN, nan);
             }
+            rest = V::select(max.eq(f64::INFINITY), lanes.sum(nan), rest);
         }
-        let rest = lanes.sum(rest) + (lanes.sum(tops) - 1.0);
-        let moment = if MOMENT { -lanes.sum(moment) } else { zero };
+        let moment = if EXTRAS & MOMENT != 0 { lanes.sum(moment) } else { zero };
         Summary { max, rest, moment, ..Self::empty() }
     }
 
-    /// Notes the entry of `row` at `label`, as [`Block::label`] gives it.
+    /// [`Summary::of`] with no extras.
     #[inline(always)]
-    pub fn with_label(self, lanes: Lanes, row: &[V], label: V) -> Self {
+    pub fn plain(lanes: Lanes, row: &[V]) -> Self {
+        let extras =
+            Extras { exps: &mut [], mean: &mut [], weight: V::from(0.0), ahead: Ahead::at(row) };
+        Self::of::<0>(lanes, Line::of(row), extras)
+    }
+
+    /// Notes the entry of `row` at `label`, as `Block::label` gives it.
+    #[inline(always)]
+    pub fn with_label(self, lanes: Lanes, row: Line<V>, label: V) -> Self {
         Summary { at_label: V::select(label.lt(0.0), 0.0, lanes.pick(row, label)), ..self }
     }
 
@@ -77,7 +117,7 @@ impl<V: Vector> Summary<V> {
             V::swap_if(swap, self.rest, other.rest),
             V::swap_if(swap, self.moment, other.moment),
         );
-        let drop = V::select(high.eq(low), 0.0, high - low).min(V::Real::LARGEST);
+        let drop = fall(high, low);
         let factor = exp(-drop);
         let mass = (rests.1 + 1.0) * factor;
         self.max = high;
@@ -95,6 +135,11 @@ impl<V: Vector> Summary<V> {
     #[inline(always)]
     pub fn log_probability(&self, z: V) -> V {
         (z - self.max) - self.log_sum
+    }
+
+    #[inline(always)]
+    pub fn entropy(&self) -> V {
+        self.moment.mul_add(self.scale, self.log_sum)
     }
 
     #[inline(always)]
@@ -121,62 +166,8 @@ pub fn merge_all<V: Vector>(totals: &mut [Summary<V>], parts: &[Summary<V>]) {
     }
 }
 
-/// Makes sure that `block.work` holds `eᵘ`. After [`measure`] a whole block still does.
+/// `high - low` for two maxima, but finite whatever is masked.
 #[inline(always)]
-pub fn exponentiate<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
-    if !block.whole {
-        let logits = logits!(block);
-        for (i, member) in members.iter().enumerate() {
-            for (e, &z) in block.work.row_mut(i).iter_mut().zip(logits.row(i)) {
-                block.ahead[i].fetch::<V>();
-                *e = exp(z - member.max);
-            }
-        }
-    }
-}
-
-/// Summarises each member.
-pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &mut Vec<Summary<V>>) -> Result<(), Stop> {
-    V::enter(
-        #[inline(always)]
-        || {
-            let (entropy, loss) = (tile.wants(&[ExpectedEntropy]), tile.wants(&[LogError]));
-            tile.scan(
-                members,
-                #[inline(always)]
-                |block, members| {
-                    let label = block.label();
-                    let logits = logits!(block);
-                    for (i, member) in members.iter_mut().enumerate() {
-                        let (row, exps, ahead) =
-                            (logits.row(i), block.work.row_mut(i), block.ahead[i]);
-                        *member = match entropy {
-                            true => Summary::of::<true>(block.lanes, row, exps, ahead),
-                            false => Summary::of::<false>(block.lanes, row, exps, ahead),
-                        };
-                        if loss {
-                            *member = member.with_label(block.lanes, row, label);
-                        }
-                    }
-                },
-                #[inline(always)]
-                |totals, parts| merge_all(totals, parts),
-            )?;
-            let [mut logsumexp, mut entropy, mut loss] = [V::from(0.0); 3];
-            for (member, &weight) in members.iter_mut().zip(tile.weights()) {
-                member.finish();
-                let weight = V::splat(weight);
-                // An infinite maximum is the answer, unless the row holds NaN as well.
-                let excess = V::select(member.log_sum.is_nan(), member.rest, member.log_sum);
-                logsumexp = (member.max + excess).mul_add(weight, logsumexp);
-                entropy =
-                    member.moment.mul_add(member.scale, member.log_sum).mul_add(weight, entropy);
-                loss = member.cross_entropy().mul_add(weight, loss);
-            }
-            tile.emit(Logsumexp, logsumexp);
-            tile.emit(ExpectedEntropy, entropy);
-            tile.emit(LogError, loss);
-            Ok(())
-        },
-    )
+pub fn fall<V: Vector>(high: V, low: V) -> V {
+    V::select(high.eq(low), 0.0, high - low).min(V::Real::LARGEST)
 }

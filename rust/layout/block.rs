@@ -2,186 +2,19 @@
 
 use std::ops::Range;
 
-use super::stage::{Selection, stage};
-use super::{Job, Output, Plan};
+use super::selection::Selection;
+use super::stage::stage;
+use super::{Ahead, Handle, Job, Lanes, Member, Output, Plan, Rows};
 use crate::simd::math::ln;
-use crate::simd::{Real, Vector, shuffle};
+use crate::simd::{Real, Vector};
 use crate::{Stop, filled};
 
-/// What the lanes of a block's vectors hold. A value per instance is in its instance's lane, or
-/// else in every lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lanes {
-    Instances,
-    Classes,
-}
-
-impl Lanes {
-    /// Finishes a sum over classes.
-    #[inline(always)]
-    pub fn sum<V: Vector>(self, partial: V) -> V {
-        match self {
-            Lanes::Instances => partial,
-            Lanes::Classes => V::splat(partial.sum_lanes()),
-        }
-    }
-
-    /// Finishes a maximum over classes.
-    #[inline(always)]
-    pub fn max<V: Vector>(self, partial: V) -> V {
-        match self {
-            Lanes::Instances => partial,
-            Lanes::Classes => V::splat(partial.max_lanes()),
-        }
-    }
-
-    /// The classes in a row's first vector, counted from the block's first, and what to add for
-    /// each further vector.
-    #[inline(always)]
-    pub fn numbering<V: Vector>(self) -> (V, V) {
-        match self {
-            Lanes::Instances => (V::from(0.0), V::from(1.0)),
-            Lanes::Classes => (V::iota(), V::from(V::LANES as f64)),
-        }
-    }
-
-    /// The largest of `value(0..len)` and the first class that has it. NaN is passed over.
-    #[inline(always)]
-    pub fn top<V: Vector>(self, len: usize, mut value: impl FnMut(usize) -> V) -> (V, V) {
-        let (mut class, step) = self.numbering::<V>();
-        let (mut best, mut found) = (V::from(f64::NEG_INFINITY), class);
-        for j in 0..len {
-            let value = value(j);
-            let better = value.gt(best);
-            (best, found) = (V::select(better, value, best), V::select(better, class, found));
-            class += step;
-        }
-        match self {
-            Lanes::Instances => (best, found),
-            Lanes::Classes => {
-                let top = self.max(best);
-                (top, -self.max(V::select(best.eq(top), -found, f64::NEG_INFINITY)))
-            }
-        }
-    }
-
-    /// Each instance's entry of `row` at `class`, which is counted from the block's first. For a
-    /// class outside the block, some other entry.
-    #[inline(always)]
-    pub fn pick<V: Vector>(self, row: &[V], class: V) -> V {
-        // Blending reads every class, but beats moving lanes one by one on short rows.
-        const SHORT: usize = 16;
-        let position = |class: V::Real, len: usize| (class.wide() as i32 as usize).min(len - 1);
-        let mut picked = row[0];
-        match self {
-            Lanes::Classes => {
-                picked = V::splat(V::reals(row)[position(class.lanes()[0], row.len() * V::LANES)])
-            }
-            Lanes::Instances if row.len() <= SHORT => {
-                let mut k = V::from(0.0);
-                for &entry in &row[1..] {
-                    k = k + 1.0;
-                    picked = V::select(class.eq(k), entry, picked);
-                }
-            }
-            Lanes::Instances => {
-                for (lane, number) in picked.lanes_mut().iter_mut().enumerate() {
-                    *number = row[position(class.lanes()[lane], row.len())].lanes()[lane];
-                }
-            }
-        }
-        picked
-    }
-}
-
-/// Rows of equal length.
-pub struct Rows<V> {
-    vectors: Vec<V>,
-    pitch: usize,
-    len: usize,
-}
-
-impl<V: Vector> Rows<V> {
-    fn new(rows: usize, longest: usize) -> Result<Self, Stop> {
-        // An odd pitch keeps the rows out of one another's cache sets.
-        let pitch = longest | 1;
-        Ok(Rows { vectors: filled(rows * pitch, V::from(0.0))?, pitch, len: longest })
-    }
-
-    #[inline(always)]
-    pub fn row(&self, i: usize) -> &[V] {
-        &self.vectors[i * self.pitch..][..self.len]
-    }
-
-    #[inline(always)]
-    pub fn row_mut(&mut self, i: usize) -> &mut [V] {
-        &mut self.vectors[i * self.pitch..][..self.len]
-    }
-
-    /// Entry `j` of every row.
-    #[inline(always)]
-    pub fn column(&self, j: usize) -> impl Iterator<Item = V> {
-        Column { rest: &self.vectors[j..], pitch: self.pitch }
-    }
-
-    #[inline(always)]
-    pub fn column_mut(&mut self, j: usize) -> impl Iterator<Item = &mut V> {
-        Column { rest: &mut self.vectors[j..], pitch: self.pitch }
-    }
-}
-
-/// `step_by` and `chunks` divide to find their length, which costs more than a short column.
-struct Column<S> {
-    rest: S,
-    pitch: usize,
-}
-
-impl<V: Copy> Iterator for Column<&[V]> {
-    type Item = V;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<V> {
-        let first = *self.rest.first()?;
-        self.rest = &self.rest[self.pitch.min(self.rest.len())..];
-        Some(first)
-    }
-}
-
-impl<'a, V> Iterator for Column<&'a mut [V]> {
-    type Item = &'a mut V;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<&'a mut V> {
-        let all = std::mem::take(&mut self.rest);
-        let (row, rest) = all.split_at_mut(self.pitch.min(all.len()));
-        self.rest = rest;
-        row.first_mut()
-    }
-}
-
-/// Where a member's next block lies. A kernel's slowest loop fetches it as it goes, so that reading
-/// memory overlaps computing.
-#[derive(Clone, Copy, Default)]
-pub struct Ahead {
-    address: usize,
-    pace: isize,
-}
-
-impl Ahead {
-    #[inline(always)]
-    pub(super) fn new(start: *const u8, pace: isize) -> Self {
-        Ahead { address: start.addr(), pace }
-    }
-
-    /// Fetches one vector's worth.
-    #[inline(always)]
-    pub fn fetch<V: Vector>(&mut self) {
-        for line in (0..size_of::<V>()).step_by(64) {
-            shuffle::prefetch(std::ptr::without_provenance(self.address.wrapping_add(line)));
-        }
-        self.address = self.address.wrapping_add_signed(self.pace);
-    }
-}
+/// Rows this short are staged several at a time, to spread the cost of the call.
+const SHORT_ROW: usize = 16;
+const GROUP: usize = 4;
+/// How many members ahead a stream fetches. Members that lie a power of two apart share their cache
+/// sets, so that fetching for more of them would evict what was fetched before its use.
+const LOOKAHEAD: usize = 8;
 
 pub struct Block<'a, V: Vector> {
     pub job: &'a Job<'a>,
@@ -201,10 +34,14 @@ pub struct Block<'a, V: Vector> {
     pub work: Rows<V>,
     /// For kernels: two rows.
     pub per_class: [Vec<V>; 2],
-    pub ahead: Vec<Ahead>,
+    ahead: Vec<Ahead>,
+    /// Whether the array's own rows are vectors already.
+    in_place: bool,
     pub(super) plan: Plan,
     pub(super) selection: Selection,
-    staged: Option<usize>,
+    index: Option<usize>,
+    /// How many of the first members are in their rows of `values`.
+    staged: usize,
     has_logs: bool,
 }
 
@@ -220,36 +57,44 @@ pub(crate) use logits;
 impl<'a, V: Vector> Block<'a, V> {
     /// # Safety
     /// The job describes readable arrays and writable sinks, for as long as the block lives.
-    pub(super) unsafe fn new(job: &'a Job<'a>, needs_work: bool) -> Result<Self, Stop> {
+    pub(super) unsafe fn new(job: &'a Job<'a>) -> Result<Self, Stop> {
         let (plan, members) = (Plan::new::<V>(job), job.members.len());
-        let extra_rows = if needs_work { members } else { 0 };
+
         let row = filled(plan.vectors, V::from(0.0))?;
+        let mut weights = filled(members, V::Real::default())?;
+        let mut ahead = filled(members, Ahead::default())?;
+        for (i, member) in job.members.iter().enumerate() {
+            (weights[i], ahead[i]) =
+                (V::Real::narrow(member.weight), Ahead::new::<V>(job, &plan, i));
+        }
+        let plain = |member: &Member| {
+            member.source.holds::<V::Real>() && member.class_stride == size_of::<V::Real>() as isize
+        };
         Ok(Block {
+            in_place: plan.lanes == Lanes::Classes && !job.probs && job.members.iter().all(plain),
             job,
             lanes: plan.lanes,
             len: 0,
             classes: 0..0,
             whole: plan.blocks == 1,
-            weights: job.members.iter().map(|member| V::Real::narrow(member.weight)).collect(),
+            weights,
             values: Rows::new(members, plan.vectors)?,
-            logs: Rows::new(if job.probs { extra_rows } else { 0 }, plan.vectors)?,
-            work: Rows::new(extra_rows, plan.vectors)?,
+            logs: Rows::new(if job.probs { members } else { 0 }, plan.vectors)?,
+            work: Rows::new(members, plan.vectors)?,
             per_class: [row.clone(), row],
-            ahead: filled(members, Ahead::default())?,
+            ahead,
             plan,
             selection: Selection::new(job),
-            staged: None,
+            index: None,
+            staged: 0,
             has_logs: false,
         })
     }
 
-    pub(super) fn has_work(&self) -> bool {
-        !self.work.vectors.is_empty()
-    }
-
+    /// Becomes block `index` of the selected instances. Nothing is read until it is asked for.
     #[inline(always)]
-    pub(super) fn load(&mut self, index: usize) {
-        if self.staged == Some(index) {
+    pub(super) fn turn_to(&mut self, index: usize) {
+        if self.index == Some(index) {
             return;
         }
         self.classes = self.plan.classes(self.job, index);
@@ -258,31 +103,112 @@ impl<'a, V: Vector> Block<'a, V> {
             Lanes::Classes => self.classes.len().div_ceil(V::LANES),
         };
         (self.values.len, self.logs.len, self.work.len) = (self.len, self.len, self.len);
-        let spare = &mut self.per_class[0];
+        self.index = Some(index);
+        self.spoil();
+    }
+
+    /// Puts the first `count` members in their rows of `values`.
+    #[inline(always)]
+    pub fn load(&mut self, count: usize) {
+        if self.staged < count {
+            self.stage(self.staged..count, self.staged);
+            self.staged = count;
+        }
+    }
+
+    /// Says that the first `count` members are about to be read, so that any copies are made once.
+    #[inline(always)]
+    pub fn prepare(&mut self, count: usize) {
+        if !self.in_place {
+            self.load(count);
+        }
+    }
+
+    /// Reads member `i`, with the use of a `row` of `values` that no earlier member was loaded in.
+    /// Where the array's own numbers will do, they are not copied.
+    #[inline(always)]
+    pub fn read(&mut self, i: usize, row: usize) -> Handle<'a, V> {
+        if i < self.staged {
+            return Handle { row: i, in_place: None };
+        }
+        assert!(row >= self.staged);
+        let (member, size, count) =
+            (&self.job.members[i], size_of::<V::Real>(), self.classes.len());
+        if !self.in_place || count < V::LANES {
+            self.stage(i..i + 1, row);
+            return Handle { row, in_place: None };
+        }
+        let start = self.selection.places(member).start + (self.classes.start * size) as isize;
+        let vectors = self.values.row_mut(row);
+        vectors[self.len - 1] = V::from(f64::NEG_INFINITY);
+        let tail = &mut V::reals_mut(vectors)[count - V::LANES..count];
+        // SAFETY: by the contract of `new`, the block's classes lie side by side from `start`. The
+        // tail is the last of them, and all vectors but the last are full.
+        let body = unsafe {
+            member.source.read::<V>(
+                start + ((count - V::LANES) * size) as isize,
+                size as isize,
+                tail,
+            );
+            std::slice::from_raw_parts(member.source.base.offset(start).cast(), self.len - 1)
+        };
+        Handle { row, in_place: Some(body) }
+    }
+
+    /// Reads member `i` of a stream through the members, and says what to fetch meanwhile. Unless
+    /// told to `keep` it, the next call may reuse its row, which then stays in the first-level cache.
+    #[inline(always)]
+    pub fn glance(&mut self, i: usize, keep: bool) -> (Handle<'a, V>, Ahead) {
+        let members = self.weights.len();
+        if i >= self.staged && (keep || self.len <= SHORT_ROW) {
+            self.load(members.min(i + if self.len <= SHORT_ROW { GROUP } else { 1 }));
+        }
+        let later = i + members.min(if self.len < GROUP { 3 * LOOKAHEAD } else { LOOKAHEAD });
+        let ahead = match self.job.members.get(later) {
+            Some(member) => {
+                let start = self.selection.places(member).start;
+                self.ahead[later].moved(start + self.classes.start as isize * member.class_stride)
+            }
+            None => self.ahead(later - members),
+        };
+        (self.read(i, self.staged), ahead)
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, members: Range<usize>, slot: usize) {
+        let (classes, spare) = (self.classes.clone(), &mut self.per_class[0]);
         // SAFETY: by the contract of `new`.
         unsafe {
-            stage(
-                self.job,
-                &self.plan,
-                &self.selection,
-                index,
-                &mut self.values,
-                spare,
-                &mut self.ahead,
-            )
+            stage(self.job, &self.selection, members, classes, &mut self.values, slot, spare)
         };
-        (self.staged, self.has_logs) = (Some(index), false);
     }
 
     /// Says that `values` no longer holds what is stored.
     #[inline(always)]
     pub fn spoil(&mut self) {
-        self.staged = None;
+        (self.staged, self.has_logs) = (0, false);
+    }
+
+    /// The memory that member `i` will be read from next.
+    #[inline(always)]
+    pub fn ahead(&self, i: usize) -> Ahead {
+        let member = &self.job.members[i];
+        let places = self.selection.places(member);
+        let next = match self.classes.end < self.job.classes {
+            true => self.classes.end as isize * member.class_stride,
+            // A tile of short rows is done before memory could answer.
+            false if self.len * self.weights.len() < 64 => {
+                8 * self.plan.instances as isize * places.step
+            }
+            false => self.plan.instances as isize * places.step,
+        };
+        self.ahead[i].moved(places.start + next)
     }
 
     #[inline(always)]
     pub fn take_logs(&mut self) {
         if self.job.probs && !self.has_logs {
+            self.load(self.weights.len());
             self.has_logs = true;
             self.compute_logs();
         }
@@ -305,13 +231,22 @@ impl<'a, V: Vector> Block<'a, V> {
     #[inline(always)]
     pub fn label(&self) -> V {
         let mut labels = V::from(-1.0);
-        if self.job.labels.is_some() {
-            for (lane, &instance) in labels.lanes_mut().iter_mut().zip(self.selection.numbers()) {
-                let label = self.job.label(instance).map(|label| label as usize);
-                let inside = label.filter(|label| self.classes.contains(label));
-                *lane = V::Real::narrow(
-                    inside.map_or(-1, |label| (label - self.classes.start) as i32).into(),
-                );
+        let Some(all) = self.job.labels else { return labels };
+        let local = |label: i64| {
+            let local = label.wrapping_sub(self.classes.start as i64);
+            V::Real::narrow(
+                if (local as u64) < self.classes.len() as u64 { local as i32 } else { -1 }.into(),
+            )
+        };
+        if let Some(first) = self.selection.full_run(V::LANES) {
+            for (lane, &label) in
+                labels.lanes_mut().iter_mut().zip(&all.values[first..][..V::LANES])
+            {
+                *lane = local(label);
+            }
+        } else {
+            for (lane, instance) in labels.lanes_mut().iter_mut().zip(self.selection.numbers()) {
+                *lane = local(all.values[instance]);
             }
         }
         match self.lanes {
@@ -327,7 +262,7 @@ impl<'a, V: Vector> Block<'a, V> {
             return;
         };
         let row = &self.per_class[0][..self.len];
-        for (lane, instance) in self.selection.numbers().iter().enumerate() {
+        for (lane, instance) in self.selection.numbers().enumerate() {
             let start = instance * self.job.classes + self.classes.start;
             // SAFETY: by the contract of `new`. One thread has these classes of this instance.
             unsafe {

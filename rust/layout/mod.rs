@@ -6,17 +6,24 @@
 //! written once. The choice depends on the numbers of members and classes alone, and lanes never
 //! affect one another, so the bits of a result depend on neither strides nor batch.
 
+mod ahead;
 mod axes;
 mod block;
 mod job;
+mod lanes;
+mod rows;
+mod selection;
 mod source;
 mod stage;
 mod tile;
 
+pub use ahead::Ahead;
 pub use axes::Axes;
+pub use block::Block;
 pub(crate) use block::logits;
-pub use block::{Ahead, Block, Lanes, Rows};
 pub use job::{Job, Labels, Member, Output, Sink, SinkType};
+pub use lanes::Lanes;
+pub use rows::{Handle, Line, Rows};
 pub use source::{Kind, Source};
 pub use stage::Plan;
 pub use tile::Tile;

@@ -57,11 +57,23 @@ impl Source {
     #[inline(always)]
     pub unsafe fn read<V: Vector>(&self, offset: isize, stride: isize, out: &mut [V::Real]) {
         let from = self.base.wrapping_offset(offset);
-        if self.holds::<V::Real>() && stride == size_of::<V::Real>() as isize {
-            // SAFETY: by this function's contract; `out` is a buffer of ours.
-            unsafe {
-                std::ptr::copy_nonoverlapping(from, out.as_mut_ptr().cast(), size_of_val(out))
-            };
+        if self.holds::<V::Real>()
+            && stride == size_of::<V::Real>() as isize
+            && out.len() >= V::LANES
+        {
+            // `memcpy` is slower at these lengths. The last vector overlaps the one before.
+            let (last, to) = (size_of_val(out) - size_of::<V>(), out.as_mut_ptr().cast::<u8>());
+            let mut next = 0;
+            while next < size_of_val(out) {
+                let at = next.min(last);
+                // SAFETY: by this function's contract; `out` is a buffer of ours.
+                unsafe {
+                    to.add(at)
+                        .cast::<V>()
+                        .write_unaligned(from.add(at).cast::<V>().read_unaligned())
+                };
+                next += size_of::<V>();
+            }
         } else {
             // SAFETY: by this function's contract.
             unsafe { self.convert::<V>(from, stride, out) };

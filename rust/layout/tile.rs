@@ -1,8 +1,9 @@
 //! A few instances: scanning their blocks, and storing their results.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::{Block, Job, Lanes, Output};
+use super::{Block, Job, Labels, Output};
 use crate::Stop;
 use crate::simd::{Mask, Real, Vector};
 use crate::team::Team;
@@ -10,10 +11,9 @@ use crate::team::Team;
 pub struct Tile<'a, V: Vector> {
     pub job: &'a Job<'a>,
     block: Block<'a, V>,
+    instances: usize,
     /// The set of outputs to compute.
     wanted: u32,
-    /// Whether to store a result only in place of NaN.
-    mending: bool,
     /// Who shares the blocks of each tile, if rows are so long that this is needed.
     team: Option<&'a Team<'a>>,
     /// A bit for each instance that some kernel could not vouch for.
@@ -23,17 +23,11 @@ pub struct Tile<'a, V: Vector> {
 impl<'a, V: Vector> Tile<'a, V> {
     /// # Safety
     /// The job describes readable arrays and writable sinks, for as long as the tile lives. No two
-    /// threads select the same instance. When `mending`, the selected results are written already.
-    pub unsafe fn new(
-        job: &'a Job<'a>,
-        wanted: u32,
-        mending: bool,
-        needs_work: bool,
-        team: Option<&'a Team<'a>>,
-    ) -> Result<Self, Stop> {
+    /// threads select the same instance.
+    pub unsafe fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by this function's contract.
-        let block = unsafe { Block::new(job, needs_work)? };
-        Ok(Tile { job, block, wanted, mending, team, doubts: 0 })
+        let block = unsafe { Block::new(job)? };
+        Ok(Tile { job, block, instances: job.instances(), wanted: 0, team, doubts: 0 })
     }
 
     /// The most instances that can be selected.
@@ -41,15 +35,30 @@ impl<'a, V: Vector> Tile<'a, V> {
         self.block.plan.instances
     }
 
-    /// Turns to other instances, whose `numbers` ascend.
+    /// Turns to other instances, of which the set of outputs `wanted` is to be computed.
     #[inline(always)]
-    pub fn select(&mut self, numbers: impl ExactSizeIterator<Item = usize>) {
-        match self.block.lanes {
-            Lanes::Instances => self.block.selection.set(self.job, numbers, V::LANES),
-            Lanes::Classes => self.block.selection.set(self.job, numbers, 1),
-        }
+    pub fn select_run(&mut self, run: Range<usize>, wanted: u32) {
+        assert!(run.end <= self.instances && (1..=self.capacity()).contains(&run.len()));
+        self.block.selection.set_run(self.job, run, self.block.plan.instances);
         self.block.spoil();
-        self.doubts = 0;
+        (self.wanted, self.doubts) = (wanted, 0);
+    }
+
+    /// Likewise, but only results that are NaN will be replaced.
+    ///
+    /// # Safety
+    /// These instances were selected before, and the wanted results written.
+    pub unsafe fn revisit(&mut self, numbers: &[usize], wanted: u32) {
+        self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
+        self.block.spoil();
+        (self.wanted, self.doubts) = (wanted, 0);
+    }
+
+    /// The first block, with nothing read yet.
+    #[inline(always)]
+    pub fn first_block(&mut self) -> &mut Block<'a, V> {
+        self.block.turn_to(0);
+        &mut self.block
     }
 
     /// Whether any of `outputs` is wanted.
@@ -58,15 +67,40 @@ impl<'a, V: Vector> Tile<'a, V> {
         outputs.iter().any(|&output| self.wanted >> output as u32 & 1 == 1)
     }
 
+    /// Whether one block holds all the classes.
+    #[inline(always)]
+    pub fn is_whole(&self) -> bool {
+        self.block.whole
+    }
+
     #[inline(always)]
     pub fn weights(&self) -> &[V::Real] {
         &self.block.weights
     }
 
+    /// [`Tile::stream`] with all members read.
+    #[inline(always)]
+    pub fn scan<S: Clone + Send + Sync>(
+        &mut self,
+        state: &mut S,
+        map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
+        merge: impl Fn(&mut S, &S) + Sync,
+    ) -> Result<(), Stop> {
+        self.stream(
+            state,
+            #[inline(always)]
+            |block, state| {
+                block.load(block.weights.len());
+                map(block, state);
+            },
+            merge,
+        )
+    }
+
     /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of
     /// each. `merge` gets the earlier classes first.
     #[inline(always)]
-    pub fn scan<S: Clone + Send + Sync>(
+    pub fn stream<S: Clone + Send + Sync>(
         &mut self,
         state: &mut S,
         map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
@@ -79,8 +113,7 @@ impl<'a, V: Vector> Tile<'a, V> {
             )
         };
         if self.block.whole {
-            self.block.load(0);
-            map(&mut self.block, state);
+            map(self.first_block(), state);
             return Ok(());
         }
         self.scan_blocks(state, &map, &|a, b| {
@@ -102,10 +135,10 @@ impl<'a, V: Vector> Tile<'a, V> {
         let blocks = self.block.plan.blocks;
         let length = blocks.isqrt().max(2);
         let fold = |block: &mut Block<'a, V>, first: usize, total: &mut S, part: &mut S| {
-            block.load(first);
+            block.turn_to(first);
             map(block, total);
             for index in first + 1..blocks.min(first + length) {
-                block.load(index);
+                block.turn_to(index);
                 map(block, part);
                 merge(total, part);
             }
@@ -122,7 +155,7 @@ impl<'a, V: Vector> Tile<'a, V> {
         let (model, segments) = (&self.block, Mutex::new(Vec::new()));
         let start = || {
             // SAFETY: by the contract of `new`.
-            let mut block = unsafe { Block::new(model.job, model.has_work())? };
+            let mut block = unsafe { Block::new(model.job)? };
             block.selection.clone_from(&model.selection);
             Ok((block, state.clone()))
         };
@@ -142,21 +175,18 @@ impl<'a, V: Vector> Tile<'a, V> {
     /// The selected instances for which `bits` has a 1.
     #[inline(always)]
     pub fn instances_in(&self, bits: u64) -> impl Iterator<Item = usize> {
-        let numbers = if bits == 0 { &[] } else { self.block.selection.numbers() };
-        numbers
-            .iter()
-            .enumerate()
-            .filter(move |(lane, _)| bits >> lane & 1 == 1)
-            .map(|(_, &number)| number)
+        let numbers =
+            self.block.selection.numbers().take((u64::BITS - bits.leading_zeros()) as usize);
+        numbers.enumerate().filter(move |(lane, _)| bits >> lane & 1 == 1).map(|(_, number)| number)
     }
 
-    /// The instances that [`Tile::emit_or_doubt`] left for another kernel.
+    /// A bit for each instance that [`Tile::emit_or_doubt`] has given NaN.
     #[inline(always)]
-    pub fn doubted(&self) -> impl Iterator<Item = usize> {
-        self.instances_in(self.doubts)
+    pub fn doubts(&self) -> u64 {
+        self.doubts
     }
 
-    /// Stores a result per instance, if it is wanted. NaN asks for the careful kernels' answer.
+    /// Stores a result per instance, if it is wanted. NaN asks for a later pass's answer.
     #[inline(always)]
     pub fn emit_or_doubt(&mut self, output: Output, value: V) {
         if self.wants(&[output]) {
@@ -189,21 +219,22 @@ impl<'a, V: Vector> Tile<'a, V> {
     fn store(&self, output: Output, values: impl Iterator<Item = f64>) {
         let Some(sink) = self.job.sinks[output as usize] else { return };
         let selection = &self.block.selection;
-        let numbers = selection.numbers();
-        let may_ignore = output.needs_labels();
-        // SAFETY: by the contract of `new`, these instances' results are this thread's.
-        unsafe {
-            if numbers.len() == V::LANES && selection.consecutive && !self.mending {
-                sink.write(numbers[0], values);
-            } else {
-                for (&number, value) in numbers.iter().zip(values) {
-                    if !self.mending || sink.is_nan(number) {
-                        sink.write(number, [value].into_iter());
-                    }
+        let labels = self.job.labels.filter(|_| output.needs_labels());
+        let none_ignored = |&first: &usize| {
+            let Some(Labels { values, ignored: Some(ignored) }) = labels else { return true };
+            !values[first..][..V::LANES].iter().fold(false, |any, &label| any | (label == ignored))
+        };
+        if let Some(first) = selection.full_run(V::LANES).filter(none_ignored) {
+            // SAFETY: by the contract of `new`, these instances' results are this thread's.
+            return unsafe { sink.write(first, values) };
+        }
+        for (number, value) in selection.numbers().zip(values) {
+            let ignored = labels.is_some() && self.job.label(number).is_none();
+            // SAFETY: likewise, and when revisited they are written already.
+            unsafe {
+                if !selection.is_scattered() || sink.is_nan(number) {
+                    sink.write(number, [if ignored { 0.0 } else { value }].into_iter());
                 }
-            }
-            for &number in numbers.iter().filter(|&&n| may_ignore && self.job.label(n).is_none()) {
-                sink.write(number, [0.0].into_iter());
             }
         }
     }

@@ -16,30 +16,71 @@ fn polynomial<V: Vector>(x: V, coefficients: &[f64]) -> V {
     sum
 }
 
-/// The integer `n` nearest `x / ln 2`, and `2^(n + boost)`.
+/// What [`Reduced::new`] takes to multiply its result by `2^boost`, for an integer `boost`.
+///
+/// At this magnitude floats are integers, so that adding it leaves an exponent field in the low bits.
 #[inline(always)]
-fn reduce<V: Vector>(x: V, boost: f64) -> (V, V) {
-    // At this magnitude floats are integers, so the sum's low bits are the biased exponent.
-    let magic = (3u64 << (V::Real::MANTISSA_BITS - 1)) as f64 + V::Real::EXPONENT_BIAS + boost;
-    let shifted = x.mul_add(LOG2_E, magic);
-    (shifted - magic, shifted.low_bits_as_exponent())
+pub fn boosted<V: Vector>(boost: f64) -> V {
+    V::from((3u64 << (V::Real::MANTISSA_BITS - 1)) as f64 + V::Real::EXPONENT_BIAS + boost)
 }
 
-/// `eˣ 2^boost` for an integer `boost`, within 2 ULP where that is within `e^±EXP_RANGE`, and
-/// meaningless elsewhere. NaN gives NaN, and 0 gives exactly `2^boost`.
-#[inline(always)]
-pub fn exp_in_range<V: Vector>(x: V, boost: f64) -> V {
-    let (n, scale) = reduce(x, boost);
-    let (high, low) = V::Real::LN_2_PARTS;
-    let r = n.mul_add(-low, n.mul_add(-high, x));
-    let series = polynomial(r, V::Real::EXP_POLYNOMIAL);
-    series.mul_add(r, 1.0).mul_add(r, 1.0) * scale
+/// An x as `n ln 2 + r` with `|r| <= ln(2) / 2`: the first half of an exponential.
+#[derive(Clone, Copy)]
+pub struct Reduced<V> {
+    /// `2^(n + boost)`, if its exponent field is in range, and 0 if that is 0.
+    pub scale: V,
+    r: V,
 }
 
-/// `eˣ` for `x <= EXP_RANGE`, within 2 ULP. Below `-EXP_RANGE` it is 0, and never subnormal.
+impl<V: Vector> Reduced<V> {
+    /// `boost` is from [`boosted`].
+    #[inline(always)]
+    pub fn new(x: V, boost: V) -> Self {
+        let shifted = x.mul_add(LOG2_E, boost);
+        Reduced { scale: shifted.low_bits_as_exponent(), r: (shifted - boost).mul_add(-LN_2, x) }
+    }
+
+    /// `eʳ`, which is exactly 1 at 0.
+    #[inline(always)]
+    pub fn mantissa(self) -> V {
+        polynomial(self.r, V::Real::EXP_POLYNOMIAL).mul_add(self.r, 1.0)
+    }
+
+    /// `eˣ 2^boost`, where that lies within `e^±EXP_RANGE`. It is within `3 + 2|x|` ULP, which is about what
+    /// rounding x itself would cost. NaN gives NaN.
+    #[inline(always)]
+    pub fn exp(self) -> V {
+        self.scale * self.mantissa()
+    }
+
+    /// [`Reduced::exp`] with a further error of up to a thirtieth of `TOLERANCE`.
+    #[inline(always)]
+    pub fn rough_exp(self) -> V {
+        self.scale * polynomial(self.r, V::Real::ROUGH_POLYNOMIAL).mul_add(self.r, 1.0)
+    }
+
+    /// [`remainder`], given x again and no boost.
+    ///
+    /// It is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at `n = 0`, which is
+    /// where the plain formula cancels.
+    #[inline(always)]
+    pub fn remainder(self, x: V) -> V {
+        let linear = self.scale * self.r;
+        let curve = polynomial(self.r, V::Real::REMAINDER_POLYNOMIAL) * self.r;
+        linear.mul_add(curve, (linear - x) + (self.scale - 1.0))
+    }
+}
+
+/// The x whose power of two has an exponent field of 0, and so is 0.
+#[inline(always)]
+pub fn vanishing<V: Vector>() -> f64 {
+    -V::Real::EXPONENT_BIAS * LN_2
+}
+
+/// `eˣ` for `x <= EXP_RANGE`, within `3 + 2|x|` ULP or the smallest normal number.
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
-    V::select(x.lt(-V::Real::EXP_RANGE), 0.0, exp_in_range(x, 0.0))
+    Reduced::new(x.at_least(vanishing::<V>()), boosted(0.0)).exp()
 }
 
 /// How far from 0 [`remainder_near_zero`] holds.
@@ -48,20 +89,13 @@ pub const NEAR_ZERO: f64 = LN_2 / 2.0;
 /// `eˣ - 1 - x` for `|x| <= NEAR_ZERO`, within 5 ULP.
 #[inline(always)]
 pub fn remainder_near_zero<V: Vector>(x: V) -> V {
-    polynomial(x, V::Real::EXP_POLYNOMIAL) * (x * x)
+    polynomial(x, V::Real::REMAINDER_POLYNOMIAL) * (x * x)
 }
 
-/// `eˣ - 1 - x` for `|x| <= EXP_RANGE`, within `10 + |x|` ULP, and meaningless elsewhere.
-///
-/// With `x = n ln 2 + r` it is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at
-/// `n = 0`, which is where the plain formula cancels.
+/// `eˣ - 1 - x` for `|x| <= EXP_RANGE`, within `10 + 2|x|` ULP, and meaningless elsewhere.
 #[inline(always)]
 pub fn remainder<V: Vector>(x: V) -> V {
-    let (n, scale) = reduce(x, 0.0);
-    let r = n.mul_add(-LN_2, x);
-    let linear = scale * r;
-    let curve = polynomial(r, V::Real::EXP_POLYNOMIAL) * r;
-    linear.mul_add(curve, (linear - x) + (scale - 1.0))
+    Reduced::new(x, boosted(0.0)).remainder(x)
 }
 
 /// A logarithm, with what is needed to subtract it from its tangent without cancellation.

@@ -17,7 +17,7 @@ pub use pack::{InstructionSet, Task, dispatch};
 pub use real::Real;
 
 /// The most lanes that any vector has.
-pub const MAX_LANES: usize = 32;
+pub const MAX_LANES: usize = 64;
 
 /// The outcome of a comparison, lane by lane.
 pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
@@ -67,6 +67,16 @@ pub trait Vector:
     fn sqrt(self) -> Self;
     fn max(self, other: impl Into<Self>) -> Self;
     fn min(self, other: impl Into<Self>) -> Self;
+    /// `max(self, floor)`, but NaN stays NaN.
+    fn at_least(self, floor: f64) -> Self;
+    /// `min(self, ceiling)`, but NaN stays NaN.
+    fn at_most(self, ceiling: f64) -> Self;
+    /// Between a negative `floor` and a positive `ceiling`, at the least cost. NaN may be lost.
+    fn within(self, floor: f64, ceiling: f64) -> Self;
+    /// `max` of numbers with no sign bit, at the least cost.
+    fn max_magnitude(self, other: Self) -> Self;
+    /// 0 where `mask`, and `self` elsewhere.
+    fn unless(self, mask: Self::Mask) -> Self;
     fn lt(self, other: impl Into<Self>) -> Self::Mask;
     fn le(self, other: impl Into<Self>) -> Self::Mask;
     fn gt(self, other: impl Into<Self>) -> Self::Mask;
@@ -101,10 +111,28 @@ pub trait Vector:
     fn swap_if(swap: Self::Mask, a: Self, b: Self) -> (Self, Self) {
         (Self::select(swap, b, a), Self::select(swap, a, b))
     }
+}
 
-    /// `max(self, floor)`, but NaN stays NaN.
-    #[inline(always)]
-    fn at_least(self, floor: f64) -> Self {
-        Self::select(self.lt(floor), floor, self)
+/// Runs `last(j, middle(j, first(j)))` for each j in `0..len`, with each stage a turn behind the one
+/// before. Its input is then ready when it starts, where one long chain would fill the CPU's queues
+/// with work that has to wait. `len` is at least 1.
+#[inline(always)]
+pub fn pipeline<A, B>(
+    len: usize,
+    mut first: impl FnMut(usize) -> A,
+    mut middle: impl FnMut(usize, A) -> B,
+    mut last: impl FnMut(usize, B),
+) {
+    let mut b = middle(0, first(0));
+    if len > 1 {
+        let mut a = first(1);
+        for j in 2..len {
+            last(j - 2, b);
+            b = middle(j - 1, a);
+            a = first(j);
+        }
+        last(len - 2, b);
+        b = middle(len - 1, a);
     }
+    last(len - 1, b);
 }

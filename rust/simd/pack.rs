@@ -49,16 +49,16 @@ pub trait Task {
     fn run<V: Vector>(self) -> Self::Output;
 }
 
-/// Runs `task` on vectors of `T`, with the best instruction set up to `cap`.
-pub fn dispatch<T: Real, K: Task>(cap: InstructionSet, task: K) -> K::Output {
+/// Runs `task` on vectors of `N` registers of `T`, with the best instruction set up to `cap`.
+pub fn dispatch<T: Real, const N: usize, K: Task>(cap: InstructionSet, task: K) -> K::Output {
     match cap.or_lower() {
         #[cfg(target_arch = "aarch64")]
-        InstructionSet::Neon => task.run::<Pack<fearless_simd::Neon, T>>(),
+        InstructionSet::Neon => task.run::<Pack<fearless_simd::Neon, T, N>>(),
         #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx2 => task.run::<Pack<fearless_simd::Avx2, T>>(),
+        InstructionSet::Avx2 => task.run::<Pack<fearless_simd::Avx2, T, N>>(),
         #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx512 => task.run::<Pack<fearless_simd::Avx512, T>>(),
-        _ => task.run::<Pack<Fallback, T>>(),
+        InstructionSet::Avx512 => task.run::<Pack<fearless_simd::Avx512, T, N>>(),
+        _ => task.run::<Pack<Fallback, T, N>>(),
     }
 }
 
@@ -98,50 +98,60 @@ token!("x86_64", Avx512);
 type Native<S, T> = <T as fearless_simd::SimdFloatElement>::Native<S>;
 type NativeMask<S, T> = <Native<S, T> as SimdBase<S>>::Mask;
 
-/// Two registers. An exponential is a long chain of dependent steps, and two chains side by side
-/// keep the CPU busy where one would leave it waiting.
+/// Several registers. An exponential is a long chain of dependent steps, and chains side by side keep
+/// the CPU busy where one would leave it waiting.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Pack<S: Token, T: Real>([Native<S, T>; 2]);
+struct Pack<S: Token, T: Real, const N: usize>([Native<S, T>; N]);
 
 #[derive(Clone, Copy)]
-struct PackMask<S: Token, T: Real>([NativeMask<S, T>; 2]);
+struct PackMask<S: Token, T: Real, const N: usize>([NativeMask<S, T>; N]);
 
-/// Applies an expression to both registers.
-macro_rules! both {
-    (|$i:ident| $body:expr) => {
-        [
-            {
-                let $i = 0;
-                $body
-            },
-            {
-                let $i = 1;
-                $body
-            },
-        ]
-    };
+/// An array with the value of an expression for each register.
+macro_rules! each {
+    (|$i:ident| $body:expr) => {{
+        // `array::from_fn` would take a closure, which need not be inlined.
+        let mut all = [{
+            let $i = 0;
+            $body
+        }; N];
+        for $i in 1..N {
+            all[$i] = $body;
+        }
+        all
+    }};
+}
+
+/// The registers of `self`, combined into one.
+macro_rules! fold {
+    ($self:ident, $method:ident) => {{
+        let mut total = $self.0[0];
+        for i in 1..N {
+            total = total.$method($self.0[i]);
+        }
+        total
+    }};
 }
 
 macro_rules! operator {
     ($type:ident, $trait:ident, $method:ident, $other:ty) => {
-        impl<S: Token, T: Real> $trait<$other> for $type<S, T> {
+        impl<S: Token, T: Real, const N: usize> $trait<$other> for $type<S, T, N> {
             type Output = Self;
 
             #[inline(always)]
             fn $method(self, other: $other) -> Self {
                 let other = Self::from(other);
-                Self(both!(|i| self.0[i].$method(other.0[i])))
+                Self(each!(|i| self.0[i].$method(other.0[i])))
             }
         }
     };
     ($type:ident, $trait:ident, $method:ident) => {
-        impl<S: Token, T: Real> $trait for $type<S, T> {
+        impl<S: Token, T: Real, const N: usize> $trait for $type<S, T, N> {
             type Output = Self;
 
             #[inline(always)]
             fn $method(self) -> Self {
-                Self(both!(|i| self.0[i].$method()))
+                Self(each!(|i| self.0[i].$method()))
             }
         }
     };
@@ -158,47 +168,51 @@ operator!(PackMask, BitAnd, bitand, Self);
 operator!(PackMask, BitOr, bitor, Self);
 operator!(PackMask, Not, not);
 
-impl<S: Token, T: Real> AddAssign for Pack<S, T> {
+impl<S: Token, T: Real, const N: usize> AddAssign for Pack<S, T, N> {
     #[inline(always)]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
 }
 
-impl<S: Token, T: Real> From<f64> for Pack<S, T> {
+impl<S: Token, T: Real, const N: usize> From<f64> for Pack<S, T, N> {
     #[inline(always)]
     fn from(value: f64) -> Self {
         Self::splat(T::narrow(value))
     }
 }
 
-impl<S: Token, T: Real> Mask for PackMask<S, T> {
+impl<S: Token, T: Real, const N: usize> Mask for PackMask<S, T, N> {
     #[inline(always)]
     fn any(self) -> bool {
-        (self.0[0] | self.0[1]).any_true()
+        fold!(self, bitor).any_true()
     }
 
     #[inline(always)]
     fn bits(self) -> u64 {
-        self.0[0].to_bitmask() | self.0[1].to_bitmask() << Native::<S, T>::LEN
+        let mut bits = 0;
+        for i in 0..N {
+            bits |= self.0[i].to_bitmask() << (i * Native::<S, T>::LEN);
+        }
+        bits
     }
 }
 
 macro_rules! binary {
     ($($name:ident = $native:ident -> $type:ident;)*) => {$(
         #[inline(always)]
-        fn $name(self, other: impl Into<Self>) -> $type<S, T> {
+        fn $name(self, other: impl Into<Self>) -> $type<S, T, N> {
             let other = other.into();
-            $type(both!(|i| self.0[i].$native(other.0[i])))
+            $type(each!(|i| self.0[i].$native(other.0[i])))
         }
     )*};
 }
 
-impl<S: Token, T: Real> Vector for Pack<S, T> {
+impl<S: Token, T: Real, const N: usize> Vector for Pack<S, T, N> {
     type Real = T;
-    type Mask = PackMask<S, T>;
-    type Double = Pack<S, f64>;
-    const LANES: usize = 2 * Native::<S, T>::LEN;
+    type Mask = PackMask<S, T, N>;
+    type Double = Pack<S, f64, 2>;
+    const LANES: usize = N * Native::<S, T>::LEN;
     const SET: InstructionSet = S::SET;
 
     #[inline(always)]
@@ -208,7 +222,7 @@ impl<S: Token, T: Real> Vector for Pack<S, T> {
 
     #[inline(always)]
     fn splat(value: T) -> Self {
-        Self([Native::<S, T>::splat(S::get(), value); 2])
+        Self([Native::<S, T>::splat(S::get(), value); N])
     }
 
     #[inline(always)]
@@ -237,22 +251,76 @@ impl<S: Token, T: Real> Vector for Pack<S, T> {
     #[inline(always)]
     fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
         let (a, b) = (a.into(), b.into());
-        Self(both!(|i| self.0[i].mul_add(a.0[i], b.0[i])))
+        Self(each!(|i| self.0[i].mul_add(a.0[i], b.0[i])))
     }
 
     #[inline(always)]
     fn fused(self, a: Self, b: Self) -> Self {
-        Self(both!(|i| self.0[i].mul_add_precise(a.0[i], b.0[i])))
+        Self(each!(|i| self.0[i].mul_add_precise(a.0[i], b.0[i])))
     }
 
     #[inline(always)]
     fn abs(self) -> Self {
-        Self(both!(|i| self.0[i].abs()))
+        Self(each!(|i| self.0[i].abs()))
     }
 
     #[inline(always)]
     fn sqrt(self) -> Self {
-        Self(both!(|i| self.0[i].sqrt()))
+        Self(each!(|i| self.0[i].sqrt()))
+    }
+
+    #[inline(always)]
+    fn at_least(self, floor: f64) -> Self {
+        match S::SET {
+            InstructionSet::Scalar => Self::select(self.lt(floor), floor, self),
+            // On NaN, x86 returns the second operand and NEON the NaN.
+            _ => Self::from(floor).max(self),
+        }
+    }
+
+    #[inline(always)]
+    fn at_most(self, ceiling: f64) -> Self {
+        match S::SET {
+            InstructionSet::Scalar => Self::select(self.gt(ceiling), ceiling, self),
+            _ => Self::from(ceiling).min(self),
+        }
+    }
+
+    // Integer comparisons order floats of one sign too, and leave the multipliers free. Few CPUs
+    // have them in 64 bits.
+    #[inline(always)]
+    fn within(self, floor: f64, ceiling: f64) -> Self {
+        if size_of::<T>() == 8 {
+            return self.max(floor).min(ceiling);
+        }
+        let (floor, ceiling) =
+            (Self::from(floor).0[0].to_bits(), Self::from(ceiling).0[0].to_bits().cast_signed());
+        Self(each!(|i| SimdFloat::from_bits(
+            self.0[i].to_bits().min(floor).cast_signed().min(ceiling).cast_unsigned()
+        )))
+    }
+
+    #[inline(always)]
+    fn max_magnitude(self, other: Self) -> Self {
+        if size_of::<T>() == 8 {
+            return self.max(other);
+        }
+        Self(each!(|i| SimdFloat::from_bits(self.0[i].to_bits().max(other.0[i].to_bits()))))
+    }
+
+    #[inline(always)]
+    fn unless(self, mask: Self::Mask) -> Self {
+        if S::SET != InstructionSet::Avx2 {
+            return Self::select(mask, 0.0, self);
+        }
+        // A blend costs more there than an `and`.
+        Self(each!(|i| {
+            let kept =
+                SimdBase::from_slice(S::get(), (!mask.0[i].to_vector()).to_bytes().as_slice());
+            SimdFloat::from_bits(
+                self.0[i].to_bits() & <Native<S, T> as SimdFloat<S>>::Bits::from_bytes(kept),
+            )
+        }))
     }
 
     binary! {
@@ -267,22 +335,22 @@ impl<S: Token, T: Real> Vector for Pack<S, T> {
     #[inline(always)]
     fn select(mask: Self::Mask, yes: impl Into<Self>, no: impl Into<Self>) -> Self {
         let (yes, no) = (yes.into(), no.into());
-        Self(both!(|i| mask.0[i].select(yes.0[i], no.0[i])))
+        Self(each!(|i| mask.0[i].select(yes.0[i], no.0[i])))
     }
 
     #[inline(always)]
     fn sum_lanes(self) -> T {
-        (self.0[0] + self.0[1]).reduce_sum()
+        fold!(self, add).reduce_sum()
     }
 
     #[inline(always)]
     fn max_lanes(self) -> T {
-        self.0[0].max(self.0[1]).reduce_max()
+        fold!(self, max).reduce_max()
     }
 
     #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
-        Self(both!(|i| SimdFloat::from_bits(self.0[i].to_bits() << T::MANTISSA_BITS)))
+        Self(each!(|i| SimdFloat::from_bits(self.0[i].to_bits() << T::MANTISSA_BITS)))
     }
 
     #[inline(always)]
@@ -292,9 +360,9 @@ impl<S: Token, T: Real> Vector for Pack<S, T> {
         let root = Self::from(std::f64::consts::FRAC_1_SQRT_2).0[0].to_bits();
         let integers = Self::from(integer_step).0[0].to_bits();
         // Adding the distance from √½ to 1 carries into the exponent exactly where m would reach √2.
-        let field = both!(|i| (self.0[i].to_bits() + (one - root)) >> T::MANTISSA_BITS);
-        let exponent = Self(both!(|i| SimdFloat::from_bits(field[i] | integers)));
-        let mantissa = Self(both!(|i| SimdFloat::from_bits(
+        let field = each!(|i| (self.0[i].to_bits() + (one - root)) >> T::MANTISSA_BITS);
+        let exponent = Self(each!(|i| SimdFloat::from_bits(field[i] | integers)));
+        let mantissa = Self(each!(|i| SimdFloat::from_bits(
             self.0[i].to_bits() + one - (field[i] << T::MANTISSA_BITS)
         )));
         (exponent - (integer_step + T::EXPONENT_BIAS), mantissa)

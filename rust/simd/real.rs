@@ -12,10 +12,12 @@ pub trait Real: SimdFloatElement + Send + Sync + 'static {
     const EXPONENT_BIAS: f64;
     /// `exp` of anything within this distance of 0 is a normal number.
     const EXP_RANGE: f64;
-    /// ln 2 in two parts, the first so short that its product with an exponent is exact.
-    const LN_2_PARTS: (f64, f64);
-    /// Chebyshev fit of `(eʳ - 1 - r) / r²` for `|r| <= ln(2) / 2`, highest power first.
+    /// Fit of `(eʳ - 1) / r` for `|r| <= ln(2) / 2`, highest power first.
     const EXP_POLYNOMIAL: &[f64];
+    /// A shorter one, for eʳ within a thirtieth of `TOLERANCE`.
+    const ROUGH_POLYNOMIAL: &[f64];
+    /// Chebyshev fit of `(eʳ - 1 - r) / r²` on the same range.
+    const REMAINDER_POLYNOMIAL: &[f64];
     /// Chebyshev fit of `2 (atanh(s) / s - 1) / s²` in `s²`, for `|s| <= 3 - 2√2`.
     const LOG_POLYNOMIAL: &[f64];
     /// The relative accuracy promised for divergences.
@@ -23,6 +25,8 @@ pub trait Real: SimdFloatElement + Send + Sync + 'static {
 
     fn narrow(value: f64) -> Self;
     fn wide(self) -> f64;
+    /// A whole number from 0 to 65535 as an index, without the checks of a cast. Any other gives some index.
+    fn index(self) -> usize;
 }
 
 impl Real for f32 {
@@ -32,8 +36,16 @@ impl Real for f32 {
     const MANTISSA_BITS: u32 = 23;
     const EXPONENT_BIAS: f64 = 127.0;
     const EXP_RANGE: f64 = 86.5;
-    const LN_2_PARTS: (f64, f64) = (355.0 / 512.0, std::f64::consts::LN_2 - 355.0 / 512.0);
-    const EXP_POLYNOMIAL: &[f64] =
+    const EXP_POLYNOMIAL: &[f64] = &[
+        0.008290297123242165,
+        0.04189803083947416,
+        0.16667637028461735,
+        0.49999148786293623,
+        0.9999997068082668,
+    ];
+    const ROUGH_POLYNOMIAL: &[f64] =
+        &[0.04151377483495396, 0.16787525504135078, 0.5000301634868144, 0.9999668084247763];
+    const REMAINDER_POLYNOMIAL: &[f64] =
         &[0.001392619258528057, 0.008363186255580479, 0.04166655456315992, 0.16666576946436, 0.5];
     const LOG_POLYNOMIAL: &[f64] = &[0.29580046168312196, 0.3998877843365144, 0.6666668504478588];
     const TOLERANCE: f64 = 1e-4;
@@ -47,6 +59,11 @@ impl Real for f32 {
     fn wide(self) -> f64 {
         self.into()
     }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        ((self + 1.0 / f32::EPSILON).to_bits() as u16).into()
+    }
 }
 
 impl Real for f64 {
@@ -56,7 +73,6 @@ impl Real for f64 {
     const MANTISSA_BITS: u32 = 52;
     const EXPONENT_BIAS: f64 = 1023.0;
     const EXP_RANGE: f64 = 707.0;
-    const LN_2_PARTS: (f64, f64) = (2977044471.0 / 4294967296.0, 1.9082149292705877e-10);
     const EXP_POLYNOMIAL: &[f64] = &[
         2.5100397137931663e-08,
         2.762010358488696e-07,
@@ -68,7 +84,10 @@ impl Real for f64 {
         0.04166666666662409,
         0.16666666666666669,
         0.5000000000000001,
+        1.0,
     ];
+    const ROUGH_POLYNOMIAL: &[f64] = Self::EXP_POLYNOMIAL.split_at(1).1;
+    const REMAINDER_POLYNOMIAL: &[f64] = Self::EXP_POLYNOMIAL.split_at(10).0;
     const LOG_POLYNOMIAL: &[f64] = &[
         0.14616576421644387,
         0.15331711346672997,
@@ -88,5 +107,10 @@ impl Real for f64 {
     #[inline(always)]
     fn wide(self) -> f64 {
         self
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        ((self + 1.0 / f64::EPSILON).to_bits() as u16).into()
     }
 }

@@ -2,56 +2,69 @@
 
 use super::{InstructionSet, Vector};
 
-/// Puts row `l`, which is `columns` numbers at `base + rows[l]` bytes, into lane `l` of the vectors
-/// `out[0]`, `out[step]`, `out[2 step]`, ...
+/// Puts the row of `out.len()` numbers at `base + offset(l)` bytes into lane `l` of `out`.
 ///
 /// # Safety
-/// Each row is readable, though perhaps unaligned.
+/// Each lane's row is readable, though perhaps unaligned.
 #[inline(always)]
 pub unsafe fn transpose<V: Vector>(
     base: *const u8,
-    rows: &[isize],
-    columns: usize,
+    offset: impl Fn(usize) -> isize,
     out: &mut [V],
-    step: usize,
 ) {
-    assert!(rows.len() == V::LANES && (columns == 0 || (columns - 1) * step < out.len()));
     let size = size_of::<V::Real>();
     #[cfg(target_arch = "x86_64")]
-    if V::SET >= InstructionSet::Avx2 && columns * size >= 16 {
-        let out = out.as_mut_ptr().cast::<u8>();
-        for (group, rows) in rows.chunks_exact(32 / size).enumerate() {
-            let mut column = 0;
-            while column < columns {
-                // The last piece overlaps the one before, so that none reads past a row's end.
-                let first = column.min(columns - 16 / size);
-                let pitch = step * size_of::<V>();
-                // SAFETY: `V` proves AVX2. The piece is inside each row, and the assertion above
-                // keeps its columns inside `out`.
+    if V::SET >= InstructionSet::Avx2 && out.len() * size >= 16 {
+        let (piece, group) = (16 / size, 32 / size);
+        let last = out.len() - piece;
+        for lane in (0..V::LANES).step_by(group) {
+            let rows: [_; 8] =
+                std::array::from_fn(|i| base.wrapping_offset(offset(lane + i % group)));
+            // The last piece overlaps the one before, so that none reads past a row's end.
+            let mut next = 0;
+            while next < out.len() {
+                let column = next.min(last);
+                // SAFETY: `V` proves AVX2, and the piece is inside each row and inside `out`.
                 unsafe {
-                    let to = out.add(first * pitch + group * 32);
-                    x86::transpose_piece(size, base.wrapping_add(first * size), rows, to, pitch);
+                    let to = out.as_mut_ptr().add(column).cast::<u8>().add(lane * size);
+                    x86::transpose_piece(size, &rows, column * size, to, size_of::<V>());
                 }
-                column += 16 / size;
+                next += piece;
             }
         }
         return;
     }
-    for column in 0..columns {
-        for (lane, &row) in out[column * step].lanes_mut().iter_mut().zip(rows) {
-            let from = base.wrapping_offset(row).wrapping_add(column * size);
+    for lane in 0..V::LANES {
+        let row = base.wrapping_offset(offset(lane));
+        for (column, vector) in out.iter_mut().enumerate() {
             // SAFETY: inside the row.
-            *lane = unsafe { from.cast::<V::Real>().read_unaligned() };
+            vector.lanes_mut()[lane] =
+                unsafe { row.add(column * size).cast::<V::Real>().read_unaligned() };
         }
     }
 }
 
-/// [`transpose`] for rows of two or three numbers that follow one another without a gap.
+/// [`transpose`] for rows that follow one another without a gap.
 ///
+/// # Safety
+/// `out.len() * V::LANES` numbers at `from` are readable, though perhaps unaligned.
+#[inline(always)]
+pub unsafe fn transpose_packed<V: Vector>(from: *const u8, out: &mut [V]) {
+    let pitch = (out.len() * size_of::<V::Real>()) as isize;
+    // SAFETY: by this function's contract.
+    unsafe {
+        match out.len() {
+            2 => deinterleave::<V, 2>(from, out),
+            3 => deinterleave::<V, 3>(from, out),
+            _ => transpose(from, |lane| lane as isize * pitch, out),
+        }
+    }
+}
+
 /// # Safety
 /// `K * V::LANES` numbers at `from` are readable, though perhaps unaligned.
 #[inline(always)]
-pub unsafe fn deinterleave<V: Vector, const K: usize>(from: *const u8, out: &mut [V]) {
+unsafe fn deinterleave<V: Vector, const K: usize>(from: *const u8, out: &mut [V]) {
     // SAFETY: `[V; K]` is that many numbers, and any bits are valid for it.
     let rows = unsafe { from.cast::<[V; K]>().read_unaligned() };
     let mut columns = rows;
@@ -108,13 +121,13 @@ mod x86 {
     /// Transposes 16 bytes from each of `32 / size` rows into 32 bytes of `16 / size` columns.
     ///
     /// # Safety
-    /// The CPU has AVX2, those bytes at `from + rows[i]` are readable, and those at
+    /// The CPU has AVX2, those bytes at `rows[i] + skip` are readable, and those at
     /// `to + column * pitch` are writable.
     #[inline(always)]
     pub unsafe fn transpose_piece(
         size: usize,
-        from: *const u8,
-        rows: &[isize],
+        rows: &[*const u8; 8],
+        skip: usize,
         to: *mut u8,
         pitch: usize,
     ) {
@@ -122,10 +135,7 @@ mod x86 {
         unsafe {
             macro_rules! load {
                 ($low:expr, $high:expr) => {
-                    _mm256_loadu2_m128(
-                        from.wrapping_offset(rows[$high]).cast(),
-                        from.wrapping_offset(rows[$low]).cast(),
-                    )
+                    _mm256_loadu2_m128(rows[$high].add(skip).cast(), rows[$low].add(skip).cast())
                 };
             }
             macro_rules! store_pairs {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import ensemble, softmax
+from reference import assert_promised, ensemble, exact, softmax
 from scipy import special
 
 INF, NAN, E = np.inf, np.nan, 2.0**-20
@@ -29,6 +29,7 @@ def members(*rows, dtype=np.float64):
         (([0, -1e9], [-1e9, 0]), np.float32, 5e8 - np.log(2)),
         (([0, -3e38], [-3e38, 0]), np.float32, 1.5e38),
         (([0, -1.7e308], [-1.7e308, 0]), np.float64, 0.85e308),
+        (([-16.5, -11.75], [-1e9, -1e9]), np.float32, 0.26194137),
         (([2, 0], [0, 2]), np.int8, 0.43378083),
     ],
 )
@@ -61,6 +62,14 @@ def test_known_values(api, function, rows, expected, dtype):
     assert got == pytest.approx(expected, rel=2e-5, abs=0)
 
 
+def test_a_difference_that_rounds_away_in_the_steps(api):
+    pair = np.float32([[[-15.479211807, -15.010286331]], [[-5.880422115, -5.411497116]]])
+    assert np.ptp(pair[1] - pair[0]) == 0
+    assert_promised("kl_divergence", api.kl_divergence(*pair), exact("kl_divergence", pair))
+    got = api.bregman_information(pair)
+    assert_promised("bregman_information", got, exact("bregman_information", pair))
+
+
 def test_mutual_information_does_not_cancel(api):
     got = api.uncertainty(members([0, E], [0, -E])).mutual_information
     assert got == pytest.approx(1.1368684e-13, rel=1e-7, abs=0)
@@ -73,6 +82,13 @@ def test_a_class_that_underflows_still_counts_against_a_mask(api):
     assert got.reverse_mutual_information == pytest.approx(
         np.exp(-90) / 4 * -float(lowest), rel=1e-4
     )
+
+
+def test_the_largest_masks_do_not_sum_to_infinity(api):
+    lowest = np.finfo(np.float64).min
+    for count in range(2, 30):
+        spread, peak = [-1e3] + [0] * count, [0] + [lowest] * count
+        assert api.kl_divergence(*members(spread, peak)) == pytest.approx(-lowest, rel=1e-10)
 
 
 def test_pooled_log_probabilities_do_not_underflow(api):

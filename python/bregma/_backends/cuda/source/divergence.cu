@@ -14,7 +14,6 @@
 constexpr real BOOST = 40, BOOSTED = 0x1p40;
 constexpr real DEPTH = EXP_RANGE + BOOST * LN_2 - 8;  // classes further down are taken to be here
 constexpr real SUM_ERROR = 16 * ROUNDING;             // of A and R
-constexpr real TOLERANCE = SINGLE ? 1e-4 : 1e-10;
 // The top class adds nothing, so of two classes only the other is compared, in slot 0.
 constexpr int COMPARED = SLOTS == 2 ? 1 : SLOTS;
 
@@ -66,13 +65,15 @@ DEVICE real step_from(real first, real stored) {
 DEVICE void emit_all(const Row& row, const Centre& centre, real kl, real error) {
     const Job& job = row.job;
     if (job.mode == PAIR) kl *= 2, error *= 2;  // the second member has half the weight
-    // Steps are rounded at the size of the drift, and 1 - p at the size of 1. A change of the steps
-    // moves KL by at most that times Σ|p - g| off the top class.
-    const real rounding = mul_add(centre.drift, 3, PROBS && job.binary) * ROUNDING;
-    const real off_top = sqrt(fabs(kl * 2)) * sqrt(smaller(centre.log_mass, 1)) + smaller(kl, 2);
-    error = mul_add(rounding, off_top, error + centre.faint);
-    // The other half of the tolerance is for the rounding of g and of large steps.
-    const bool sound = error <= mul_add(kl, TOLERANCE / 2, real(0.5e-30)) && is_finite(centre.base);
+    // A step is rounded at the size of the drift, and 1 - p at the size of 1. That moves KL by at
+    // most step (√(2 KL rest) + min(KL, 2)) + step² rest. The root is below a quarter of the
+    // tolerance plus the second term here, which covers the square as well.
+    const real step = mul_add(centre.drift, real(2.5), PROBS && job.binary) * ROUNDING;
+    const real rest = smaller(centre.log_mass, 1);
+    error += mul_add(step, mul_add(step * (2 / TOLERANCE), rest, smaller(kl, 2)), centre.faint);
+    // What remains of the tolerance is for the rounding of g and of large steps.
+    const bool sound =
+        error <= mul_add(kl, real(0.45) * TOLERANCE, real(0.5e-30)) && is_finite(centre.base);
     kl = sound ? larger(kl, 0) : NOT_A_NUMBER;
     if (!sound) row.doubt();
     if (job.mode != LEFT_OUT) {

@@ -10,6 +10,7 @@ using u64 = unsigned long long;
 constexpr bool SINGLE = sizeof(real) == 4;
 constexpr real ROUNDING = SINGLE ? 0x1p-24 : 0x1p-53;
 constexpr real LARGEST = SINGLE ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+constexpr real TOLERANCE = SINGLE ? 1e-4 : 1e-10;
 constexpr real SMALLEST = SINGLE ? 0x1p-126 : 0x1p-1022;
 constexpr real EXP_RANGE = SINGLE ? 86.5 : 707.0;  // exp is a normal number this far from 0
 constexpr real LN_2 = 0.6931471805599453;
@@ -134,7 +135,10 @@ DEVICE real kl_term(real p, real q, real x) {
 // The same for any x, where p or q may be masked or have underflowed.
 DEVICE real masked_kl_term(real p, real log_p, real q, real x) {
     if (log_p == -INF) return q;
-    // A p too small for a float still counts against a mask as large as `finfo.min`.
-    if (x < real(-1e12) && log_p < -EXP_RANGE) return x == -INF ? INF : exp(log_p + log(-x));
-    return kl_term(p, q, x);
+    if (!(x < real(-1e12))) return kl_term(p, q, x);
+    if (x == -INF) return INF;
+    // Terms for masks of `finfo.min` must not sum to infinity, and count even where p is too small
+    // for a float.
+    const real depth = smaller(-x, LARGEST * (1 - TOLERANCE / 30));
+    return log_p < 40 - EXP_RANGE ? exp(log_p + log(depth)) : p * (depth - 1);
 }

@@ -1,0 +1,123 @@
+//! One block of the second member against the first.
+
+use super::parts::{BOOST, Part, Parts, boosted_weight, faint};
+use crate::layout::Block;
+use crate::simd::math::{ln, log_in_range, log_or_nan, remainder};
+use crate::simd::{Real, Vector};
+
+/// From `p` to `q`. A class that both mask has no step.
+#[inline(always)]
+fn step<V: Vector, const PROBS: bool>(p: V, q: V) -> V {
+    let step = if PROBS { log_or_nan(q / p, (q - p) / p).value } else { q - p };
+    step.unless(p.eq(q))
+}
+
+/// The top probability of a block, or more if dividing by it could overflow.
+#[inline(always)]
+fn least_top<V: Vector>(top: V) -> V {
+    top.max(BOOST.exp2() * V::Real::SMALLEST)
+}
+
+/// Over the classes, with g not yet normalised.
+struct Sums<V> {
+    /// The first member's top value, and the step there.
+    top: V,
+    pivot: V,
+    /// Of g, of g below the top value, of `g d` and of `g (eᵈ - 1 - d)`.
+    mass: V,
+    lower: V,
+    linear: V,
+    curved: V,
+    /// The largest `|d|`.
+    largest: V,
+}
+
+/// Three short loops keep their sums in registers, where one long one would not.
+#[inline(always)]
+fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
+    block.prepare(2);
+    let (first, second) = (block.read(0, 0), block.read(1, 1));
+    let (mut first_ahead, mut second_ahead) = (block.ahead(0), block.ahead(1));
+    let (lanes, len) = (block.lanes, block.len);
+    let (first, second) = (block.values.line(first), block.values.line(second));
+    let top = lanes.largest(first);
+    // What g is measured from stays finite in a block that is wholly masked.
+    let base = match PROBS {
+        true => V::from(BOOST.exp2()) / least_top(top),
+        false => top.max(-V::Real::LARGEST),
+    };
+    let [mut mass, mut lower, mut linear, mut curved, mut largest] = [V::from(0.0); 5];
+    let mut beside_top = V::from(f64::NEG_INFINITY);
+    let [g, steps] = &mut block.per_class;
+    let (g, steps) = (&mut g[..len], &mut steps[..len]);
+    for (j, g) in g.iter_mut().enumerate() {
+        first_ahead.fetch::<V>();
+        let p = first.get(j);
+        *g = if PROBS { p.mul_add(base, V::Real::SMALLEST) } else { boosted_weight(p - base) };
+        beside_top = V::select(p.eq(top), second.get(j), beside_top);
+        (mass, lower) = (mass + *g, lower + g.unless(p.eq(top)));
+    }
+    let pivot = step::<V, PROBS>(top, lanes.max(beside_top));
+    for (j, (&g, d)) in g.iter().zip(&mut *steps).enumerate() {
+        *d = step::<V, PROBS>(first.get(j), second.get(j)) - pivot;
+        (linear, largest) = (d.mul_add(g, linear), largest.max_magnitude(d.abs()));
+    }
+    for (&g, &d) in g.iter().zip(&*steps) {
+        second_ahead.fetch::<V>();
+        curved = remainder(d).mul_add(g, curved);
+    }
+    let (mass, lower) = (lanes.sum(mass), lanes.sum(lower));
+    let (linear, curved) = (lanes.sum(linear), lanes.sum(curved));
+    Sums { top, pivot, mass, lower, linear, curved, largest: lanes.max(largest) }
+}
+
+/// [`sums`] for two classes of logits, of which the top one adds nothing.
+#[inline(always)]
+fn two_classes<V: Vector>(block: &mut Block<V>) -> Sums<V> {
+    block.load(2);
+    for mut ahead in [block.ahead(0), block.ahead(1)] {
+        ahead.fetch::<V>();
+        ahead.fetch::<V>();
+    }
+    let (p, q) = (block.values.row(0), block.values.row(1));
+    let swap = p[1].gt(p[0]);
+    let (top, other) = V::swap_if(swap, p[0], p[1]);
+    let (pivot, d) = V::swap_if(swap, step::<V, false>(p[0], q[0]), step::<V, false>(p[1], q[1]));
+    let (d, g) = (d - pivot, boosted_weight(other - top));
+    Sums {
+        top,
+        pivot,
+        mass: g + BOOST.exp2(),
+        linear: g * d,
+        curved: g * remainder(d),
+        lower: g,
+        largest: d.abs(),
+    }
+}
+
+/// Leaves the divergence in the second of `parts.members`.
+#[inline(always)]
+pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) {
+    let Sums { top, pivot, mass, lower, linear, curved, largest } = match block.job.probs {
+        true => sums::<V, true>(block),
+        false if block.job.classes == 2 => two_classes(block),
+        false => sums::<V, false>(block),
+    };
+    let unit = V::from(1.0) / mass;
+    parts.members[1] = Part::new(linear * unit, curved * unit, pivot);
+    (parts.faint, parts.drift) = (faint(largest, block.classes.len()), pivot.abs());
+    let top = match block.job.probs {
+        true => V::select(top.eq(0.0), f64::NEG_INFINITY, ln(least_top(top))),
+        false => top,
+    };
+    parts.top = (top, V::from(0.0));
+    // `lower` has the digits of a confident row, but misses classes that tie with the top.
+    let (rest, lower) = (mass * (-BOOST).exp2() - 1.0, lower * (-BOOST).exp2());
+    let rest = V::select(rest.abs().lt(1e-3), lower, rest);
+    // Alone, a block's log-mass serves only to bound the error, for which `rest` will do.
+    parts.log_mass = if block.whole {
+        rest
+    } else {
+        log_in_range((rest + 1.0).max(V::Real::SMALLEST), rest).value
+    };
+}

@@ -1,0 +1,134 @@
+//! Divergences within a range of classes, and how ranges combine.
+
+use std::f64::consts::LN_2;
+
+use crate::Stop;
+use crate::simd::math::{Reduced, boosted, exp, log_in_range, log1p, remainder, vanishing};
+use crate::simd::{Real, Vector};
+
+/// g is held times 2^BOOST, so that classes far below the top still count, and are not subnormal.
+pub const BOOST: f64 = 40.0;
+/// The roundings that R and A may be off by, between the remainder and its sum.
+const SUM_ROUNDINGS: f64 = 16.0;
+
+/// Classes further below the top than this are taken to be this far.
+#[inline(always)]
+fn depth<V: Vector>() -> f64 {
+    V::Real::EXP_RANGE + BOOST * LN_2 - 8.0
+}
+
+/// g for a class whose logit is `gap` from the top's.
+#[inline(always)]
+pub fn boosted_weight<V: Vector>(gap: V) -> V {
+    Reduced::new(gap.at_least(-depth::<V>()), boosted(BOOST)).rough_exp()
+}
+
+/// The most that `classes` too faint for g add to an error, given the `largest` step. NaN if that is
+/// beyond the remainder's range.
+#[inline(always)]
+pub fn faint<V: Vector>(largest: V, classes: usize) -> V {
+    // The power of two is near enough.
+    let power = Reduced::new((largest - depth::<V>()).max(vanishing::<V>()), boosted(1.0));
+    let bound = power.scale * classes as f64;
+    V::select(largest.lt(V::Real::EXP_RANGE), bound, f64::NAN)
+}
+
+/// One member's divergence from the centre, within a range of classes.
+#[derive(Clone, Copy)]
+pub struct Part<V> {
+    pub kl: V,
+    /// A bound on the error of `kl`, apart from what drift adds.
+    pub error: V,
+    /// The step of the top class.
+    pub drift: V,
+    /// `ln Σ g eᵈ`.
+    pub shift: V,
+}
+
+/// All members within a range of classes.
+#[derive(Clone)]
+pub struct Parts<V> {
+    /// The centre's top logit is the sum of these two: the first member's, and the mean step from it.
+    pub top: (V, V),
+    /// The centre's log-sum-exp, less its top logit.
+    pub log_mass: V,
+    /// The most that classes too faint for g add to any error. NaN if the range is beyond this kernel.
+    pub faint: V,
+    /// The largest step of a top class.
+    pub drift: V,
+    pub members: Vec<Part<V>>,
+}
+
+impl<V: Vector> Parts<V> {
+    pub fn new(members: usize) -> Result<Self, Stop> {
+        let zero = V::from(0.0);
+        let members =
+            crate::filled(members, Part { kl: zero, error: zero, drift: zero, shift: zero })?;
+        Ok(Parts { top: (zero, zero), log_mass: zero, faint: zero, drift: zero, members })
+    }
+}
+
+impl<V: Vector> Part<V> {
+    /// From the sums A and R.
+    #[inline(always)]
+    pub fn new(linear: V, curved: V, drift: V) -> Self {
+        let u = linear + curved;
+        let log = log_in_range(u + 1.0, u);
+        // The sums' errors reach KL through the logarithm. This is also huge or NaN wherever that is
+        // out of range.
+        let reach = (linear.abs() + curved) / (u + 1.0).max(V::Real::SMALLEST) + linear.abs();
+        Part {
+            kl: V::select(log.near_one, curved - log.gap, log.value - linear),
+            error: V::select(log.near_one, curved, reach) * (SUM_ROUNDINGS * V::Real::ROUNDING),
+            drift,
+            shift: log.value,
+        }
+    }
+}
+
+/// The chain rule: the divergence over two ranges is the mean of those within them, plus that of a
+/// two-class distribution with a class for each range.
+#[inline(always)]
+pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
+    let lead = (other.top.0 - total.top.0)
+        + (other.top.1 - total.top.1)
+        + (other.log_mass - total.log_mass);
+    let swap = lead.gt(0.0);
+    // The lighter range's mass over the heavier's. The lead is NaN if both are wholly masked.
+    let counts = lead.abs().lt(V::Real::EXP_RANGE - 1.0);
+    let ratio = V::select(counts, exp(-lead.abs()), 0.0);
+    let share = ratio / (ratio + 1.0);
+    let uncounted = V::select(counts | !lead.abs().lt(f64::INFINITY), 0.0, 8.0 * V::Real::SMALLEST);
+    for (a, b) in total.members.iter_mut().zip(&other.members) {
+        let (kl, shift, drift) = (
+            V::swap_if(swap, a.kl, b.kl),
+            V::swap_if(swap, a.shift, b.shift),
+            V::swap_if(swap, a.drift, b.drift),
+        );
+        let error = V::swap_if(swap, a.error + total.faint, b.error + other.faint);
+        let d = (drift.1 - drift.0) + (shift.1 - shift.0);
+        let d = V::select(lead.abs().lt(f64::INFINITY), d, 0.0);
+        let curved = V::select(d.abs().lt(V::Real::EXP_RANGE), remainder(d), f64::NAN);
+        let between = Part::new(share * d, share * curved, drift.0);
+        // A range's error counts by the larger of its shares in the centre and in the member.
+        let (ratio, heavy) = (curved + d + 1.0, V::from(1.0) - share);
+        let light_weight = ((share + uncounted) * ratio.max(1.0)).min(1.0);
+        let heavy_weight = heavy / ratio.min(1.0).mul_add(share, heavy);
+        *a = Part {
+            kl: (kl.0 * heavy + kl.1 * share) + between.kl,
+            error: error.0 * heavy_weight
+                + error.1 * light_weight
+                + between.error
+                + uncounted * (curved + kl.1),
+            drift: drift.0,
+            shift: shift.0 + between.shift,
+        };
+    }
+    total.top = (
+        V::swap_if(swap, total.top.0, other.top.0).0,
+        V::swap_if(swap, total.top.1, other.top.1).0,
+    );
+    total.log_mass = V::swap_if(swap, total.log_mass, other.log_mass).0 + log1p(ratio);
+    total.faint = V::from(0.0);
+    total.drift = total.drift.max(other.drift);
+}

@@ -1,0 +1,186 @@
+//! The one pass with an exponential per logit: a [`Summary`] of each member and of their mean, and
+//! the measures that are means of those.
+
+use super::summary::{EXPS, Extras, MEAN, MOMENT, Summary, fall, merge_all};
+use crate::Stop;
+use crate::layout::Output::*;
+use crate::layout::{Block, Line, Member, Tile, logits};
+use crate::simd::math::exp;
+use crate::simd::{Real, Vector};
+
+/// What a survey finds out besides each member's log-sum-exp.
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    pub moments: bool,
+    /// Keep a whole block's values, and leave their `eᵘ` in `work`.
+    pub exps: bool,
+    /// Also leaves a whole block's mean of `u` in `per_class[1]`.
+    pub centre: bool,
+}
+
+#[derive(Clone)]
+pub struct Survey<V> {
+    pub members: Vec<Summary<V>>,
+    /// Of the members' mean `u`.
+    pub centre: Summary<V>,
+}
+
+/// From a sum of halves, which keeps masks of `finfo.min` from rounding to `-inf`.
+#[inline(always)]
+pub fn doubled<V: Vector>(half: V) -> V {
+    V::select(
+        half.eq(f64::NEG_INFINITY),
+        f64::NEG_INFINITY,
+        (half + half).at_least(-V::Real::LARGEST),
+    )
+}
+
+/// Makes sure that `block.work` holds `eᵘ`. After a survey with `exps`, a whole block still does.
+#[inline(always)]
+pub fn exponentiate<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
+    if !block.whole {
+        for (i, member) in members.iter().enumerate() {
+            let mut ahead = block.ahead(i);
+            let row = logits!(block).row(i);
+            for (e, &z) in block.work.row_mut(i).iter_mut().zip(row) {
+                ahead.fetch::<V>();
+                *e = exp(z - member.max);
+            }
+        }
+    }
+}
+
+impl<V: Vector> Survey<V> {
+    pub fn new(members: usize) -> Result<Self, Stop> {
+        let empty = Summary::empty();
+        Ok(Survey { members: crate::filled(members, empty)?, centre: empty })
+    }
+
+    /// `EXTRAS` are those of [`Summary::of`].
+    #[inline(always)]
+    fn members<const EXTRAS: u8>(&mut self, block: &mut Block<V>, label: Option<V>) {
+        V::enter(
+            #[inline(always)]
+            || {
+                for (i, member) in self.members.iter_mut().enumerate() {
+                    let (handle, ahead) = block.glance(i, EXTRAS & EXPS != 0);
+                    let row = logits!(block).line(handle);
+                    let exps = if EXTRAS & EXPS != 0 { block.work.row_mut(i) } else { &mut [] };
+                    let weight = V::splat(block.weights[i]) * 0.5;
+                    *member = Summary::of::<EXTRAS>(
+                        block.lanes,
+                        row,
+                        Extras { exps, mean: &mut block.per_class[1], weight, ahead },
+                    );
+                    if let Some(label) = label {
+                        *member = member.with_label(block.lanes, row, label);
+                    }
+                }
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn block(&mut self, block: &mut Block<V>, scope: Scope) {
+        let label = if block.job.labels.is_some() { Some(block.label()) } else { None };
+        let exps = scope.exps && block.whole;
+        block.take_logs();
+        if scope.centre {
+            block.per_class[1][..block.len].fill(V::from(0.0));
+        }
+        match (scope.moments, exps, scope.centre) {
+            (false, false, false) => self.members::<0>(block, label),
+            (true, false, false) => self.members::<MOMENT>(block, label),
+            (false, false, true) => self.members::<MEAN>(block, label),
+            (_, true, false) => self.members::<{ MOMENT | EXPS }>(block, label),
+            _ => self.members::<{ MOMENT | EXPS | MEAN }>(block, label),
+        }
+        if scope.centre {
+            let mean = &mut block.per_class[1][..block.len];
+            for half in &mut *mean {
+                *half = doubled(*half);
+            }
+            self.centre = Summary::plain(block.lanes, mean);
+            if let Some(label) = label {
+                self.centre = self.centre.with_label(block.lanes, Line::of(mean), label);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn merge(&mut self, other: &Self, scope: Scope, members: &[Member]) {
+        // Each side measured its logits from its own maxima, which now may rise.
+        if scope.centre {
+            let mut later = other.centre;
+            for ((a, b), member) in self.members.iter().zip(&other.members).zip(members) {
+                let high = a.max.max(b.max);
+                self.centre.max = fall(high, a.max).mul_add(-member.weight, self.centre.max);
+                later.max = fall(high, b.max).mul_add(-member.weight, later.max);
+            }
+            self.centre.merge(&later);
+        }
+        merge_all(&mut self.members, &other.members);
+    }
+
+    /// Surveys the tile, and emits the measures that are means over members.
+    pub fn take(&mut self, tile: &mut Tile<V>, scope: Scope) -> Result<(), Stop> {
+        V::enter(
+            #[inline(always)]
+            || {
+                let job = tile.job;
+                tile.stream(
+                    self,
+                    #[inline(always)]
+                    |block, survey| survey.block(block, scope),
+                    #[inline(always)]
+                    |survey, later| survey.merge(later, scope, &job.members),
+                )?;
+                for member in &mut self.members {
+                    member.finish();
+                }
+                if scope.centre {
+                    self.centre.finish();
+                }
+                if tile.wants(&[Logsumexp]) {
+                    // An infinite maximum is the answer, unless the row holds NaN as well.
+                    let logsumexp = self.mean(
+                        tile,
+                        #[inline(always)]
+                        |row| row.max + V::select(row.log_sum.is_nan(), row.rest, row.log_sum),
+                    );
+                    tile.emit(Logsumexp, logsumexp);
+                }
+                if tile.wants(&[ExpectedEntropy]) {
+                    tile.emit(
+                        ExpectedEntropy,
+                        self.mean(
+                            tile,
+                            #[inline(always)]
+                            |row| row.entropy(),
+                        ),
+                    );
+                }
+                if tile.wants(&[LogError]) {
+                    tile.emit(
+                        LogError,
+                        self.mean(
+                            tile,
+                            #[inline(always)]
+                            |row| row.cross_entropy(),
+                        ),
+                    );
+                }
+                Ok(())
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn mean(&self, tile: &Tile<V>, value: impl Fn(&Summary<V>) -> V) -> V {
+        let mut mean = V::from(0.0);
+        for (member, &weight) in self.members.iter().zip(tile.weights()) {
+            mean = value(member).mul_add(V::splat(weight), mean);
+        }
+        mean
+    }
+}

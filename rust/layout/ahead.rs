@@ -1,0 +1,54 @@
+//! Fetching the next block while this one is worked on.
+
+use super::{Job, Lanes, Plan};
+use crate::simd::{Vector, shuffle};
+
+/// Where a member's next block lies. A kernel's slowest loop fetches it as it goes, so that reading
+/// memory overlaps computing.
+#[derive(Clone, Copy, Default)]
+pub struct Ahead {
+    address: usize,
+    pace: isize,
+}
+
+impl Ahead {
+    /// For member `i`, if the next block began at offset 0.
+    pub(super) fn new<V: Vector>(job: &Job, plan: &Plan, i: usize) -> Self {
+        let (member, lanes) = (&job.members[i], V::LANES as isize);
+        let (stride, step) = (member.class_stride, job.axes[member.axes].step());
+        // Rows seldom start a cache line. The line that one starts in came with the row before.
+        let mut ahead =
+            Ahead { address: member.source.base.addr().wrapping_add(63), pace: lanes * stride };
+        if plan.lanes == Lanes::Instances {
+            if job.binary {
+                ahead.pace = 0;
+            } else if step.abs() < stride.abs() {
+                ahead.pace = stride;
+            } else if step == (job.members.len() * job.classes) as isize * stride {
+                // Members lie inside instances, so the next tile is one run, and each fetches its share.
+                ahead = ahead.moved((i * job.classes) as isize * stride * (lanes - 1));
+            }
+        }
+        ahead
+    }
+
+    /// Fetches nothing but `row`, for a loop with nothing to look forward to.
+    #[inline(always)]
+    pub fn at<V>(row: &[V]) -> Self {
+        Ahead { address: row.as_ptr().addr(), pace: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn moved(self, offset: isize) -> Self {
+        Ahead { address: self.address.wrapping_add_signed(offset), ..self }
+    }
+
+    /// Fetches one vector's worth.
+    #[inline(always)]
+    pub fn fetch<V: Vector>(&mut self) {
+        for line in (0..size_of::<V>()).step_by(64) {
+            shuffle::prefetch(std::ptr::without_provenance(self.address.wrapping_add(line)));
+        }
+        *self = self.moved(self.pace);
+    }
+}

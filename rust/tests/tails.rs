@@ -1,0 +1,121 @@
+//! Every length of row and of batch against the textbook formulas. Each member and result is an
+//! allocation of exactly its size, so that a memory checker sees any step past its end.
+
+use super::{scattered, sets};
+use crate::driver;
+use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Source};
+use crate::simd::InstructionSet;
+use crate::team::Team;
+
+fn log_softmax(row: &[f64]) -> Vec<f64> {
+    let total = row.iter().map(|z| z.exp()).sum::<f64>().ln();
+    row.iter().map(|z| z - total).collect()
+}
+
+fn textbook(output: Output, p: &[f64], q: &[f64], label: usize) -> Vec<f64> {
+    let (p, q) = (log_softmax(p), log_softmax(q));
+    let kl = |p: &[f64], q: &[f64]| {
+        p.iter().zip(q).filter(|(p, _)| p.is_finite()).map(|(p, q)| p.exp() * (p - q)).sum::<f64>()
+    };
+    let mix = |mean: fn(f64, f64) -> f64| {
+        log_softmax(&p.iter().zip(&q).map(|(&p, &q)| mean(p, q)).collect::<Vec<_>>())
+    };
+    let (arithmetic, geometric) = (mix(|p, q| (p.exp() + q.exp()).ln()), mix(f64::midpoint));
+    match output {
+        Output::KlDivergence => vec![kl(&p, &q)],
+        Output::BregmanInformation => vec![f64::midpoint(kl(&geometric, &p), kl(&geometric, &q))],
+        Output::MutualInformation => vec![f64::midpoint(kl(&p, &arithmetic), kl(&q, &arithmetic))],
+        Output::LogError => vec![-f64::midpoint(p[label], q[label])],
+        Output::Geometric => geometric,
+        _ => unreachable!(),
+    }
+}
+
+/// `values` as the bytes of `kind`, which holds them exactly.
+fn encode(values: &[f64], kind: Kind) -> Box<[u8]> {
+    let bytes = |&value: &f64| match kind {
+        Kind::F64 => value.to_ne_bytes().to_vec(),
+        Kind::F32 => (value as f32).to_ne_bytes().to_vec(),
+        _ => half::f16::from_f64(value).to_ne_bytes().to_vec(),
+    };
+    values.iter().flat_map(bytes).collect()
+}
+
+fn check(set: InstructionSet, kind: Kind, instances: usize, classes: usize, transposed: bool) {
+    let size = instances * classes;
+    let mut values: Vec<f64> =
+        scattered().take(2 * size).map(|u| (u * 1024.0).floor() / 256.0).collect();
+    let (p, q) = values.split_at_mut(size);
+    let place = |n: usize, k: usize| if transposed { k * instances + n } else { n * classes + k };
+    // One instance for each of the later passes: close members, and a mask in one member alone.
+    (0..classes).for_each(|k| q[place(0, k)] = p[place(0, k)] + (k % 2) as f64 / 256.0);
+    p[place(instances - 1, classes - 1)] = f64::NEG_INFINITY;
+    let stored = [encode(p, kind), encode(q, kind)];
+    let bytes = |n: usize, k: usize| (place(n, k) * kind.size()) as isize;
+    let member = |data: &[u8]| Member {
+        source: Source { base: data.as_ptr(), kind, swapped: false },
+        class_stride: bytes(0, 1),
+        axes: 0,
+        weight: 0.5,
+    };
+    let labels: Box<[i64]> = (0..instances).map(|n| (n % (classes - 1)) as i64).collect();
+    for output in [
+        Output::KlDivergence,
+        Output::BregmanInformation,
+        Output::MutualInformation,
+        Output::LogError,
+        Output::Geometric,
+    ] {
+        let mut got = vec![0.0f64; if output.is_per_class() { size } else { instances }];
+        let mut job = Job {
+            members: vec![member(&stored[0]), member(&stored[1])],
+            axes: vec![Axes::new([(instances, bytes(1, 0))])],
+            classes,
+            probs: false,
+            binary: false,
+            labels: Some(Labels { values: &labels, ignored: None }),
+            sinks: [None; _],
+        };
+        job.sinks[output as usize] =
+            Some(Sink { base: got.as_mut_ptr().cast(), kind: SinkType::F64 });
+        // SAFETY: the job describes `stored`, `labels` and `got`.
+        unsafe { driver::run(&job, set, &Team::alone(&|| false)) }.unwrap();
+        let row = |member: &[f64], n: usize| {
+            (0..classes).map(|k| member[place(n, k)]).collect::<Vec<_>>()
+        };
+        let expected = (0..instances)
+            .flat_map(|n| textbook(output, &row(p, n), &row(q, n), labels[n] as usize));
+        for (got, expected) in got.into_iter().zip(expected) {
+            let near = got == expected || (got - expected).abs() <= 1e-4 * expected.abs() + 1e-12;
+            assert!(
+                near,
+                "{output:?} {got} for {expected}: {set:?} {kind:?} {instances} x {classes}, transposed {transposed}"
+            );
+        }
+    }
+}
+
+fn check_all(shapes: impl Iterator<Item = (usize, usize)>) {
+    for (instances, classes) in shapes {
+        for set in sets() {
+            for kind in [Kind::F16, Kind::F32, Kind::F64] {
+                check(set, kind, instances, classes, false);
+                check(set, kind, instances, classes, true);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_tail_of_a_row() {
+    check_all(
+        (2..=36)
+            .map(|classes| (64, classes))
+            .chain((126..=162).chain(2040..2056).map(|classes| (2, classes))),
+    );
+}
+
+#[test]
+fn every_tail_of_a_batch() {
+    check_all((1..=66).flat_map(|instances| [(instances, 2), (instances, 3), (instances, 27)]));
+}
