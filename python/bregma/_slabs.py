@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._backends import reduce
-from ._boundary.libraries import Array, Native, plain, unwrap
+from ._boundary.libraries import Array, Native, is_lazy, on_device, plain, unwrap
 from ._boundary.logits import Logits
 from .runtime import get_threads
 
@@ -53,10 +53,6 @@ def map_slabs(
     run = partial(_run, function, template, len(members.stacks), flags, outputs, cost, threads)
     arrays = [stack.data for stack in stacks]
     return _lazily(run, arrays, outputs) if any(map(is_lazy, arrays)) else run(arrays)
-
-
-def is_lazy(array: Array) -> bool:
-    return hasattr(array, "dask")
 
 
 def slices(shape: tuple[int, ...], most: int) -> Iterator[tuple[slice, ...]]:
@@ -99,8 +95,8 @@ def _run(
     arrays: Sequence[Array],
 ) -> list[Array]:
     instances = arrays[0].shape[1:-1]
-    on_device = any(hasattr(array, "__cuda_array_interface__") for array in arrays)
-    xp = sys.modules["cupy"] if on_device else np
+    gpu = any(map(on_device, arrays))
+    xp = sys.modules["cupy"] if gpu else np
     results = [xp.empty((*instances, *tail), dtype) for tail, dtype in outputs]
 
     def work(index: tuple[slice, ...]) -> None:
@@ -116,8 +112,8 @@ def _run(
 
     cost = cost or sum(array.shape[0] * array.shape[-1] for array in arrays)
     # A scalar family's slab is as long as the columns of a two-parameter one.
-    budget = _DEVICE_SLAB if on_device else SLAB * min(arrays[0].shape[-1], 2)
-    in_threads(work, list(slices(instances, budget // cost)), threads and not on_device)
+    budget = _DEVICE_SLAB if gpu else SLAB * min(arrays[0].shape[-1], 2)
+    in_threads(work, list(slices(instances, budget // cost)), threads and not gpu)
     return results
 
 
@@ -126,13 +122,13 @@ def _lazily(
 ) -> list[Array]:
     import dask.array as da
 
-    from ._backends.dask import _lazy
+    from ._backends.dask import as_lazy
 
     def block(*blocks: Array) -> Any:
         results = run([np.moveaxis(block, -2, 0) for block in blocks])
         return tuple(results) if len(results) > 1 else results[0]
 
-    moved = [da.moveaxis(_lazy(array), 0, -2) for array in arrays]
+    moved = [da.moveaxis(as_lazy(array), 0, -2) for array in arrays]
     # Whole rows of whole ensembles, in blocks no larger than those of the first lazy array.
     first = next(new for new, old in zip(moved, arrays, strict=True) if is_lazy(old))
     if math.prod(first.numblocks[-2:]) > 1:

@@ -1,11 +1,11 @@
 """Functions of one prediction, and divergences between two."""
 
 import operator
-from typing import Any
 
 import numpy as np
 
 from ._backends import reduce
+from ._boundary.distributions import is_distribution
 from ._boundary.libraries import Array
 from ._boundary.logits import Input, Logits, as_stack, class_labels, pair, single
 
@@ -48,7 +48,9 @@ def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input
     return _one(single(logits, axis=axis, binary=binary, input=input), "expected_entropy")
 
 
-def confidence(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:
+def confidence(
+    logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+) -> Array:
     """The probability of the top class. The arguments are those of `entropy`.
 
     The result is always float64 and comes from the mass off the top class, so that confident
@@ -100,7 +102,7 @@ def kl_divergence(
         >>> print(round(bg.kl_divergence([0, 0], [0, 2]), 6))
         0.433781
     """
-    if _is_distribution(p) or _is_distribution(q):
+    if is_distribution(p) or is_distribution(q):
         from .approximation import divergence
 
         return divergence(p, q)
@@ -118,10 +120,3 @@ def js_divergence(
         0.6931
     """
     return _one(pair(p, q, axis=axis, binary=binary, input=input), "mutual_information")
-
-
-def _is_distribution(value: Any) -> bool:
-    """Decided by name, so that arrays never pay for importing SciPy."""
-    return any(
-        base.__module__.startswith(("scipy.stats", "bregma.beliefs")) for base in type(value).__mro__
-    )

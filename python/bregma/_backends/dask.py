@@ -24,9 +24,9 @@ def reduce(
     axes = tuple(f"instance{i}" for i in range(len(logits.instances)))
     operands: list[Any] = []
     for i, stack in enumerate(logits.stacks):
-        operands += [_whole_rows(_lazy(stack.data)), (f"member{i}", *axes, f"class{i}")]
+        operands += [_whole_rows(as_lazy(stack.data)), (f"member{i}", *axes, f"class{i}")]
     if labels is not None:
-        operands += [_lazy(labels), axes]
+        operands += [as_lazy(labels), axes]
     chunks, operands[::2] = da.unify_chunks(*operands, warn=False)
     for axis in axes:
         operands += [da.from_array(np.cumsum([0, *chunks[axis][:-1]]), chunks=1), (axis,)]
@@ -58,7 +58,7 @@ def reduce(
     return results
 
 
-def _lazy(data: Array) -> Array:
+def as_lazy(data: Array) -> Array:
     """Any native array as Dask's. `da.from_array` would copy it."""
     if isinstance(data, da.Array):
         return data

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .libraries import Array, Native, Wrap, _type_error
+from .libraries import Array, Native, Wrap, type_error
 
 
 def require_cupy() -> ModuleType:
@@ -43,7 +43,7 @@ def from_jax(array: Array, name: str) -> Native:
         array = array.addressable_data(0)
     bfloat16 = array.dtype.name == "bfloat16"
     if not bfloat16 and (array.dtype.kind not in "fiub" or array.dtype.isbuiltin == 2):
-        raise _type_error(name, array.dtype)
+        raise type_error(name, array.dtype)
     data = require_cupy().from_dlpack(array)  # CuPy knows bfloat16 from ml_dtypes, as JAX does
     return _native(data.view("uint16") if bfloat16 else data, bfloat16, _to_jax)
 

@@ -36,9 +36,19 @@ class Native(NamedTuple):
         return (part.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else part
 
 
+def is_lazy(array: Array) -> bool:
+    """Whether this native array is Dask's."""
+    return hasattr(array, "__dask_graph__")
+
+
+def on_device(array: Array) -> bool:
+    """Whether this native array is on a GPU."""
+    return hasattr(array, "__cuda_array_interface__")
+
+
 def to_numpy(array: Array) -> np.ndarray:
     """A small native array on the host."""
-    return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+    return array.get() if on_device(array) else np.asarray(array)
 
 
 def unwrap(array: Array, name: str = "logits") -> Native:
@@ -76,10 +86,10 @@ def _numeric(data: Array, name: str, wrap: Wrap) -> Native:
         return Native(data, False, wrap)
     if dtype.name == "bfloat16":
         return Native(data.view(np.uint16), True, wrap)
-    raise _type_error(name, dtype)
+    raise type_error(name, dtype)
 
 
-def _type_error(name: str, dtype: object) -> TypeError:
+def type_error(name: str, dtype: object) -> TypeError:
     return TypeError(
         f"expected {name} of float64, float32, float16, bfloat16 or integers, got {dtype}: "
         "convert to one of those"
@@ -119,7 +129,7 @@ def _torch(tensor: Array, name: str) -> Native:
         )
     bfloat16 = tensor.dtype is torch.bfloat16
     if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() == 1):
-        raise _type_error(name, tensor.dtype)
+        raise type_error(name, tensor.dtype)
     tensor = tensor.resolve_neg()
     if bfloat16:
         tensor = tensor.view(torch.uint16)

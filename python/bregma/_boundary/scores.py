@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .libraries import Array, Native, unwrap
+from .libraries import Array, Native, is_lazy, on_device, unwrap
 
 Reject: TypeAlias = Literal["high", "low"]
 """Which end of the scores is the uncertain one."""
@@ -20,11 +20,6 @@ def read_scores(scores: Array, name: str = "scores") -> Native:
     return Native(values, False, native.wrap)
 
 
-def is_lazy(array: Array) -> bool:
-    """Whether this native array is Dask's."""
-    return hasattr(array, "__dask_graph__")
-
-
 def in_memory(*arrays: Array) -> list[Array]:
     """Native arrays side by side in memory. Dask's are computed together, so they share work."""
     if any(map(is_lazy, arrays)):
@@ -34,7 +29,7 @@ def in_memory(*arrays: Array) -> list[Array]:
 
 def side_by_side(*arrays: Array) -> list[Array]:
     """Native arrays that can meet in one expression: if one is on a GPU, NumPy's go there."""
-    device = next((a for a in arrays if hasattr(a, "__cuda_array_interface__")), None)
+    device = next(filter(on_device, arrays), None)
     return [
         np.asarray(a, like=device) if device is not None and isinstance(a, np.ndarray) else a
         for a in arrays

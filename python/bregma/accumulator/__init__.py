@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from .._backends import reduce
-from .._boundary.libraries import Array, unwrap
+from .._boundary.libraries import Array, is_lazy, unwrap
 from .._boundary.logits import Input, single
 from .._boundary.probabilities import refuse_unnamed
-from .._boundary.scores import is_lazy
 from .groups import Group, Index, blockwise, from_member, merged
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from .._backends import reduce
-from .._boundary.libraries import Array, plain, unwrap
+from .._boundary.distributions import is_distribution
+from .._boundary.libraries import Array, is_lazy, plain, unwrap
 from .._boundary.logits import Input, ensemble, is_member_list
 from .._boundary.probabilities import refuse_unnamed
-from .._slabs import is_lazy
 from .._tables import table
 from ..beliefs.base import Belief, describe, on_host
 from ..beliefs.member import Member
@@ -17,7 +17,6 @@ from ..beliefs.mixture import as_belief, as_distribution
 from ..beliefs.points import Discrete, Samples
 from ..families import Categorical
 from ..families.base import Family, Params
-from ..predictions import _is_distribution
 from . import losses
 from .reverse import descend
 
@@ -194,9 +193,9 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
 
 def _pooled(belief: Any, weights: Array, input: Input) -> Array:
     """The arithmetic pool, or None if the belief is no classifier ensemble."""
-    if isinstance(belief, Approximation) or _is_distribution(belief):
+    if isinstance(belief, Approximation) or is_distribution(belief):
         return None
-    if is_member_list(belief) and _is_distribution(belief[0]):
+    if is_member_list(belief) and is_distribution(belief[0]):
         return None
     first = unwrap(belief[0]) if is_member_list(belief) else unwrap(belief)
     ndim = first.data.ndim + is_member_list(belief)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array
 from .._newton import minimise, solve_symmetric
 from ..beliefs.base import as_floats
 from ..beliefs.mixture import as_distribution
 from ..beliefs.points import Discrete, Grid, trapezoid_weights
 from ..beliefs.rules import aligned
-from ..predictions import _is_distribution
 
 _MOST_VALUES = 1 << 24
 _TOLERANCE = 1e-13  # of a constraint, relative to the range of its statistic
@@ -42,7 +42,7 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
         >>> bg.update_belief(die, [1, 2, 3, 4, 5, 6], 4.5).probs.round(4)
         array([0.0544, 0.0788, 0.1142, 0.1654, 0.2398, 0.3475])
     """
-    table = as_distribution(prior) if _is_distribution(prior) else Discrete(prior)
+    table = as_distribution(prior) if is_distribution(prior) else Discrete(prior)
     if table.atomic and not isinstance(table, Discrete):
         low, high = np.min(table.support.low), np.max(table.support.high)
         if table.support.discrete and high - low < _MOST_VALUES:

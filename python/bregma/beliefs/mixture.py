@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array
 from .._boundary.logits import member_weights
 from .._slabs import SLAB, in_threads, slices
 from ..ensembles import pool
 from ..families.base import Family, Support
-from ..predictions import _is_distribution
 from . import breakpoints
 from .base import Belief
 from .points import Discrete, Grid, Samples
@@ -230,7 +230,7 @@ def as_distribution(value: Any) -> Belief:
         value = Mixture(value.components, value.weights)
     if isinstance(value, Belief):
         return value.simplified() if isinstance(value, Mixture) else value
-    if _is_distribution(value):
+    if is_distribution(value):
         return from_scipy(value)
     raise TypeError(
         f"expected a scipy.stats distribution or one of bg.beliefs, got {type(value).__name__}: "
@@ -241,10 +241,10 @@ def as_distribution(value: Any) -> Belief:
 def as_belief(value: Any, weights: Array = None, event_ndim: int = 0) -> Belief:
     """As `as_distribution`, but an array is samples."""
     value = getattr(value, "belief", value)
-    listed = isinstance(value, list | tuple) and value and _is_distribution(value[0])
+    listed = isinstance(value, list | tuple) and value and is_distribution(value[0])
     if listed:
         raise TypeError("expected one belief, got a list of them: wrap it in bg.beliefs.Mixture")
-    if not (_is_distribution(value) or callable(value)):
+    if not (is_distribution(value) or callable(value)):
         return Samples(value, weights, event_ndim)
     if weights is not None:
         raise ValueError("weights= is for samples: give a mixture's weights to beliefs.Mixture")

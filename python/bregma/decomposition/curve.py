@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .._backends import reduce
-from .._boundary.libraries import Array, Native, plain, to_numpy, unwrap
+from .._boundary.libraries import Array, Native, is_lazy, plain, to_numpy, unwrap
 from .._boundary.logits import Input, Logits
-from .._slabs import is_lazy, kernel, load_logits, map_slabs, mean_of, only_where, per_instance
+from .._slabs import kernel, load_logits, map_slabs, mean_of, only_where, per_instance
 from .._tables import table
 from ..generators.points import points_of
 from ..scores.classes import ClassScore, read_labels

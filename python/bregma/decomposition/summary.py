@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._boundary.libraries import Array, unwrap
-from .._slabs import is_lazy
+from .._boundary.libraries import Array, is_lazy, unwrap
 from .._tables import table
 
 

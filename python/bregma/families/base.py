@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from .._boundary.libraries import Array, common_wrap, to_numpy, unwrap
+from .._boundary.libraries import Array, common_wrap, is_lazy, to_numpy, unwrap
 from .._newton import minimise, solve_symmetric
-from .._slabs import average, is_lazy
+from .._slabs import average
 from ..generators.convex import Generator, from_gradient, inner
 
 Params: TypeAlias = dict[str, Array]

@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._boundary.libraries import Array
-from .._slabs import is_lazy
+from .._boundary.libraries import Array, is_lazy
 from ..generators.remainders import burg
 from .base import Expectations, Family, Params, pack
 from .normal import LOG_2PI, fit_moments, normal_divergence, normal_log_likelihood

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._boundary.libraries import Array, to_numpy
-from .._slabs import is_lazy
+from .._boundary.libraries import Array, is_lazy, to_numpy
 
 _EPS = float(np.finfo(np.float64).eps)
 _NODES, _WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(6))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._backends import reduce
-from .._boundary.libraries import Array, Native, to_numpy, unwrap
+from .._boundary.distributions import is_distribution
+from .._boundary.libraries import Array, Native, is_lazy, to_numpy, unwrap
 from .._boundary.logits import Logits, class_labels
 from .._boundary.probabilities import sum_tolerance
 from .._boundary.scores import side_by_side
-from .._slabs import average, is_lazy, kernel, load_logits, map_slabs, mean_logits, per_instance
+from .._slabs import average, kernel, load_logits, map_slabs, mean_logits, per_instance
 from ..generators.named import LogSumExp
 from ..generators.points import read
-from ..predictions import _is_distribution
 from .base import Score, Terms, no_noise
 
 # The kernel outputs that are each score's variance and centre.
@@ -81,7 +81,7 @@ def read_labels(
 
 def read_truth(truth: Any, members: Logits) -> tuple[Native, Callable[[Array], Array]]:
     """The true class probabilities, and what checks and normalises a slab of them."""
-    if _is_distribution(truth):
+    if is_distribution(truth):
         from ..approximation.projection import approximate
         from ..families import Categorical
 

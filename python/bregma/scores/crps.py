@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array, Native, unwrap
 from .._boundary.logits import Logits
 from .._slabs import average, load, map_slabs, only_where, per_instance
-from ..predictions import _is_distribution
 from .base import Score, Terms, term_outputs
 
 
@@ -20,9 +20,7 @@ class Crps(Score):
         return _map(members, per_instance(outcomes, "outcomes", members))
 
     def expected(self, members: Logits, truth: Any) -> Terms:
-        shape: tuple[int, ...] = (
-            () if _is_distribution(truth) else unwrap(truth, "truth").data.shape
-        )
+        shape: tuple[int, ...] = () if is_distribution(truth) else unwrap(truth, "truth").data.shape
         if len(shape) not in (1, len(members.instances) + 1) or not shape[-1]:
             raise ValueError(
                 f"expected truth to hold draws from the true distribution, of shape "

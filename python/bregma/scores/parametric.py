@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array, Native, plain, to_numpy, unwrap
 from .._boundary.logits import Logits
 from .._slabs import average, map_slabs, mean_of, only_where, per_instance
@@ -12,7 +13,6 @@ from ..families.base import Family
 from ..generators.convex import Generator
 from ..generators.named import Squared
 from ..generators.points import points_of, read, spread
-from ..predictions import _is_distribution
 from .base import Score, Terms, term_outputs
 
 
@@ -65,7 +65,7 @@ class ParametricScore(Score):
 
     def expected(self, members: Logits, truth: Any) -> Terms:
         tail = self._tail(members)
-        best, *known = self.nearest(truth) if _is_distribution(truth) else (truth,)
+        best, *known = self.nearest(truth) if is_distribution(truth) else (truth,)
         extras = [per_instance(best, "truth", members, tail)]
         extras += [per_instance(value, "truth", members) for value in known]
 
