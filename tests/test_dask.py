@@ -141,3 +141,9 @@ def test_scores_that_change_between_passes_are_refused():
     scores = da.zeros(1000, chunks=100).map_blocks(lambda b: rng.random(b.shape), dtype=float)
     with pytest.raises(ValueError, match="persist"):
         bg.quantile(scores, 0.5)
+
+
+def test_an_error_keeps_its_position_on_the_way_from_a_worker():
+    with pytest.raises(ValueError, match="got 7 at instance 0:") as caught:
+        bg.cross_entropy([2, 0], 7)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)

@@ -68,28 +68,45 @@ def output_shape(name: str, logits: Logits) -> tuple[int, ...]:
     return (*logits.instances, logits.classes) if name in PER_CLASS else logits.instances
 
 
-def _position(instance: int, logits: Logits) -> str:
-    index = tuple(map(int, np.unravel_index(instance, logits.instances or (1,))))
-    return f"instance {index[0] if len(index) == 1 else index}"
+class InstanceError(ValueError):
+    """A fault of one instance, which code that works in blocks can place in the whole."""
+
+    def __init__(self, template: str, position: tuple[int, ...]) -> None:
+        super().__init__(template, position)  # all in `args`, so that it pickles
+        self.template, self.position = template, position
+
+    def __str__(self) -> str:
+        index = self.position or (0,)
+        return self.template.format(f"instance {index[0] if len(index) == 1 else index}")
+
+    def shifted(self, origin: Sequence[int]) -> "InstanceError":
+        """The same fault, if the block in which it arose starts at the index `origin`."""
+        position = tuple(at + start for at, start in zip(self.position, origin, strict=True))
+        return InstanceError(self.template, position)
 
 
-def not_probabilities(instance: int, logits: Logits) -> ValueError:
+def _position(instance: int, logits: Logits) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(instance, logits.instances)))
+
+
+def not_probabilities(instance: int, logits: Logits) -> InstanceError:
     """The error for the first instance, counted in C order, that fails `input="probs"`."""
     expected = (
         "lie between 0 and 1"
         if logits.binary
         else "are non-negative and sum to 1 over the classes (within 1e-3, or 2e-2 in 16 bits)"
     )
-    return ValueError(
-        f'with input="probs", expected values that {expected}, but {_position(instance, logits)} '
-        'does not fit: check the class axis, normalise the rows, or pass input="logits"'
+    return InstanceError(
+        f'with input="probs", expected values that {expected}, but {{}} '
+        'does not fit: check the class axis, normalise the rows, or pass input="logits"',
+        _position(instance, logits),
     )
 
 
-def bad_label(instance: int, label: int, logits: Logits) -> ValueError:
+def bad_label(instance: int, label: int, logits: Logits) -> InstanceError:
     """The error for the first label that is neither a class nor ignored."""
-    return ValueError(
-        f"expected labels from 0 to {logits.classes - 1}, got {label} at "
-        f"{_position(instance, logits)}: number the classes from 0, or pass ignore_index={label} "
-        "to skip such instances"
+    return InstanceError(
+        f"expected labels from 0 to {logits.classes - 1}, got {label} at {{}}: number the classes "
+        f"from 0, or pass ignore_index={label} to skip such instances",
+        _position(instance, logits),
     )

@@ -5,13 +5,13 @@ import contextlib
 import dataclasses
 import functools
 import math
-import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
 
+from .._backends.contract import InstanceError
 from .._boundary.libraries import Array, to_numpy
 from .._boundary.logits import Logits
 from ..runtime import get_threads
@@ -53,8 +53,11 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
         columns = _id_column(shard, ids, index, logits.instances)
         try:
             computed = compute(dataclasses.replace(logits, stacks=upload(logits.stacks)))
+        except InstanceError as error:
+            in_shard = error.shifted([part.start for part in index])
+            raise ValueError(f"{shard.name}: {in_shard}") from None
         except ValueError as error:
-            raise ValueError(f"{shard.name}: {_in_shard(str(error), index)}") from None
+            raise ValueError(f"{shard.name}: {error}") from None
         del logits
         arrays.clear()  # so that at most two blocks are alive
         yield columns | {name: to_numpy(array).reshape(-1) for name, array in computed.items()}
@@ -202,14 +205,3 @@ def _as_ids(values: np.ndarray) -> np.ndarray:
 def as_text(values: np.ndarray) -> np.ndarray:
     items = values.astype(str).tolist() if values.dtype.kind == "M" else values.tolist()
     return np.array([i.decode() if isinstance(i, bytes) else str(i) for i in items], object)
-
-
-def _in_shard(message: str, index: Index) -> str:
-    """The library counts instances from the start of the block, and the user from the file's."""
-
-    def shifted(match: re.Match[str]) -> str:
-        within = map(int, re.findall(r"\d+", match[1]))
-        place = tuple(part.start + at for part, at in zip(index, within, strict=True))
-        return f"instance {place[0] if len(place) == 1 else place}"
-
-    return re.sub(r"\binstance (\d+|\([\d, ]+\))", shifted, message) if index else message
