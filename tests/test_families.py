@@ -130,6 +130,39 @@ def test_certain_members():
     assert_array_equal(bg.decompose(theta, [1, 0], score=fam.Bernoulli()).error, [0, 0])
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_certainty_of_either_outcome_gives_the_same_terms(lazy):
+    to = pytest.importorskip("dask.array").from_array if lazy else np.asarray
+    family, p = fam.Bernoulli(), np.array([[1, 1, 1, 0.25]] * 4 + [[1, 1, 0.5, 0.5]] * 2)
+
+    def results(p, y, truth):
+        theta = to(family.natural(p=p))
+        region = bg.confidence_region(theta, generator=family)
+        return [
+            *bg.decompose(theta, y, score=family).to_dict().values(),
+            *bg.decompose(theta, truth=truth, score=family).to_dict().values(),
+            bg.bregman_divergence(theta[-1], theta[0], family),
+            bg.total_information(theta.reshape(3, 2, 4), generator=family).between,
+            bg.ensemble_curve(theta[:, 1:], y[1:], score=family).loss,
+            region.radius,
+            region.contains(theta) * 1,
+        ]
+
+    ones, zeros = results(p, [0, 1, 1, 1], 0.25), results(1 - p, [1, 0, 0, 0], 0.75)
+    assert_allclose(ones[0][:3], [np.inf, 0, np.log(2) / 3])
+    for one, zero in zip(ones, zeros, strict=True):
+        assert_allclose(one, zero, equal_nan=False)
+    assert np.isnan(bg.bregman_information([np.inf, 2], binary=True))
+
+
+def test_a_certain_bernoulli_distribution_is_infinitely_far():
+    sure, fair = stats.bernoulli(1), stats.bernoulli(0.5)
+    assert bg.kl_divergence(fair, sure) == np.inf
+    assert_allclose([bg.kl_divergence(sure, q) for q in (sure, fair)], [0, np.log(2)])
+    assert bg.rank_approximations([0, 1], [sure]) == [(0, np.inf)]
+    assert bg.approximate(sure, fam.Bernoulli()).cross_entropy == 0
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -186,8 +186,14 @@ def load_logits(part: Logits) -> tuple[Array, Array]:
     if part.input == "probs":
         x = np.concatenate([np.log1p(-x), np.log(x)], axis=-1) if part.binary else np.log(x)
     elif part.binary:
-        x = np.concatenate([np.zeros_like(x), x], axis=-1)
+        x = two_logits(x)
     return x, weights
+
+
+def two_logits(z: Array) -> Array:
+    """Binary logits `(..., 1)` as the rows `[0, z]`; `+inf` becomes `[-inf, 0]`."""
+    certain, zero = z == np.inf, np.zeros_like(z)
+    return np.concatenate([np.where(certain, -np.inf, zero), np.where(certain, zero, z)], axis=-1)
 
 
 def kernel(z: Array | list[Array], output: str, weights: Array = None, **kind: Any) -> Array:

@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -107,7 +107,9 @@ def ensemble_curve(
         terms, counted = _parametric(members, labels, chosen, rule), None
     else:
         labels, ignored, counted = read_labels(labels, members, ignore_index, score != "log")
-        terms = _classes(members, labels, ignored, chosen, how)
+        # This refuses bad labels and rows.
+        [check] = cast(ClassScore, rule).generator.reduce(members, ["log_error"], labels, ignored)
+        terms = _classes(members, labels, ignored, check, chosen, how)
         if counted is not None:
             terms = [np.where(counted[..., None], term, 0.0) for term in terms]
     axes = len(members.instances)
@@ -154,7 +156,7 @@ def _map(
 
 
 def _classes(
-    members: Logits, labels: Array, ignored: int | None, chosen: _Subsets, how: str
+    members: Logits, labels: Array, ignored: int | None, check: Array, chosen: _Subsets, how: str
 ) -> list[Array]:
     def slab(part: Logits, y: Array, check: Array) -> list[Array]:
         z, terms = load_logits(part)[0].astype(np.float64, order="C", copy=False), []
@@ -171,7 +173,6 @@ def _classes(
         # One broken member spoils the instance, also in subsets that leave it out.
         return [np.where(np.isnan(check), check, term) for term in _by_size(terms)]
 
-    check = reduce(members, ["log_error"], labels, ignored)[0]  # refuses bad labels and rows
     extras = [per_instance(labels, "labels", members), per_instance(check, "loss", members)]
     return _map(slab, members, extras, chosen, threads=False)
 

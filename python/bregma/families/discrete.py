@@ -1,13 +1,16 @@
 """Families of classes and counts."""
 
+import dataclasses
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from .._boundary.libraries import Array
-from .._slabs import kernel
+from .._boundary.libraries import Array, Native, is_lazy
+from .._boundary.logits import Logits
+from .._slabs import kernel, two_logits
 from ..generators import remainders
 from ..generators.named import LogSumExp, Softplus
 from ..predictions import entropy
@@ -15,12 +18,15 @@ from . import stirling
 from .base import Expectations, Family, Params, Support, pack
 from .normal import LOG_2PI
 
+_BFLOAT16_INF = 0x7F80
 _MOST_CLASSES = 1 << 24
 _POISSON_ENTROPY = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520)  # in powers of 1/rate
 
 
 class Bernoulli(Softplus, Family):
     """An outcome of 0 or 1. θ is the logit, and the usual parameter is `p`.
+
+    Both infinities are parameters here, for a `p` of 0 and 1.
 
     Examples:
         >>> import bregma as bg
@@ -40,8 +46,7 @@ class Bernoulli(Softplus, Family):
         return special.expit(theta)
 
     def natural(self, *, p: Array) -> Array:
-        # +inf marks a broken row, so certainty is the largest logit that float32 holds.
-        return pack(lambda p: np.minimum(special.logit(p), 3e38), p=(p, "between 0 and 1"))
+        return pack(special.logit, p=(p, "between 0 and 1"))
 
     def params(self, theta: Array) -> Params:
         return {"p": self.gradient(theta)}
@@ -51,14 +56,31 @@ class Bernoulli(Softplus, Family):
 
         return stats.bernoulli(p)
 
+    def divergence(self, x: Array, y: Array) -> Array:
+        pair = [two_logits(z[None, ..., None]) for z in np.broadcast_arrays(x, y)]
+        return kernel(pair, "kl_divergence")
+
+    def reduce(self, members: Logits, outputs: Sequence[str], *labelling: Any) -> list[Array]:
+        # To the kernels +inf marks a broken row, so certainty is put to them as a masked class.
+        if members.input != "probs" and any(map(_may_be_certain, members.stacks)):
+            stacks = [Native(two_logits(s.values()), False, s.wrap) for s in members.stacks]
+            members = dataclasses.replace(members, stacks=stacks, binary=False)
+        return super().reduce(members, outputs, *labelling)
+
     def log_likelihood(self, theta: Array, y: Array) -> Array:
         return -np.logaddexp(0.0, np.where(y == 1, -theta, theta))
 
     def entropy(self, theta: Array) -> Array:
-        return entropy(theta, binary=True, input="logits")
+        return entropy(-np.abs(theta), binary=True, input="logits")
 
     def fit(self, belief: Expectations) -> Params:
         return {"p": np.minimum(belief.mean(), 1.0)}
+
+
+def _may_be_certain(stack: Native) -> bool:
+    """Whether the stack holds `+inf`, or could once it is computed."""
+    data, certain = stack.data, _BFLOAT16_INF if stack.bfloat16 else np.inf
+    return is_lazy(data) or bool(data.size and not data.max() < certain and (data == certain).any())
 
 
 class Categorical(LogSumExp, Family):

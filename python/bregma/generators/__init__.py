@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._boundary.libraries import Array, Native, common_wrap
-from .._boundary.logits import Input, as_stack
+from .._boundary.logits import Input, as_stack, pair
 from ..predictions import kl_divergence
 from .convex import ConvexFunction
 from .named import LogSumExp, resolve
@@ -56,7 +56,8 @@ def bregman_divergence(
     """
     function = resolve(generator, x, axis)
     if isinstance(function, LogSumExp):
-        return kl_divergence(x, y, axis, **function.layout(binary, input))
+        both = pair(x, y, axis=axis, **function.layout(binary, input))
+        return both.wrap(function.reduce(both, ["kl_divergence"])[0])
     refuse_options(function, binary, input)
     elementwise = not function.parameter_ndim
     first, second = _aligned(

@@ -1,12 +1,14 @@
 """The generators that go by a name."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._backends import reduce
 from .._boundary.libraries import Array, to_numpy, unwrap
-from .._boundary.logits import Input, is_member_list
+from .._boundary.logits import Input, Logits, is_member_list
 from .._slabs import kernel
 from . import remainders
 from .convex import ConvexFunction, Generator
@@ -22,6 +24,10 @@ class LogSumExp(Generator):
         tail = () if self.parameter_ndim else (None,)
         pair = [z[(None, ..., *tail)] for z in np.broadcast_arrays(x, y)]
         return kernel(pair, "kl_divergence", binary=not self.parameter_ndim)
+
+    def reduce(self, members: Logits, outputs: Sequence[str], *labelling: Any) -> list[Array]:
+        """The kernels' outputs for members that are points of this generator."""
+        return reduce(members, outputs, *labelling)
 
     def layout(self, binary: bool, input: Input) -> dict[str, Any]:
         """The `binary` and `input` that the kernels need. Any number is a fair softplus input."""

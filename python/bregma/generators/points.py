@@ -5,7 +5,6 @@ import operator
 
 import numpy as np
 
-from .._backends import reduce
 from .._boundary.libraries import Array, Native
 from .._boundary.logits import Input, Logits, ensemble
 from .._boundary.probabilities import sum_tolerance
@@ -124,7 +123,7 @@ def _others(x: Array) -> Array:
 def information_of(members: Logits, generator: Generator, jackknife: bool = False) -> Array:
     """The Bregman Information of each instance, as a native array."""
     if isinstance(generator, LogSumExp):
-        return reduce(members, ["jackknife" if jackknife else "bregman_information"])[0]
+        return generator.reduce(members, ["jackknife" if jackknife else "bregman_information"])[0]
 
     def slab(part: Logits) -> list[Array]:
         x, weights, good = points_of(part, generator)

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._backends import reduce
 from .._boundary.libraries import Array, Native, common_wrap, plain
 from .._boundary.logits import Input, Logits, as_stack
 from .._slabs import kernel, load_logits, map_slabs, mean_of, only_where, per_instance
@@ -41,7 +40,7 @@ class ConfidenceRegion:
             center = np.where(np.isnan(radius), np.nan, center)
             if self._logits and part.input == "probs":
                 return [center, np.exp(kernel(center[None], "arithmetic"))[:, -self._width :]]
-            return [center, center[:, -self._width :]]
+            return [center, np.diff(center) if self._logits and self._binary else center]
 
         outputs = [((inner,), np.float64), (self._tail, members.dtype)]
         extras = [per_instance(radius, "radius", members)]
@@ -80,8 +79,10 @@ class ConfidenceRegion:
             per_instance(self._center, "center", candidates, self._center.shape[-1:]),
             per_instance(self._radius, "radius", candidates),
         ]
-        if self._logits:  # refuses what is no prediction, and is NaN on a broken row
-            extras.append(per_instance(reduce(candidates, ["confidence"])[0], "logits", candidates))
+        if isinstance(self._generator, LogSumExp):
+            # This refuses what is no prediction, and is NaN on a broken row.
+            [health] = self._generator.reduce(candidates, ["confidence"])
+            extras.append(per_instance(health, "logits", candidates))
         threads = self._generator.built_in
         (inside,) = map_slabs(self._inside, candidates, extras, [((), bool)], threads=threads)
         return common_wrap([stack, Native(inside, False, self._wrap)])(inside)
@@ -92,7 +93,7 @@ class ConfidenceRegion:
         radius, generator = radius[:, 0], self._generator
         if self._logits:
             distance = LogSumExp().divergence(center, load_logits(part)[0][0])
-            return [(distance <= radius) | ((radius == np.inf) & ~np.isnan(health[:, 0]))]
+            return [((distance <= radius) | (radius == np.inf)) & ~np.isnan(health[:, 0])]
         x, _, good = points_of(part, generator)
         center = center if generator.parameter_ndim else center[:, 0]
         (distance,) = only_where(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import reduce
 from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array, Native, is_lazy, to_numpy, unwrap
 from .._boundary.logits import Logits, class_labels
@@ -29,22 +28,22 @@ class ClassScore(Score):
     """A named score; `family` is `Categorical()` or `Bernoulli()` if the log score came as one."""
 
     def __init__(self, name: str, family: LogSumExp | None = None) -> None:
-        self.name, self.family = name, family
+        self.name, self.family, self.generator = name, family, family or LogSumExp()
 
     def read(self, predictions: Array, **layout: Any) -> Logits:
-        return read(predictions, self.family or LogSumExp(), **layout)
+        return read(predictions, self.generator, **layout)
 
     def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
         labels, ignored, counted = read_labels(outcomes, members, ignore_index, bool(self.family))
         outputs = [f"{self.name}_error", f"{self.name}_bias", *KERNELS[self.name]]
-        error, bias, variance, center = reduce(members, outputs, labels, ignored)
+        error, bias, variance, center = self.generator.reduce(members, outputs, labels, ignored)
         if counted is not None:
             variance = np.where(counted, variance, members.dtype(0))
         return Terms(error, no_noise(error), bias, variance, as_member(center, members), counted)
 
     def expected(self, members: Logits, truth: Any) -> Terms:
         target, normalise = read_truth(truth, members)
-        variance, center = reduce(members, KERNELS[self.name])
+        variance, center = self.generator.reduce(members, KERNELS[self.name])
         formulas = {"log": _log_terms, "brier": _brier_terms, "spherical": _spherical_terms}
 
         def slab(part: Logits, rows: Array, variance: Array) -> list[Array]:
