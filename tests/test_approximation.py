@@ -258,3 +258,9 @@ def reverse(belief, family, start):
 def test_what_has_no_answer_says_why(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_approximations_serve_as_distributions():
+    p, q = (bg.approximate(stats.norm(mean, 2), Normal()) for mean in (0, 1))
+    assert bg.kl_divergence(p, q) == pytest.approx(1 / 8)
+    assert bg.decompose([0.0, 2.0], truth=q, score="squared").noise == pytest.approx(4)

@@ -94,8 +94,8 @@ def kl_divergence(
     """KL(p‖q) in nats: the truth first, its approximation second.
 
     Instance axes broadcast. The result is `inf` where `q` masks a class that `p` does not. `p` and
-    `q` may also be two `scipy.stats` distributions or belief objects. The other arguments are those
-    of `entropy`.
+    `q` may also be `scipy.stats` distributions, belief objects or results of `approximate`. The
+    other arguments are those of `entropy`.
 
     Examples:
         >>> import bregma as bg

@@ -28,5 +28,8 @@ def reduce(
     logits: Logits, outputs: Sequence[str], labels: Array = None, ignore_index: int | None = None
 ) -> list[Array]:
     """The outputs that `contract` names, as native arrays; `logits.wrap` hands them back."""
-    backend = backend_of(*[stack.data for stack in logits.stacks], labels)
+    on_host = labels is None or type(labels) is np.ndarray
+    for stack in logits.stacks:
+        on_host = on_host and type(stack.data) is np.ndarray
+    backend = cpu if on_host else backend_of(*[stack.data for stack in logits.stacks], labels)
     return backend.reduce(logits, outputs, labels, ignore_index)

@@ -40,6 +40,7 @@ PER_CLASS = (  # log-probabilities (*instances, classes)
     "geometric",  # NaN where members have no class in common
     "spherical",  # of s, normalised to sum to 1
 )
+_FIXED_TYPES: dict[str, type[np.generic]] = {"confidence": np.float64, "prediction": np.int64}
 
 
 class Backend(Protocol):
@@ -61,7 +62,7 @@ class Backend(Protocol):
 
 
 def output_type(name: str, logits: Logits) -> type[np.generic]:
-    return {"confidence": np.float64, "prediction": np.int64}.get(name) or logits.dtype
+    return _FIXED_TYPES.get(name) or logits.dtype
 
 
 def output_shape(name: str, logits: Logits) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Telling distributions from arrays."""
 
-_HOMES = ("scipy.stats", "bregma.beliefs")
+_HOMES = ("scipy.stats", "bregma.beliefs", "bregma.approximation")
 
 
 def is_distribution(value: object) -> bool:

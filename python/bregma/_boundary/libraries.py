@@ -127,10 +127,12 @@ def _torch(tensor: Array, name: str) -> Native:
             f"{name} is a tensor that is recording gradients, and bregma computes none: pass "
             "tensor.detach(), or run the model under torch.no_grad()"
         )
-    bfloat16 = tensor.dtype is torch.bfloat16
-    if tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() == 1):
-        raise type_error(name, tensor.dtype)
-    tensor = tensor.resolve_neg()
+    dtype = tensor.dtype
+    bfloat16 = dtype is torch.bfloat16
+    if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize == 1):
+        raise type_error(name, dtype)
+    if tensor.is_neg():
+        tensor = tensor.resolve_neg()
     if bfloat16:
         tensor = tensor.view(torch.uint16)
     if tensor.is_cpu:

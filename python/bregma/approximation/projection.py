@@ -193,7 +193,7 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
 
 def _pooled(belief: Any, weights: Array, input: Input) -> Array:
     """The arithmetic pool, or None if the belief is no classifier ensemble."""
-    if isinstance(belief, Approximation) or is_distribution(belief):
+    if is_distribution(belief):
         return None
     if is_member_list(belief) and is_distribution(belief[0]):
         return None

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._boundary.libraries import Array, Native, common_wrap
 from .._boundary.logits import Input, as_stack, pair
-from ..predictions import kl_divergence
 from .convex import ConvexFunction
 from .named import LogSumExp, resolve
 from .points import divergence_of, information_of, read, refuse_options
