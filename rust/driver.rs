@@ -64,7 +64,8 @@ impl Task for Run<'_> {
         }
         // Several chunks for each thread even out their pace.
         let most = if team.size() > 1 { tiles.div_ceil(8 * team.size()) } else { tiles };
-        let chunk = (CHUNK / tile_size).min(most).max(1) * plan.instances;
+        let chunk =
+            (CHUNK / tile_size).max(16.min(GIANT / tile_size)).min(most).max(1) * plan.instances;
         team.share(instances, chunk, || Worker::<V>::new(job, None), Worker::work).map(drop)
     }
 }
@@ -96,8 +97,15 @@ impl<'a, V: Vector> Worker<'a, V> {
         second.clear();
         last.clear();
         for first in instances.clone().step_by(size) {
-            tile.select_run(first..instances.end.min(first + size), outputs[0]);
-            let doubts = kernels.measure(tile, Pass::First)?;
+            tile.select_run(first..instances.end, outputs[0]);
+            let mut doubts = kernels.measure(tile, Pass::First)?;
+            // Gathering costs more than it saves if it would gather most of the tile.
+            if doubts.textbook != 0 && tile.instances_in(doubts.textbook).count() * 3 > size {
+                // SAFETY: the first pass has written these instances' results.
+                unsafe { tile.revisit(None, outputs[1]) };
+                doubts.other |= kernels.measure(tile, Pass::Second)?.other
+                    & std::mem::take(&mut doubts.textbook);
+            }
             if doubts.textbook | doubts.other != 0 {
                 second.extend(tile.instances_in(doubts.textbook));
                 last.extend(tile.instances_in(doubts.other));
@@ -105,7 +113,7 @@ impl<'a, V: Vector> Worker<'a, V> {
         }
         for numbers in second.chunks(size) {
             // SAFETY: the first pass has written these instances' results.
-            unsafe { tile.revisit(numbers, outputs[1]) };
+            unsafe { tile.revisit(Some(numbers), outputs[1]) };
             let doubts = kernels.measure(tile, Pass::Second)?;
             last.extend(tile.instances_in(doubts.other));
         }
@@ -121,7 +129,7 @@ impl<'a, V: Vector> Worker<'a, V> {
         };
         for numbers in last.chunks(tile.capacity()) {
             // SAFETY: the first pass has written these instances' results.
-            unsafe { tile.revisit(numbers, outputs[2]) };
+            unsafe { tile.revisit(Some(numbers), outputs[2]) };
             kernels.settle(tile)?;
         }
         Ok(())

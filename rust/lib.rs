@@ -36,6 +36,7 @@ impl From<std::collections::TryReserveError> for Stop {
 }
 
 /// `vec![value; len]`, but running out of memory is an error and not an abort.
+#[inline(always)]
 pub(crate) fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>, Stop> {
     let mut values = Vec::new();
     values.try_reserve_exact(len)?;

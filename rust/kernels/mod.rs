@@ -108,7 +108,15 @@ impl<V: Vector> Kernels<V> {
                         attempt.offer(tile, BregmanInformation, information);
                     }
                     None => {
-                        let information = divergence::information(tile, &mut self.parts, false)?;
+                        let mut information =
+                            divergence::information(tile, &mut self.parts, false)?;
+                        if information.is_nan().any() {
+                            // Members very far apart, or with masks that differ, defeat both forms that
+                            // share one top class, but seldom a survey.
+                            self.survey.take(tile, Scope { centre: true, ..Scope::default() })?;
+                            let surveyed = textbook::surveyed_information(tile, &self.survey);
+                            information = V::select(information.is_nan(), surveyed, information);
+                        }
                         tile.emit_or_doubt(BregmanInformation, information);
                     }
                 }
@@ -148,6 +156,7 @@ impl<V: Vector> Kernels<V> {
                 || (tile.wants(&[BregmanInformation]) && tile.wants(&[LogError])),
         };
         self.survey.take(tile, scope)?;
+        self.survey.emit_means(tile);
         let (survey, members) = (&self.survey, &self.survey.members[..]);
         if tile.wants(geometric::OUTPUTS) {
             geometric::measure(tile, survey)?;
@@ -169,19 +178,7 @@ impl<V: Vector> Kernels<V> {
             );
         }
         if tile.wants(&[BregmanInformation]) && tile.wants(&[LogError]) {
-            let (mean, centre) = (
-                survey.mean(
-                    tile,
-                    #[inline(always)]
-                    |row| row.log_sum,
-                ),
-                survey.centre,
-            );
-            attempt.offer(
-                tile,
-                BregmanInformation,
-                textbook::information(tile.job, mean, centre.log_sum, centre.max),
-            );
+            attempt.offer(tile, BregmanInformation, textbook::surveyed_information(tile, survey));
         }
         Ok(())
     }

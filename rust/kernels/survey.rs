@@ -122,7 +122,6 @@ impl<V: Vector> Survey<V> {
         merge_all(&mut self.members, &other.members);
     }
 
-    /// Surveys the tile, and emits the measures that are means over members.
     pub fn take(&mut self, tile: &mut Tile<V>, scope: Scope) -> Result<(), Stop> {
         V::enter(
             #[inline(always)]
@@ -141,38 +140,43 @@ impl<V: Vector> Survey<V> {
                 if scope.centre {
                     self.centre.finish();
                 }
-                if tile.wants(&[Logsumexp]) {
-                    // An infinite maximum is the answer, unless the row holds NaN as well.
-                    let logsumexp = self.mean(
-                        tile,
-                        #[inline(always)]
-                        |row| row.max + V::select(row.log_sum.is_nan(), row.rest, row.log_sum),
-                    );
-                    tile.emit(Logsumexp, logsumexp);
-                }
-                if tile.wants(&[ExpectedEntropy]) {
-                    tile.emit(
-                        ExpectedEntropy,
-                        self.mean(
-                            tile,
-                            #[inline(always)]
-                            |row| row.entropy(),
-                        ),
-                    );
-                }
-                if tile.wants(&[LogError]) {
-                    tile.emit(
-                        LogError,
-                        self.mean(
-                            tile,
-                            #[inline(always)]
-                            |row| row.cross_entropy(),
-                        ),
-                    );
-                }
                 Ok(())
             },
         )
+    }
+
+    /// Emits the measures that are means over members.
+    #[inline(always)]
+    pub fn emit_means(&self, tile: &Tile<V>) {
+        if tile.wants(&[Logsumexp]) {
+            // An infinite maximum is the answer, unless the row holds NaN as well.
+            let logsumexp = self.mean(
+                tile,
+                #[inline(always)]
+                |row| row.max + V::select(row.log_sum.is_nan(), row.rest, row.log_sum),
+            );
+            tile.emit(Logsumexp, logsumexp);
+        }
+        if tile.wants(&[ExpectedEntropy]) {
+            tile.emit(
+                ExpectedEntropy,
+                self.mean(
+                    tile,
+                    #[inline(always)]
+                    |row| row.entropy(),
+                ),
+            );
+        }
+        if tile.wants(&[LogError]) {
+            tile.emit(
+                LogError,
+                self.mean(
+                    tile,
+                    #[inline(always)]
+                    |row| row.cross_entropy(),
+                ),
+            );
+        }
     }
 
     #[inline(always)]

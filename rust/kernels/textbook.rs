@@ -58,6 +58,17 @@ pub fn information<V: Vector>(job: &Job, mean: V, log_sum: V, top: V) -> V {
     vouched((mean - log_sum) - top, roundings, V::from(job.classes as f64 * V::Real::SMALLEST))
 }
 
+/// [`information`] from a survey that has the centre.
+#[inline(always)]
+pub fn surveyed_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>) -> V {
+    let mean = survey.mean(
+        tile,
+        #[inline(always)]
+        |row| row.log_sum,
+    );
+    information(tile.job, mean, survey.centre.log_sum, survey.centre.max)
+}
+
 /// The pool's `entropy`, less the members' mean entropy.
 #[inline(always)]
 pub fn mutual_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>, entropy: V) -> V {
@@ -81,7 +92,7 @@ pub fn seem_close<V: Vector>(tile: &mut Tile<V>) -> V::Mask {
     let members = block.weights.len().min(1 + [SAMPLES, 4, 3, 2, 2, 2, 2, 1][classes.max(2) - 2]);
     block.prepare(members);
     // A change between two classes of two members has four times the variance of one logit.
-    let variance = 60.0 * V::Real::ROUNDING / V::Real::TOLERANCE;
+    let variance = 160.0 * V::Real::ROUNDING / V::Real::TOLERANCE;
     let (first, mut excess) = (block.read(0, 0), V::from(0.0));
     for i in 1..members {
         let row = block.read(i, i);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::selection::Selection;
 use super::stage::stage;
+use super::stash::Stash;
 use super::{Ahead, Handle, Job, Lanes, Member, Output, Plan, Rows};
 use crate::simd::math::ln;
 use crate::simd::{Real, Vector};
@@ -26,7 +27,7 @@ pub struct Block<'a, V: Vector> {
     pub whole: bool,
     /// The members' weights.
     pub weights: Vec<V::Real>,
-    /// The stored values, a row per member. A kernel that changes them calls [`Block::spoil`].
+    /// The stored values, a row per member.
     pub values: Rows<V>,
     /// Their logarithms, if they are probabilities, once [`Block::take_logs`] has run.
     pub logs: Rows<V>,
@@ -39,6 +40,7 @@ pub struct Block<'a, V: Vector> {
     in_place: bool,
     pub(super) plan: Plan,
     pub(super) selection: Selection,
+    pub(super) stash: Option<Stash<V>>,
     index: Option<usize>,
     /// How many of the first members are in their rows of `values`.
     staged: usize,
@@ -85,6 +87,7 @@ impl<'a, V: Vector> Block<'a, V> {
             ahead,
             plan,
             selection: Selection::new(job),
+            stash: None,
             index: None,
             staged: 0,
             has_logs: false,
@@ -104,7 +107,7 @@ impl<'a, V: Vector> Block<'a, V> {
         };
         (self.values.len, self.logs.len, self.work.len) = (self.len, self.len, self.len);
         self.index = Some(index);
-        self.spoil();
+        self.forget();
     }
 
     /// Puts the first `count` members in their rows of `values`.
@@ -176,6 +179,9 @@ impl<'a, V: Vector> Block<'a, V> {
 
     #[inline(always)]
     fn stage(&mut self, members: Range<usize>, slot: usize) {
+        if self.stash.is_some() && self.unstash(members.clone(), slot) {
+            return;
+        }
         let (classes, spare) = (self.classes.clone(), &mut self.per_class[0]);
         // SAFETY: by the contract of `new`.
         unsafe {
@@ -183,9 +189,24 @@ impl<'a, V: Vector> Block<'a, V> {
         };
     }
 
-    /// Says that `values` no longer holds what is stored.
+    /// [`Block::stage`] from the stash, if the instance is there.
+    fn unstash(&mut self, members: Range<usize>, slot: usize) -> bool {
+        for (slot, i) in (slot..).zip(members) {
+            let row = self
+                .stash
+                .as_ref()
+                .and_then(|stash| stash.row(self.job, self.selection.number(0), i));
+            let Some(row) = row else { return false };
+            self.values
+                .row_mut(slot)
+                .copy_from_slice(&row[self.classes.start / V::LANES..][..self.len]);
+        }
+        true
+    }
+
+    /// Forgets what has been read.
     #[inline(always)]
-    pub fn spoil(&mut self) {
+    pub(super) fn forget(&mut self) {
         (self.staged, self.has_logs) = (0, false);
     }
 

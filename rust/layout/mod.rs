@@ -15,6 +15,7 @@ mod rows;
 mod selection;
 mod source;
 mod stage;
+mod stash;
 mod tile;
 
 pub use ahead::Ahead;

@@ -48,11 +48,6 @@ impl Selection {
         (0..self.count).map(|lane| self.number(lane))
     }
 
-    #[inline(always)]
-    pub fn is_scattered(&self) -> bool {
-        self.scattered.is_some()
-    }
-
     /// The first instance, if there are `lanes` that follow one another.
     #[inline(always)]
     pub fn full_run(&self, lanes: usize) -> Option<usize> {

@@ -84,56 +84,64 @@ impl Source {
     /// `out.len()` numbers from `from`, `stride` bytes apart, are inside the array.
     #[inline(never)]
     unsafe fn convert<V: Vector>(&self, from: *const u8, stride: isize, out: &mut [V::Real]) {
-        // A constant stride lets the compiler vectorise the common case.
-        macro_rules! each {
-            ($stored:ty, $widen:expr) => {{
-                let packed = size_of::<$stored>() as isize;
-                match (stride == packed, self.swapped) {
-                    (true, false) => each!($stored, $widen, packed, |bits| bits),
-                    (true, true) => each!($stored, $widen, packed, <$stored>::swap_bytes),
-                    (false, false) => each!($stored, $widen, stride, |bits| bits),
-                    (false, true) => each!($stored, $widen, stride, <$stored>::swap_bytes),
-                }
-            }};
-            ($stored:ty, $widen:expr, $stride:expr, $order:expr) => {
-                for (i, number) in out.iter_mut().enumerate() {
-                    let at = from.wrapping_offset(i as isize * $stride).cast::<$stored>();
-                    // SAFETY: by this function's contract.
-                    let bits = $order(unsafe { at.read_unaligned() });
-                    *number = V::Real::narrow($widen(bits));
-                }
-            };
-        }
         V::enter(
             #[inline(always)]
-            || match self.kind {
-                Kind::F32 => each!(u32, |bits| f64::from(f32::from_bits(bits))),
-                Kind::Bf16 => each!(u16, |bits| f64::from(f32::from_bits(u32::from(bits) << 16))),
-                Kind::F16 if stride == 2 && !self.swapped && out.len() >= 8 => {
-                    let last = out.len() - 8;
-                    for start in (0..last).step_by(8).chain([last]) {
-                        // SAFETY: these eight are among the numbers of the contract.
-                        let bits =
-                            unsafe { from.add(2 * start).cast::<[u16; 8]>().read_unaligned() };
-                        let wide = shuffle::widen_halves::<V>(bits);
-                        for (number, wide) in out[start..start + 8].iter_mut().zip(wide) {
-                            *number = V::Real::narrow(wide.into());
+            move || {
+                // Locals cannot alias `out`, as captures might, which would stop the loops from vectorising.
+                let (source, from, stride, out) = (*self, from, stride, out);
+                // A constant stride lets the compiler vectorise the common case.
+                macro_rules! each {
+                    ($stored:ty, $widen:expr) => {{
+                        let packed = size_of::<$stored>() as isize;
+                        match (stride == packed, source.swapped) {
+                            (true, false) => each!($stored, $widen, packed, |bits| bits),
+                            (true, true) => each!($stored, $widen, packed, <$stored>::swap_bytes),
+                            (false, false) => each!($stored, $widen, stride, |bits| bits),
+                            (false, true) => each!($stored, $widen, stride, <$stored>::swap_bytes),
+                        }
+                    }};
+                    ($stored:ty, $widen:expr, $stride:expr, $order:expr) => {
+                        for (i, number) in out.iter_mut().enumerate() {
+                            let at = from.wrapping_offset(i as isize * $stride).cast::<$stored>();
+                            // SAFETY: by this function's contract.
+                            let bits = $order(unsafe { at.read_unaligned() });
+                            *number = V::Real::narrow($widen(bits));
+                        }
+                    };
+                }
+                match source.kind {
+                    Kind::F32 => each!(u32, |bits| f64::from(f32::from_bits(bits))),
+                    Kind::Bf16 => {
+                        each!(u16, |bits| f64::from(f32::from_bits(u32::from(bits) << 16)))
+                    }
+                    Kind::F16 if stride == 2 && !source.swapped && out.len() >= 8 => {
+                        let last = out.len() - 8;
+                        for start in (0..last).step_by(8).chain([last]) {
+                            // SAFETY: these eight are among the numbers of the contract.
+                            let bits =
+                                unsafe { from.add(2 * start).cast::<[u16; 8]>().read_unaligned() };
+                            let wide = shuffle::widen_halves::<V>(bits);
+                            for (number, wide) in out[start..start + 8].iter_mut().zip(wide) {
+                                *number = V::Real::narrow(wide.into());
+                            }
                         }
                     }
+                    Kind::F16 => {
+                        each!(u16, |bits| f64::from(shuffle::widen_halves::<V>([bits; 8])[0]))
+                    }
+                    _ if size_of::<V::Real>() == 4 => {
+                        unreachable!("only 32-bit floats are read as f32")
+                    }
+                    Kind::F64 => each!(u64, f64::from_bits),
+                    Kind::Signed(1) => each!(i8, f64::from),
+                    Kind::Signed(2) => each!(i16, f64::from),
+                    Kind::Signed(4) => each!(i32, f64::from),
+                    Kind::Signed(_) => each!(i64, |value| value as f64),
+                    Kind::Unsigned(1) => each!(u8, f64::from),
+                    Kind::Unsigned(2) => each!(u16, f64::from),
+                    Kind::Unsigned(4) => each!(u32, f64::from),
+                    Kind::Unsigned(_) => each!(u64, |value| value as f64),
                 }
-                Kind::F16 => each!(u16, |bits| f64::from(shuffle::widen_halves::<V>([bits; 8])[0])),
-                _ if size_of::<V::Real>() == 4 => {
-                    unreachable!("only 32-bit floats are read as f32")
-                }
-                Kind::F64 => each!(u64, f64::from_bits),
-                Kind::Signed(1) => each!(i8, f64::from),
-                Kind::Signed(2) => each!(i16, f64::from),
-                Kind::Signed(4) => each!(i32, f64::from),
-                Kind::Signed(_) => each!(i64, |value| value as f64),
-                Kind::Unsigned(1) => each!(u8, f64::from),
-                Kind::Unsigned(2) => each!(u16, f64::from),
-                Kind::Unsigned(4) => each!(u32, f64::from),
-                Kind::Unsigned(_) => each!(u64, |value| value as f64),
             },
         )
     }

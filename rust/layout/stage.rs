@@ -7,11 +7,11 @@ use super::{Job, Lanes, Member, Rows};
 use crate::simd::{Vector, shuffle};
 
 /// Up to this many classes, lanes hold instances: transposing costs less than summing across lanes.
-const FEW_CLASSES: usize = 128;
+const FEW_CLASSES: usize = 256;
 /// A block of all members should stay in the second-level cache, with room for two more like it.
 const BLOCK_BYTES: usize = 160 << 10;
 /// Longer sums would lose digits in `f32`.
-const BLOCK_VECTORS: usize = 128;
+const BLOCK_VECTORS: usize = 256;
 
 /// How the classes of a job are cut up.
 #[derive(Clone, Copy)]

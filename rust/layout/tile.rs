@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use super::stash::Stash;
 use super::{Block, Job, Labels, Output};
 use crate::Stop;
 use crate::simd::{Mask, Real, Vector};
@@ -14,6 +15,8 @@ pub struct Tile<'a, V: Vector> {
     instances: usize,
     /// The set of outputs to compute.
     wanted: u32,
+    /// Whether only results that are NaN are to be replaced.
+    mending: bool,
     /// Who shares the blocks of each tile, if rows are so long that this is needed.
     team: Option<&'a Team<'a>>,
     /// A bit for each instance that some kernel could not vouch for.
@@ -26,8 +29,19 @@ impl<'a, V: Vector> Tile<'a, V> {
     /// threads select the same instance.
     pub unsafe fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by this function's contract.
-        let block = unsafe { Block::new(job)? };
-        Ok(Tile { job, block, instances: job.instances(), wanted: 0, team, doubts: 0 })
+        let mut block = unsafe { Block::new(job)? };
+        if team.is_none() {
+            block.stash = Stash::new(job, &block.plan)?;
+        }
+        Ok(Tile {
+            job,
+            block,
+            instances: job.instances(),
+            wanted: 0,
+            mending: false,
+            team,
+            doubts: 0,
+        })
     }
 
     /// The most instances that can be selected.
@@ -35,23 +49,30 @@ impl<'a, V: Vector> Tile<'a, V> {
         self.block.plan.instances
     }
 
-    /// Turns to other instances, of which the set of outputs `wanted` is to be computed.
+    /// Turns to as many of the `upcoming` instances as fit, to compute the set of outputs `wanted`.
     #[inline(always)]
-    pub fn select_run(&mut self, run: Range<usize>, wanted: u32) {
-        assert!(run.end <= self.instances && (1..=self.capacity()).contains(&run.len()));
+    pub fn select_run(&mut self, upcoming: Range<usize>, wanted: u32) {
+        assert!(upcoming.start < upcoming.end && upcoming.end <= self.instances);
+        let run = upcoming.start..upcoming.end.min(upcoming.start + self.capacity());
         self.block.selection.set_run(self.job, run, self.block.plan.instances);
-        self.block.spoil();
-        (self.wanted, self.doubts) = (wanted, 0);
+        if let Some(stash) = &mut self.block.stash {
+            // SAFETY: by the contract of `new`, and the assertion.
+            unsafe { stash.fill(self.job, upcoming) };
+        }
+        self.block.forget();
+        (self.wanted, self.mending, self.doubts) = (wanted, false, 0);
     }
 
-    /// Likewise, but only results that are NaN will be replaced.
+    /// Turns to the instances `numbers`, or stays, to replace those `wanted` results that are NaN.
     ///
     /// # Safety
-    /// These instances were selected before, and the wanted results written.
-    pub unsafe fn revisit(&mut self, numbers: &[usize], wanted: u32) {
-        self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
-        self.block.spoil();
-        (self.wanted, self.doubts) = (wanted, 0);
+    /// The instances were selected before, and those results written.
+    pub unsafe fn revisit(&mut self, numbers: Option<&[usize]>, wanted: u32) {
+        if let Some(numbers) = numbers {
+            self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
+            self.block.forget();
+        }
+        (self.wanted, self.mending, self.doubts) = (wanted, true, 0);
     }
 
     /// The first block, with nothing read yet.
@@ -224,7 +245,9 @@ impl<'a, V: Vector> Tile<'a, V> {
             let Some(Labels { values, ignored: Some(ignored) }) = labels else { return true };
             !values[first..][..V::LANES].iter().fold(false, |any, &label| any | (label == ignored))
         };
-        if let Some(first) = selection.full_run(V::LANES).filter(none_ignored) {
+        if let Some(first) =
+            selection.full_run(V::LANES).filter(none_ignored).filter(|_| !self.mending)
+        {
             // SAFETY: by the contract of `new`, these instances' results are this thread's.
             return unsafe { sink.write(first, values) };
         }
@@ -232,7 +255,7 @@ impl<'a, V: Vector> Tile<'a, V> {
             let ignored = labels.is_some() && self.job.label(number).is_none();
             // SAFETY: likewise, and when revisited they are written already.
             unsafe {
-                if !selection.is_scattered() || sink.is_nan(number) {
+                if !self.mending || sink.is_nan(number) {
                     sink.write(number, [if ignored { 0.0 } else { value }].into_iter());
                 }
             }

@@ -65,6 +65,21 @@ pub unsafe fn transpose_packed<V: Vector>(from: *const u8, out: &mut [V]) {
 /// `K * V::LANES` numbers at `from` are readable, though perhaps unaligned.
 #[inline(always)]
 unsafe fn deinterleave<V: Vector, const K: usize>(from: *const u8, out: &mut [V]) {
+    #[cfg(target_arch = "x86_64")]
+    if V::SET >= InstructionSet::Avx2 && size_of::<V::Real>() == 4 {
+        let to = out[..K].as_mut_ptr().cast::<u8>();
+        for group in 0..V::LANES / 8 {
+            // SAFETY: `V` proves AVX2, and these are eight of the rows and of each column's lanes.
+            unsafe {
+                x86::deinterleave_piece::<K>(
+                    from.add(group * K * 32),
+                    to.add(group * 32),
+                    size_of::<V>(),
+                )
+            };
+        }
+        return;
+    }
     // SAFETY: `[V; K]` is that many numbers, and any bits are valid for it.
     let rows = unsafe { from.cast::<[V; K]>().read_unaligned() };
     let mut columns = rows;
@@ -117,6 +132,35 @@ pub fn prefetch(address: *const u8) {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+
+    /// Splits eight rows of two or three `f32` into columns.
+    ///
+    /// # Safety
+    /// The CPU has AVX2, `32 K` bytes at `from` are readable, and 32 at `to + column * pitch` writable.
+    #[inline(always)]
+    pub unsafe fn deinterleave_piece<const K: usize>(from: *const u8, to: *mut u8, pitch: usize) {
+        // SAFETY: by this function's contract.
+        unsafe {
+            // Each half of a register gets four whole rows, so that no shuffle crosses halves.
+            macro_rules! load {
+                ($i:expr) => {
+                    _mm256_loadu2_m128(from.add(16 * (K + $i)).cast(), from.add(16 * $i).cast())
+                };
+            }
+            let (a, b) = (load!(0), load!(1));
+            if K == 2 {
+                _mm256_storeu_ps(to.cast(), _mm256_shuffle_ps::<0x88>(a, b));
+                _mm256_storeu_ps(to.add(pitch).cast(), _mm256_shuffle_ps::<0xDD>(a, b));
+                return;
+            }
+            // From x0 y0 z0 x1, y1 z1 x2 y2 and z2 x3 y3 z3, by way of x2 y2 x3 y3 and y0 z0 y1 z1.
+            let c = load!(2);
+            let (late, early) = (_mm256_shuffle_ps::<0x9E>(b, c), _mm256_shuffle_ps::<0x49>(a, b));
+            _mm256_storeu_ps(to.cast(), _mm256_shuffle_ps::<0x8C>(a, late));
+            _mm256_storeu_ps(to.add(pitch).cast(), _mm256_shuffle_ps::<0xD8>(early, late));
+            _mm256_storeu_ps(to.add(2 * pitch).cast(), _mm256_shuffle_ps::<0xCD>(early, c));
+        }
+    }
 
     /// Transposes 16 bytes from each of `32 / size` rows into 32 bytes of `16 / size` columns.
     ///

@@ -111,7 +111,7 @@ fn every_tail_of_a_row() {
     check_all(
         (2..=36)
             .map(|classes| (64, classes))
-            .chain((126..=162).chain(2040..2056).map(|classes| (2, classes))),
+            .chain((254..=290).chain(4090..4100).map(|classes| (2, classes))),
     );
 }
 

@@ -61,12 +61,14 @@ def unwrap(array: Array, name: str = "logits") -> Native:
         # A library that was never imported cannot have made the array.
         if isinstance(array, getattr(sys.modules.get(module), class_name, ())):
             return adapter(array, name)
-    if isinstance(array, list | tuple):
-        _refuse_masked_items(array, name)
+    if isinstance(array, list | tuple) and _holds_foreign(array):
+        return _stacked([unwrap(item, name) for item in array], name)
     try:
         converted = np.asarray(array)
     except ValueError as error:
         raise ValueError(f"expected rows of equal length in {name}: {error}") from error
+    if converted.dtype.hasobject and not converted.ndim:
+        raise TypeError(f"expected an array or a list for {name}, got {type(array).__name__}")
     return _numeric(converted, name, plain)
 
 
@@ -110,14 +112,25 @@ def _unmasked(array: Array, name: str) -> np.ndarray:
     return np.asarray(array)
 
 
-def _refuse_masked_items(items: list[Any] | tuple[Any, ...], name: str) -> None:
-    """`np.asarray` would drop the masks of arrays inside a list."""
-    if items and not np.isscalar(items[0]):
-        for item in items:
-            if isinstance(item, list | tuple):
-                _refuse_masked_items(item, name)
-            elif hasattr(item, "mask"):
-                unwrap(item, name)
+def _holds_foreign(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether a nested list holds arrays that `np.asarray` would misread or lose the library of."""
+    if not items or np.isscalar(items[0]):
+        return False
+    return any(
+        _holds_foreign(item)
+        if isinstance(item, list | tuple)
+        else type(item) is not np.ndarray and hasattr(item, "__array__")
+        for item in items
+    )
+
+
+def _stacked(items: list[Native], name: str) -> Native:
+    shapes = dict.fromkeys(item.data.shape for item in items)
+    if len(shapes) > 1:
+        raise ValueError(f"expected rows of equal length in {name}, got shapes {list(shapes)}")
+    bfloat16 = all(item.bfloat16 for item in items)
+    data = np.stack([item.data if bfloat16 else item.values() for item in items])
+    return Native(data, bfloat16, common_wrap(items))
 
 
 def _torch(tensor: Array, name: str) -> Native:

@@ -28,7 +28,10 @@ class Logits:
 
     @property
     def members(self) -> int:
-        return sum([stack.data.shape[0] for stack in self.stacks])
+        count = 0
+        for stack in self.stacks:
+            count += stack.data.shape[0]
+        return count
 
     @property
     def instances(self) -> tuple[int, ...]:
@@ -41,11 +44,14 @@ class Logits:
     @property
     def dtype(self) -> type[np.floating]:
         """The type of results."""
-        return np.float32 if all(stack.single for stack in self.stacks) else np.float64
+        for stack in self.stacks:
+            if not stack.single:
+                return np.float64
+        return np.float32
 
     @property
     def wrap(self) -> Wrap:
-        return common_wrap(self.stacks)
+        return self.stacks[0].wrap if len(self.stacks) == 1 else common_wrap(self.stacks)
 
     def each_member(self) -> Iterator[Native]:
         """Each member as a stack of its own, in order."""
@@ -107,7 +113,9 @@ def single(logits: Array, *, axis: int = -1, binary: bool = False, input: Input 
     return _describe([as_stack(logits, axis, binary)], input, binary)
 
 
-def pair(p: Array, q: Array, *, axis: int = -1, binary: bool = False, input: Input = None) -> Logits:
+def pair(
+    p: Array, q: Array, *, axis: int = -1, binary: bool = False, input: Input = None
+) -> Logits:
     """Describe two predictions, with their instance axes broadcast."""
     stacks = [as_stack(p, axis, binary, "p"), as_stack(q, axis, binary, "q")]
     (_, *first, p_classes), (_, *second, q_classes) = (stack.data.shape for stack in stacks)
@@ -166,9 +174,9 @@ def member_weights(weights: Array, members: int) -> np.ndarray:
 
 def is_member_list(logits: Array) -> bool:
     """Whether this is a list of arrays. Nested lists of numbers are one array."""
-    return isinstance(logits, list | tuple) and not isinstance(logits, Native) and any(
-        not isinstance(item, list | tuple | int | float | np.generic) for item in logits
-    )
+    if not isinstance(logits, (list, tuple)) or isinstance(logits, Native):
+        return False
+    return any(not isinstance(item, list | tuple | int | float | np.generic) for item in logits)
 
 
 def _describe(stacks: list[Native], input: Input, binary: bool) -> Logits:

@@ -1,12 +1,14 @@
 """Telling probabilities from logits."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from .libraries import Native, to_numpy
 from .logits import Logits
 
+_HEAD = slice(8)
 _SAMPLED_ROWS = 16
 _SAMPLED_MEMBERS = 4
 
@@ -19,33 +21,29 @@ def sum_tolerance(stack: Native) -> float:
 
 def refuse_unnamed(logits: Logits) -> None:
     """Raise if `input` was left out and the sampled rows of an array all look like probabilities."""
-    if logits.input is not None or not math.prod(logits.instances):
+    if logits.input is not None or 0 in logits.instances:
         return
     start = 0
     for stack in logits.stacks:
-        count = stack.data.shape[0]
-        members = (
-            range(count)
-            if logits.weights is None
-            else np.flatnonzero(logits.weights[start : start + count]).tolist()
-        )
-        start += count
-        if _look_like_probabilities(stack, list(members[:_SAMPLED_MEMBERS]), logits.binary):
+        members: Sequence[int] = range(stack.data.shape[0])
+        if logits.weights is not None:
+            members = [i for i in members if logits.weights[start + i]]
+            start += stack.data.shape[0]
+        if members and _look_like_probabilities(stack, members[:_SAMPLED_MEMBERS], logits.binary):
             raise ValueError(
                 "the rows look like probabilities, and read as logits they would give a wrong "
                 'result: pass input="probs", or input="logits" if they are logits'
             )
 
 
-def _look_like_probabilities(stack: Native, members: list[int], binary: bool) -> bool:
-    if not members:
+def _look_like_probabilities(stack: Native, members: Sequence[int], binary: bool) -> bool:
+    # Nearly all logits give themselves away in their first few values, which keeps calls fast.
+    head = stack.values((members[0],) + (0,) * (stack.data.ndim - 2) + (_HEAD,)).tolist()
+    total = sum(head)
+    if total > 1.1 or (min(head) < 0 and not math.isnan(total)):
         return False
     _, *instances, classes = stack.data.shape
     tolerance = sum_tolerance(stack)
-    # Nearly all logits give themselves away in their first few values, which keeps small calls fast.
-    head = stack.values((members[0], *[0] * len(instances), slice(8))).tolist()
-    if not math.isnan(sum(head)) and (min(head) < 0 or sum(head) > 1 + tolerance):
-        return False
     count = math.prod(instances)
     rows = np.linspace(0, count - 1, min(count, _SAMPLED_ROWS * (4 if binary else 1)), dtype=int)
     seen = False

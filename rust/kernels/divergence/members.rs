@@ -1,50 +1,37 @@
 //! One block of the members against their mean.
 
-use super::parts::{BOOST, Part, Parts, boosted_weight, faint};
+use super::parts::{BOOST, Part, Parts, boosted_weight, faint, step};
 use crate::layout::{Block, Line};
-use crate::simd::math::{Reduced, boosted, ln, log_or_nan, log1p};
-use crate::simd::{Mask, Vector, pipeline};
+use crate::simd::math::{ln, log1p, remainder};
+use crate::simd::{Real, Vector};
 
-/// Replaces the values by their steps from the first member, which are exact for close members.
-/// Leaves that member's logits in `per_class[0]` and the mean step in `per_class[1]`. Returns NaN
-/// where only some members mask a class that the first masks, and else 0.
+/// Leaves in `work` the steps from the first member, which are exact for close members, that
+/// member's logits in `per_class[0]` and the mean step in `per_class[1]`.
 #[inline(always)]
-fn take_steps<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> V {
-    let mut doubt = V::from(0.0);
-    let [firsts, means] = &mut block.per_class;
-    for (j, (base, mean)) in firsts[..block.len].iter_mut().zip(&mut *means).enumerate() {
-        let first = block.values.row(0)[j];
-        let masked = first.eq(if PROBS { 0.0 } else { f64::NEG_INFINITY });
-        if masked.any() {
-            for z in block.values.column(j) {
-                doubt = V::select(masked & !z.eq(first), f64::NAN, doubt);
-            }
-        }
-        (*base, *mean) = (first, V::from(0.0));
-    }
-    for (i, &weight) in block.weights.iter().enumerate().skip(1) {
-        let weight = V::splat(weight);
-        for ((z, &first), sum) in block.values.row_mut(i).iter_mut().zip(&*firsts).zip(&mut *means)
+fn take_steps<V: Vector, const PROBS: bool>(block: &mut Block<V>) {
+    let (members, len) = (block.weights.len(), block.len);
+    block.prepare(members);
+    let first = block.read(0, 0);
+    block.work.row_mut(0).fill(V::from(0.0));
+    block.per_class[1][..len].fill(V::from(0.0));
+    for i in 1..members {
+        let (row, weight) = (block.read(i, i), V::splat(block.weights[i]));
+        let (first, row) = (block.values.line(first), block.values.line(row));
+        for (j, (v, mean)) in
+            block.work.row_mut(i).iter_mut().zip(&mut block.per_class[1]).enumerate()
         {
-            *z = match PROBS {
-                true => log_or_nan(*z / first, (*z - first) / first).value,
-                false => *z - first,
-            };
-            *sum = z.mul_add(weight, *sum);
+            *v = step::<V, PROBS>(first.get(j), row.get(j));
+            *mean = v.mul_add(weight, *mean);
         }
     }
-    block.values.row_mut(0).fill(V::from(0.0));
-    if PROBS {
-        for base in &mut firsts[..block.len] {
-            *base = ln(*base);
-        }
+    let first = block.values.line(first);
+    for (j, base) in block.per_class[0][..len].iter_mut().enumerate() {
+        *base = if PROBS { ln(first.get(j)) } else { first.get(j) };
     }
-    block.spoil();
-    block.lanes.sum(doubt)
 }
 
-/// Finds the centre's top class, and turns `per_class` into g, with 0 at the top, and the mean steps
-/// less that of the top. Returns the sum of g.
+/// Finds the centre's top class and its steps, and turns `per_class` into g, with 0 at the top, and
+/// the mean steps less that of the top. Returns the sum of g.
 #[inline(always)]
 fn find_centre<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) -> V {
     let lanes = block.lanes;
@@ -55,30 +42,18 @@ fn find_centre<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) -> V {
         #[inline(always)]
         |j| bases[j] + means[j],
     );
-    let top_base = lanes.pick(Line::of(bases), top);
-    let all_masked = top_base.eq(f64::NEG_INFINITY);
-    let top_mean = V::select(all_masked, 0.0, lanes.pick(Line::of(means), top));
-    parts.top = (top_base, top_mean);
+    parts.top = (lanes.pick(Line::of(bases), top), lanes.pick(Line::of(means), top));
     for (i, part) in parts.members.iter_mut().enumerate() {
-        part.drift = V::select(all_masked, 0.0, lanes.pick(Line::of(block.values.row(i)), top));
+        part.drift = lanes.pick(Line::of(block.work.row(i)), top);
     }
+    // What g is measured from stays finite in a block that is wholly masked.
+    let (top_base, top_mean) = (parts.top.0.at_least(-V::Real::LARGEST), parts.top.1);
     let (mut k, step) = lanes.numbering::<V>();
     let mut rest = V::from(0.0);
-    for (j, (base, mean)) in bases.iter_mut().zip(means).enumerate() {
-        let masked = base.eq(f64::NEG_INFINITY);
+    for (base, mean) in bases.iter_mut().zip(means) {
         *mean = *mean - top_mean;
-        let gap = (*base - top_base) + *mean;
-        // The gap is NaN where a class is masked.
-        let g = boosted_weight(V::select(masked, f64::NEG_INFINITY, gap));
-        *base = g.unless(k.eq(top));
+        *base = boosted_weight((*base - top_base) + *mean).unless(k.eq(top));
         (rest, k) = (rest + *base, k + step);
-        if masked.any() {
-            // A masked class takes the top class's steps, and so adds nothing.
-            *mean = mean.unless(masked);
-            for (v, part) in block.values.column_mut(j).zip(&parts.members) {
-                *v = V::select(masked, part.drift, *v);
-            }
-        }
     }
     let rest = lanes.sum(rest);
     parts.log_mass = log1p(rest * (-BOOST).exp2());
@@ -88,50 +63,33 @@ fn find_centre<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) -> V {
 /// With `left_out`, the mean of all other members stands in for each.
 #[inline(always)]
 pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>, left_out: bool) {
-    let doubt = match block.job.probs {
+    match block.job.probs {
         true => take_steps::<V, true>(block),
         false => take_steps::<V, false>(block),
-    };
-    let unit = V::from(1.0) / find_centre(block, parts);
-    let (lanes, len, members) = (block.lanes, block.len, parts.members.len());
-    let mut top_mean = parts.top.1;
-    if left_out {
-        // Leaving a member out moves the mean by its step, times this.
-        let factor = -1.0 / (members - 1) as f64;
-        for (i, part) in parts.members.iter_mut().enumerate() {
-            part.drift = part.drift * factor;
-            for v in block.values.row_mut(i) {
-                *v = *v * factor;
-            }
-        }
-        for mean in &mut block.per_class[1][..len] {
-            *mean = *mean * factor;
-        }
-        top_mean = top_mean * factor;
     }
-    let (mut largest, mut drift) = (V::from(0.0), V::from(0.0));
+    let unit = V::from(1.0) / find_centre(block, parts);
+    // Leaving a member out moves the mean by its step, times this.
+    let factor = V::from(if left_out { -1.0 / (parts.members.len() - 1) as f64 } else { 1.0 });
+    let (lanes, mut largest, mut drift) = (block.lanes, V::from(0.0), V::from(0.0));
     for (i, part) in parts.members.iter_mut().enumerate() {
         let (mut linear, mut curved, pivot) = (V::from(0.0), V::from(0.0), part.drift);
         let mut ahead = block.ahead(i);
-        let [g, means] = &block.per_class;
-        let (steps, g, means) = (&block.values.row(i)[..len], &g[..len], &means[..len]);
-        pipeline(
-            len,
-            #[inline(always)]
-            |j| {
-                ahead.fetch::<V>();
-                let d = (steps[j] - pivot) - means[j];
-                (linear, largest) = (d.mul_add(g[j], linear), largest.max_magnitude(d.abs()));
-                (d, Reduced::new(d, boosted(0.0)))
-            },
-            #[inline(always)]
-            |_, (d, reduced)| reduced.remainder(d),
-            #[inline(always)]
-            |j, remainder| curved = remainder.mul_add(g[j], curved),
+        let ([g, means], steps) = (&block.per_class, block.work.row_mut(i));
+        // Two short loops keep their sums in registers, where one long one would not.
+        for ((d, &g), &mean) in steps.iter_mut().zip(g).zip(means) {
+            *d = ((*d - pivot) - mean) * factor;
+            (linear, largest) = (d.mul_add(g, linear), largest.max_magnitude(d.abs()));
+        }
+        for (&d, &g) in steps.iter().zip(g) {
+            ahead.fetch::<V>();
+            curved = remainder(d).mul_add(g, curved);
+        }
+        drift = drift.max((pivot * factor).abs());
+        *part = Part::new(
+            lanes.sum(linear) * unit,
+            lanes.sum(curved) * unit,
+            (pivot - parts.top.1) * factor,
         );
-        drift = drift.max(pivot.abs());
-        *part = Part::new(lanes.sum(linear) * unit, lanes.sum(curved) * unit, pivot - top_mean);
     }
-    parts.faint = faint(lanes.max(largest), block.classes.len()) + doubt;
-    parts.drift = drift;
+    (parts.faint, parts.drift) = (faint(lanes.max(largest), block.classes.len()), drift);
 }

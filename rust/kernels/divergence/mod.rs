@@ -64,7 +64,7 @@ pub fn information<V: Vector>(
     V::enter(
         #[inline(always)]
         || {
-            tile.scan(
+            tile.stream(
                 parts,
                 #[inline(always)]
                 |block, parts| members::sweep(block, parts, left_out),

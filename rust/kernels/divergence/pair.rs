@@ -1,16 +1,9 @@
 //! One block of the second member against the first.
 
-use super::parts::{BOOST, Part, Parts, boosted_weight, faint};
+use super::parts::{BOOST, Part, Parts, boosted_weight, faint, step};
 use crate::layout::Block;
-use crate::simd::math::{ln, log_in_range, log_or_nan, remainder};
+use crate::simd::math::{ln, log_in_range, remainder};
 use crate::simd::{Real, Vector};
-
-/// From `p` to `q`. A class that both mask has no step.
-#[inline(always)]
-fn step<V: Vector, const PROBS: bool>(p: V, q: V) -> V {
-    let step = if PROBS { log_or_nan(q / p, (q - p) / p).value } else { q - p };
-    step.unless(p.eq(q))
-}
 
 /// The top probability of a block, or more if dividing by it could overflow.
 #[inline(always)]

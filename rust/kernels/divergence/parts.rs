@@ -3,7 +3,9 @@
 use std::f64::consts::LN_2;
 
 use crate::Stop;
-use crate::simd::math::{Reduced, boosted, exp, log_in_range, log1p, remainder, vanishing};
+use crate::simd::math::{
+    Reduced, boosted, exp, log_in_range, log_or_nan, log1p, remainder, vanishing,
+};
 use crate::simd::{Real, Vector};
 
 /// g is held times 2^BOOST, so that classes far below the top still count, and are not subnormal.
@@ -15,6 +17,13 @@ const SUM_ROUNDINGS: f64 = 16.0;
 #[inline(always)]
 fn depth<V: Vector>() -> f64 {
     V::Real::EXP_RANGE + BOOST * LN_2 - 8.0
+}
+
+/// From `p` to `q`. A class that both mask has no step.
+#[inline(always)]
+pub fn step<V: Vector, const PROBS: bool>(p: V, q: V) -> V {
+    let step = if PROBS { log_or_nan(q / p, (q - p) / p).value } else { q - p };
+    step.unless(p.eq(q))
 }
 
 /// g for a class whose logit is `gap` from the top's.
