@@ -198,3 +198,20 @@ def test_libraries_mix():
     assert torch.equal(bg.bregman_information(members), torch.from_numpy(expected))
     members[1] = da.from_array(LOGITS[1], 4)
     np.testing.assert_array_equal(bg.bregman_information(members).compute(), expected)
+
+
+def test_a_list_of_tensors_is_read_as_each_tensor_would_be():
+    torch = pytest.importorskip("torch")
+    rows = torch.from_numpy(LOGITS[0]).bfloat16()
+    assert bg.entropy(list(rows)).equal(bg.entropy(rows))
+    assert bg.entropy([list(rows)] * 2)[1].equal(bg.entropy(rows))
+    assert bg.quantile(list(rows[:, 0]), 0.5) == np.median(LOGITS[0, :, 0])
+    with pytest.raises(ValueError, match="detach"):
+        bg.entropy([torch.ones(3, requires_grad=True)])
+    with pytest.raises(ValueError, match="equal length"):
+        bg.entropy([rows[0], rows[1, :2]])
+
+
+def test_what_is_no_array_is_named():
+    with pytest.raises(TypeError, match="got generator"):
+        bg.bregman_information(member for member in LOGITS)

@@ -185,3 +185,22 @@ def test_dask_stays_lazy():
 def test_mistakes(call, message):
     with pytest.raises(ValueError, match=message):
         call(logits(5, 6, 3))
+
+
+@pytest.mark.parametrize(("member_axis", "class_axis"), [(0, 1), (3, 0), (2, 1), (-1, -2)])
+def test_a_region_takes_predictions_laid_out_as_its_members(member_axis, class_axis):
+    z, new = logits(6, 4, 5, 3), 2 * logits(1, 4, 5, 3, seed=1)
+    expected = bg.confidence_region(z, 0.5).contains(new[0])
+    assert 0 < expected.mean() < 1
+    z, new = (np.moveaxis(a, (0, -1), (member_axis, class_axis)) for a in (z, new))
+    region = bg.confidence_region(z, 0.5, member_axis=member_axis, class_axis=class_axis)
+    assert_array_equal(region.contains(new.squeeze(member_axis)), expected)
+    assert region.contains(region.center).all()
+
+
+def test_a_region_asks_for_the_class_axis_where_two_would_fit():
+    z = logits(6, 3, 3)
+    region = bg.confidence_region(z, class_axis=1)
+    with pytest.raises(ValueError, match="axis=-2 or axis=-1"):
+        region.contains(z[0])
+    assert region.contains(z[0], axis=0).all()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._boundary.libraries import Array, Native, common_wrap, plain
+from .._boundary.libraries import Array, Native, common_wrap, plain, unwrap
 from .._boundary.logits import Input, Logits, as_stack
 from .._slabs import kernel, load_logits, map_slabs, mean_of, only_where, per_instance
 from ..decomposition.summary import summary
@@ -27,7 +27,10 @@ class ConfidenceRegion:
         alpha: The share of members that may fall outside.
     """
 
-    def __init__(self, members: Logits, generator: Generator, radius: Array, alpha: float) -> None:
+    def __init__(
+        self, members: Logits, generator: Generator, radius: Array, alpha: float, axis: int
+    ) -> None:
+        self._axis = axis  # of the classes in one member, counted from the end
         self._generator, self._logits = generator, isinstance(generator, LogSumExp)
         self._binary, self._input, self._dtype = members.binary, members.input, members.dtype
         self._width, self._wrap = members.stacks[0].data.shape[-1], members.wrap
@@ -49,16 +52,18 @@ class ConfidenceRegion:
         self._radius, self.alpha = radius, alpha
         self.center, self.radius = members.wrap(shown), members.wrap(radius)
 
-    def contains(self, logits: Array, *, axis: int = -1, input: Input = None) -> Array:
+    def contains(self, logits: Array, *, axis: int | None = None, input: Input = None) -> Array:
         """Whether each prediction lies in its instance's region. False where either is NaN.
 
         Args:
             logits: Predictions in the members' form. Instance axes broadcast, so several members
                 can be tested at once.
-            axis: Where the classes are.
+            axis: Where the classes are: by default as in the members, or last as in `center`.
             input: `"logits"` or `"probs"`, if not as for the members.
         """
-        stack = as_stack(logits, axis, self._binary)
+        native = unwrap(logits)
+        axis = self._class_axis(native.data.shape) if axis is None else axis
+        stack = as_stack(native, axis, self._binary)
         if not self._logits:
             refuse_options(self._generator, False, input)
         _, *given, width = stack.data.shape
@@ -86,6 +91,17 @@ class ConfidenceRegion:
         threads = self._generator.built_in
         (inside,) = map_slabs(self._inside, candidates, extras, [((), bool)], threads=threads)
         return common_wrap([stack, Native(inside, False, self._wrap)])(inside)
+
+    def _class_axis(self, shape: tuple[int, ...]) -> int:
+        """Where the classes are in predictions of this shape."""
+        if self._axis == -1 or len(shape) < -self._axis or shape[self._axis] != self._width:
+            return -1
+        if shape[-1] == self._width:
+            raise ValueError(
+                f"in shape {shape} the classes could be where the members had them, or last: pass "
+                f"axis={self._axis} or axis=-1"
+            )
+        return self._axis
 
     def _inside(
         self, part: Logits, center: Array, radius: Array, health: Array = None
@@ -200,4 +216,7 @@ def confidence_region(
             'region covers much less than it claims. Pass more, or accept estimator="plugin"'
         )
     radius = information_of(members, function, jackknife) / float(alpha)
-    return ConfidenceRegion(members, function, radius, float(alpha))
+    ndim = len(members.instances) + 2
+    last, first = class_axis % ndim, (member_axis or 0) % ndim
+    axis = -1 if members.binary else last - ndim + (first > last)
+    return ConfidenceRegion(members, function, radius, float(alpha), axis)
