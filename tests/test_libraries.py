@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from scipy import special
 
 import bregma as bg
 
@@ -215,3 +216,9 @@ def test_a_list_of_tensors_is_read_as_each_tensor_would_be():
 def test_what_is_no_array_is_named():
     with pytest.raises(TypeError, match="got generator"):
         bg.bregman_information(member for member in LOGITS)
+
+
+@pytest.mark.parametrize("axis", [None, (), (1,), (0, -1), (2, 0, 1)])
+def test_logsumexp_takes_the_axes_that_scipy_does(axis):
+    np.testing.assert_allclose(bg.logsumexp(LOGITS, axis), special.logsumexp(LOGITS, axis))
+    assert bg.logsumexp(3, None) == 3

@@ -3,10 +3,11 @@
 import operator
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ._backends import reduce
 from ._boundary.distributions import is_distribution
-from ._boundary.libraries import Array
+from ._boundary.libraries import Array, unwrap
 from ._boundary.logits import Input, Logits, as_stack, class_labels, pair, single
 
 
@@ -14,14 +15,23 @@ def _one(logits: Logits, output: str) -> Array:
     return logits.wrap(reduce(logits, [output])[0])
 
 
-def logsumexp(x: Array, axis: int = -1) -> Array:
+def logsumexp(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
     """`log Σ exp(x)` along `axis`, with SciPy's results for infinities, NaN and an empty axis.
+
+    `axis` may also be several axes, or None for all.
 
     Examples:
         >>> import bregma as bg
         >>> print(f"{bg.logsumexp([0, -50, -50]):.7e}")
         3.8574997e-22
     """
+    if axis is None or isinstance(axis, tuple):
+        native = unwrap(x, "x")
+        ndim = native.data.ndim
+        # One axis at a time from the last, since joining them might copy the array.
+        for each in sorted(normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))[::-1]:
+            x = logsumexp(x, each)
+        return x if ndim and axis != () else logsumexp(native._replace(data=native.data[..., None]))
     rows = as_stack(x, axis, name="x")
     *shape, length = rows.data.shape
     if not length:
