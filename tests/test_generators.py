@@ -143,3 +143,9 @@ def test_named_generators_need_no_scipy():
 def test_mistakes(x, y, options, message):
     with pytest.raises(ValueError, match=message):
         bg.bregman_divergence(x, y, **options)
+
+
+def test_naming_the_default_input_changes_nothing():
+    assert bg.bregman_divergence(1, 3, "squared", input="logits") == 4
+    assert bg.bregman_information([2, 2], generator=bg.families.Poisson(), input="logits") == 0
+    assert bg.decompose([[0, 0], [2, 2]], 0, score="crps", input="logits").error == 1

@@ -70,7 +70,7 @@ def refuse_options(generator: Generator, binary: bool, input: Input) -> None:
     """Options for logits must not be dropped in silence where the values are something else."""
     if binary and generator.parameter_ndim:
         raise ValueError("binary=True means no last axis, but these points are vectors: drop it")
-    if input is not None and not (input == "probs" and isinstance(generator, NonNegative)):
+    if input not in (None, "probs" if isinstance(generator, NonNegative) else "logits"):
         raise ValueError(
             f"input={input!r} does not apply here, where the values are taken as they are: leave "
             "it out (a family's natural() packs its usual parameters)"

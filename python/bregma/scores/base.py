@@ -28,7 +28,7 @@ class Score(abc.ABC):
 
     def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Logits:
         """Describe the predictions. By default each is a vector that is taken as it is."""
-        if binary or input is not None:
+        if binary or input not in (None, "logits"):
             raise ValueError(f"binary= and input= are for classifiers, not for {self!r}: drop them")
         return read_vectors(predictions, **layout)
 
