@@ -1,5 +1,7 @@
 """Arrow, Polars and pandas columns: slices, chunks, nulls, and what is copied."""
 
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -169,3 +171,17 @@ def test_a_column_in_pieces_indexes_as_numpy_does():
     np.testing.assert_array_equal(
         np.mean(data, 0) + data * data.max(), values.mean(0) + values * 199
     )
+
+
+def test_arrow_columns_are_read_without_importing_pandas(tmp_path):
+    table = pa.table({"logits": [[1.0, None], None, [1.0, 2.0]], "right": [True, False, None]})
+    with pa.ipc.new_file(tmp_path / "table.arrow", table.schema) as writer:
+        writer.write(table)
+    code = (
+        "import sys, bregma as bg, pyarrow as pa\n"
+        "table = pa.ipc.open_file('table.arrow').read_all()\n"
+        "assert bg.logsumexp(table['logits'])[2] > 2\n"
+        "assert bg.quantile(table['right'], 0.5, nan_policy='omit') == 0.5\n"
+        "assert 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -109,9 +109,8 @@ def _breaks(lengths: list[int], viewable: list[bool], step: int) -> list[int]:
 
 def _dense(array: Any, row_shape: tuple[int, ...], dtype: np.dtype, name: str) -> np.ndarray:
     if not row_shape:
-        if array.null_count:
-            array = array.cast(pa.from_numpy_dtype(dtype), safe=False)
-        return array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+        values = _numbers(array).astype(dtype, copy=False)
+        return _with_null_rows(array, ..., values) if array.null_count else values
     if isinstance(array.type, pa.FixedSizeListType):  # null rows keep their place
         items = array.values.slice(array.offset * row_shape[0], len(array) * row_shape[0])
         values = _dense(items, row_shape[1:], dtype, name).reshape(len(array), *row_shape)
@@ -126,7 +125,17 @@ def _dense(array: Any, row_shape: tuple[int, ...], dtype: np.dtype, name: str) -
     present = present.reshape(len(array) - array.null_count, *row_shape)
     if not array.null_count:
         return present
-    return _with_null_rows(array, array.is_valid().to_numpy(zero_copy_only=False), present)
+    return _with_null_rows(array, _numbers(array.is_valid()), present)
+
+
+def _numbers(array: Any) -> np.ndarray:
+    """The stored numbers, whatever lies under nulls. Arrow's `to_numpy` would import pandas."""
+    if pa.types.is_boolean(array.type):
+        return _numbers(array.cast(pa.uint8())).view(bool)
+    dtype = np.dtype(array.type.to_pandas_dtype())
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _with_null_rows(array: Any, index: Any, rows: np.ndarray) -> np.ndarray:
@@ -135,5 +144,5 @@ def _with_null_rows(array: Any, index: Any, rows: np.ndarray) -> np.ndarray:
     # Arrow's allocator reuses the memory of the last piece, where NumPy's faults in fresh pages.
     values = np.ndarray(shape, rows.dtype, pa.allocate_buffer(math.prod(shape) * rows.itemsize))
     values[index] = rows
-    values[array.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    values[_numbers(array.is_null())] = np.nan
     return values
