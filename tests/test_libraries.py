@@ -214,7 +214,7 @@ def test_a_list_of_tensors_is_read_as_each_tensor_would_be():
 
 
 def test_what_is_no_array_is_named():
-    with pytest.raises(TypeError, match="got generator"):
+    with pytest.raises(TypeError, match="got a generator"):
         bg.bregman_information(member for member in LOGITS)
 
 
