@@ -28,9 +28,9 @@ def blocks(text):
 
 
 def commands(code):
-    """The arguments of each `bregma` line, but for those that need a cluster."""
+    """The arguments of each `bregma` line."""
     for line in code.replace("\\\n", " ").splitlines():
-        if line.startswith("bregma ") and "--scheduler" not in line:
+        if line.startswith("bregma "):
             yield shlex.split(line, comments=True)[1:]
 
 
