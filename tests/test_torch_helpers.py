@@ -208,3 +208,12 @@ def test_likely_mistakes(x):
     ]:
         with pytest.raises(error, match=message):
             score_ensemble(given, data)
+
+
+def test_members_may_differ_in_type_but_not_in_shape():
+    rows = torch.randn(6, 3, generator=torch.Generator().manual_seed(0))
+    models = [torch.Tensor.half, torch.neg, lambda x: x.double() / 3, torch.Tensor.bfloat16]
+    found = bg.torch.score_ensemble(models, rows).bregman_information
+    assert found.equal(bg.bregman_information([model(rows) for model in models]))
+    with pytest.raises(ValueError, match="one shape"):
+        bg.torch.score_ensemble([torch.neg, lambda x: x[:1]], rows)

@@ -11,7 +11,6 @@ import json
 import os
 import pathlib
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -112,17 +111,8 @@ class Workspace:
     @contextlib.contextmanager
     def output(self) -> Iterator[IO[bytes]]:
         """A file that becomes the output. It grows in here, where the next run clears up a kill."""
-        whole = self.folder / f".bregma-{os.urandom(8).hex()}"
-        try:
-            with open(whole, "xb") as file:
-                if os.path.exists(self._output):
-                    shutil.copymode(self._output, whole)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            whole.replace(os.path.realpath(self._output))
-        finally:
-            whole.unlink(missing_ok=True)
+        with replacing(self._output, self.folder) as temporary, open(temporary, "wb") as file:
+            yield file
 
     def _remove(self, pattern: re.Pattern[str]) -> None:
         for name in filter(pattern.fullmatch, os.listdir(self.folder)):

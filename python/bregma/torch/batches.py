@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from .._extras import require
 
 Forward: TypeAlias = Callable[[Any, Any], Any]
+Member: TypeAlias = Callable[[Any], Any]
+"""From a batch to logits."""
 
 
 def batches(data: Any) -> Iterable[Any]:
@@ -31,32 +33,39 @@ def batches(data: Any) -> Iterable[Any]:
     return data
 
 
-def run(model: Any, batch: Any, forward: Forward | None, augment: Any = None) -> Any:
-    """The model's logits for a copy of the batch, which it or `augment` may change in place."""
-    torch = require("torch", "torch")
-    if forward is None and isinstance(batch, tuple | list):
-        batch = batch[0]
-    device = None
+def member(model: Any, forward: Forward | None, augment: Any = None) -> Member:
+    """The model's logits for a copy of each batch, which it or `augment` may change in place."""
+    torch, device = require("torch", "torch"), None
     if isinstance(model, torch.nn.Module):
-        device = next(
-            (t.device for t in itertools.chain(model.parameters(), model.buffers())), None
-        )
-    inputs = _copied(batch, device, torch)
-    if augment is not None:
-        inputs = augment(inputs)
-    if forward is not None:
-        output = forward(model, inputs)
-    else:
-        output = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
+        tensors = itertools.chain(model.parameters(), model.buffers())
+        device = next((tensor.device for tensor in tensors), None)
+
+    def run(batch: Any) -> Any:
+        if forward is None and isinstance(batch, tuple | list):
+            batch = batch[0]
+        inputs = _copied(batch, device, torch)
+        if augment is not None:
+            inputs = augment(inputs)
+        if forward is not None:
+            output = forward(model, inputs)
+        else:
+            output = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
+        logits = output if isinstance(output, torch.Tensor) else _logits_in(output, torch)
+        return logits if logits.is_cpu or logits.is_cuda else logits.cpu()
+
+    return run
+
+
+def _logits_in(output: Any, torch: Any) -> Any:
     logits = (
-        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     )
     if not isinstance(logits, torch.Tensor):
         raise TypeError(
             f"expected the model to give a tensor or something with logits, got "
             f"{type(output).__name__}: pass forward=lambda model, batch: ... to pick them"
         )
-    return logits if logits.is_cuda else logits.cpu()
+    return logits
 
 
 def _copied(value: Any, device: Any, torch: Any) -> Any:

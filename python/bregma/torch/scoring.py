@@ -1,6 +1,5 @@
 """Three ways to make an ensemble of PyTorch models, and the one loop that scores them."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -8,13 +7,11 @@ from typing import Any, TypeAlias
 from .._boundary.logits import Input
 from .._extras import require
 from ..ensembles import Uncertainty, measure_names, uncertainty
-from .batches import Forward, batches, run
+from .batches import Forward, Member, batches, member
 from .modes import dropout_layers, evaluating
 from .running import running_measures
 
 Measures: TypeAlias = str | Iterable[str] | None
-Member: TypeAlias = Callable[[Any], Any]
-"""From a batch to logits."""
 
 _DEFAULT = ("bregman_information", "confidence", "prediction")
 _HELD_BYTES = 1 << 28
@@ -59,7 +56,7 @@ def score_ensemble(
             "score_augmented"
         )
     models = list(models)
-    members = [functools.partial(run, model, forward=forward) for model in models]
+    members = [member(model, forward) for model in models]
     with evaluating(models):
         return _score(members, data, measures, binary, input, "pass separately trained models")
 
@@ -96,7 +93,7 @@ def score_dropout(
         >>> bool((result.bregman_information > 0).all()), model[0].training
         (True, False)
     """
-    members = [functools.partial(run, model, forward=forward)] * operator.index(passes)
+    members = [member(model, forward)] * operator.index(passes)
     with evaluating([model], dropout_layers(model, layers)):
         return _score(
             members, data, measures, binary, input, "its dropout never reaches the logits"
@@ -133,7 +130,7 @@ def score_augmented(
         torch.float64
     """
     functions, usual = (list(augment), 1) if isinstance(augment, list | tuple) else ([augment], 20)
-    members = [functools.partial(run, model, forward=forward, augment=each) for each in functions]
+    members = [member(model, forward, each) for each in functions]
     members *= operator.index(usual if passes is None else passes)
     with evaluating([model]):
         return _score(members, data, measures, binary, input, "pass a random function, or several")
@@ -172,10 +169,18 @@ class _Outputs:
         self._members, self._binary, self.differ = members, binary, False
 
     def measure(self, batch: Any, names: list[str], input: Input) -> dict[str, Any]:
-        first, count = self._logits(self._members[0], batch), len(self._members)
+        # A compiled model may write its next output over this one.
+        first, count = self._logits(self._members[0], batch).clone(), len(self._members)
         logits = self._all(first, batch)
         if count <= _HELD_MEMBERS or count * first.nbytes <= _HELD_BYTES:
-            return uncertainty(list(logits), names, binary=self._binary, input=input).to_dict()
+            held = first.new_empty((count, *first.shape))
+            for i, each in enumerate(logits):
+                if each.dtype != held.dtype:
+                    held = held.double() if max(each.itemsize, held.itemsize) == 8 else held.float()
+                held[i] = each
+            return uncertainty(
+                held, names, member_axis=0, binary=self._binary, input=input
+            ).to_dict()
         measures = running_measures(logits, self._binary, input)
         if first.element_size() < 8:
             narrow = set(names) - {"confidence", "prediction"}
@@ -184,13 +189,18 @@ class _Outputs:
 
     def _all(self, first: Any, batch: Any) -> Iterator[Any]:
         yield first
-        for member in self._members[1:]:
-            logits = self._logits(member, batch).to(first.device)
+        for run in self._members[1:]:
+            logits = self._logits(run, batch).to(first.device)
+            if logits.shape != first.shape:
+                raise ValueError(
+                    f"expected members of one shape, got {tuple(first.shape)} and "
+                    f"{tuple(logits.shape)}"
+                )
             self.differ = self.differ or not logits.equal(first)
             yield logits
 
-    def _logits(self, member: Member, batch: Any) -> Any:
-        logits = member(batch).clone()  # a compiled model may write its next output over this one
+    def _logits(self, run: Member, batch: Any) -> Any:
+        logits = run(batch)
         if logits.ndim < 2 - self._binary:
             raise ValueError(
                 f"expected logits of shape (batch, ..., classes), got {tuple(logits.shape)}: pass "
