@@ -7,7 +7,7 @@ import numpy as np
 
 from .._boundary.libraries import Array, plain
 from ..beliefs.mixture import as_belief, as_distribution
-from ..beliefs.points import Samples
+from ..beliefs.samples import Samples
 from . import losses
 
 
@@ -68,10 +68,9 @@ def point_estimate(
     if loss not in ("squared", "absolute", "zero_one"):
         raise ValueError(f'expected loss "squared", "absolute" or "zero_one", got {loss!r}')
     source = as_belief(belief, weights)
+    estimators = {"squared": source.mean, "absolute": source.median, "zero_one": source.mode}
     with np.errstate(all="ignore"):
-        estimate = {"squared": source.mean, "absolute": source.median, "zero_one": source.mode}[
-            loss
-        ]()
+        estimate = estimators[loss]()
     if loss == "squared" and not np.isfinite(estimate).all():
         raise ValueError(
             'the belief has no finite mean, as its tails are too heavy: use "absolute"'

@@ -8,8 +8,9 @@ from .._boundary.libraries import plain
 from ..beliefs.base import Belief
 from ..beliefs.member import Member
 from ..beliefs.mixture import as_distribution, common_batch
-from ..beliefs.points import Discrete, Samples
+from ..beliefs.points import Discrete
 from ..beliefs.rules import LogRatio
+from ..beliefs.samples import Samples
 from ..beliefs.scipy_stats import Frozen
 from ..families import Exponential, MultivariateNormal, Normal
 from ..families.base import Family, Params

@@ -14,7 +14,8 @@ from .._tables import table
 from ..beliefs.base import Belief, describe, on_host
 from ..beliefs.member import Member
 from ..beliefs.mixture import as_belief, as_distribution
-from ..beliefs.points import Discrete, Samples
+from ..beliefs.points import Discrete
+from ..beliefs.samples import Samples
 from ..families import Categorical
 from ..families.base import Family, Params
 from . import losses

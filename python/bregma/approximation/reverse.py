@@ -10,7 +10,7 @@ import numpy as np
 
 from ..beliefs.base import Belief
 from ..beliefs.member import Member
-from ..beliefs.points import Samples
+from ..beliefs.samples import Samples
 from ..families import Bernoulli, Categorical, MultivariateNormal
 from ..families.base import Family, Params
 

@@ -16,8 +16,9 @@ from ..ensembles import pool
 from ..families.base import Family, Support
 from . import breakpoints
 from .base import Belief
-from .points import Discrete, Grid, Samples
+from .points import Discrete, Grid
 from .rules import Function, Shape, aligned
+from .samples import Samples
 from .scipy_stats import Frozen, from_scipy
 
 _AT_ONCE = 16  # components whose log-densities are held together

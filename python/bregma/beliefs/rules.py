@@ -127,3 +127,15 @@ def _sobol(dimensions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for power in range(12, max(15, 24 - dimensions.bit_length()), 2):
         points = qmc.Sobol(dimensions, rng=power).random_base2(power)
         yield special.ndtri(points + 2.0**-31), np.full(len(points), 1 / len(points))
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For sorted values on axis 0. An even split gives the midpoint, as `np.median` does."""
+    below, above = weights.cumsum(axis=0), weights[::-1].cumsum(axis=0)[::-1]
+    # Equal weights give equal sums from both ends, however they round.
+    slack = 4 * np.finfo(np.float64).eps
+    low = (below[:-1] < above[1:] - slack).sum(axis=0)
+    high = (below[:-1] <= above[1:] + slack).sum(axis=0)
+    values = np.broadcast_to(values, weights.shape)
+    first, second = (np.take_along_axis(values, np.asarray(i)[None], 0)[0] for i in (low, high))
+    return first / 2 + second / 2

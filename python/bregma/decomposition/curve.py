@@ -12,7 +12,8 @@ import numpy as np
 from .._backends import reduce
 from .._boundary.libraries import Array, Native, is_lazy, plain, to_numpy, unwrap
 from .._boundary.logits import Input, Logits
-from .._slabs import kernel, load_logits, map_slabs, mean_of, only_where, per_instance
+from .._members import kernel, load_logits, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from .._tables import table
 from ..generators.points import points_of
 from ..scores.classes import ClassScore, read_labels

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._boundary.libraries import Array, unwrap
 from .._boundary.logits import Input, Logits, is_member_list
-from .._slabs import kernel, load_logits, map_slabs, mean_logits, mean_of, only_where, per_instance
+from .._members import kernel, load_logits, mean_logits, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from ..generators.convex import Generator
 from ..generators.named import LogSumExp, resolve
 from ..generators.points import information_of, points_of, read, spread

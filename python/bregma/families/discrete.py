@@ -10,13 +10,14 @@ from scipy import special
 
 from .._boundary.libraries import Array, Native, is_lazy
 from .._boundary.logits import Logits
-from .._slabs import kernel, two_logits
+from .._members import kernel, two_logits
 from ..generators import remainders
 from ..generators.named import LogSumExp, Softplus
 from ..predictions import entropy
 from . import stirling
-from .base import Expectations, Family, Params, Support, pack
+from .base import Expectations, Family, Params, Support
 from .normal import LOG_2PI
+from .packing import pack
 
 _BFLOAT16_INF = 0x7F80
 _MOST_CLASSES = 1 << 24

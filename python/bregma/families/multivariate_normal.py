@@ -7,8 +7,9 @@ import numpy as np
 
 from .._boundary.libraries import Array, is_lazy
 from ..generators.remainders import burg
-from .base import Expectations, Family, Params, pack
+from .base import Expectations, Family, Params
 from .normal import LOG_2PI, fit_moments, normal_divergence, normal_log_likelihood
+from .packing import pack
 
 
 class MultivariateNormal(Family):

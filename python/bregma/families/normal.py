@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._boundary.libraries import Array
-from .._slabs import average
+from .._members import average
 from ..generators.remainders import burg
-from .base import Expectations, Family, Params, columns, pack
+from .base import Expectations, Family, Params
+from .packing import columns, pack
 
 LOG_2PI = math.log(2 * math.pi)
 

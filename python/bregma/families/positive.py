@@ -8,7 +8,8 @@ from scipy import special
 from .._boundary.libraries import Array
 from ..generators.remainders import burg
 from . import stirling
-from .base import Expectations, Family, Params, Support, columns, pack
+from .base import Expectations, Family, Params, Support
+from .packing import columns, pack
 
 
 class Exponential(Family):

@@ -11,7 +11,8 @@ from .._newton import minimise
 from ..generators.convex import inner
 from ..generators.remainders import burg
 from . import stirling
-from .base import Expectations, Family, Params, Support, columns, pack
+from .base import Expectations, Family, Params, Support
+from .packing import columns, pack
 
 
 class Dirichlet(Family):

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import reduce
 from .._boundary.libraries import Array, to_numpy, unwrap
 from .._boundary.logits import Input, Logits, is_member_list
-from .._slabs import kernel
+from .._members import kernel
 from . import remainders
 from .convex import ConvexFunction, Generator
 

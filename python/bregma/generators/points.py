@@ -8,7 +8,8 @@ import numpy as np
 from .._boundary.libraries import Array, Native
 from .._boundary.logits import Input, Logits, ensemble
 from .._boundary.probabilities import sum_tolerance
-from .._slabs import average, load, map_slabs, mean_of, only_where
+from .._members import average, load, mean_of, only_where
+from .._slabs import map_slabs
 from .convex import Generator
 from .named import LogSumExp, NonNegative
 

@@ -43,7 +43,7 @@ def approximation(
         ['belief', 'Gamma(), forward']
     """
     from ..beliefs.mixture import as_belief, as_distribution  # these import SciPy
-    from ..beliefs.points import Samples
+    from ..beliefs.samples import Samples
 
     source = as_belief(belief, weights)
     if isinstance(approximations, list | tuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._boundary.libraries import Array
-from .._slabs import kernel
+from .._members import kernel
 from ..generators.convex import Generator
 from ..generators.named import Softplus
 

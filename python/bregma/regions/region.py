@@ -7,7 +7,8 @@ import numpy as np
 
 from .._boundary.libraries import Array, Native, common_wrap, plain, unwrap
 from .._boundary.logits import Input, Logits, as_stack
-from .._slabs import kernel, load_logits, map_slabs, mean_of, only_where, per_instance
+from .._members import kernel, load_logits, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from ..decomposition.summary import summary
 from ..generators.convex import Generator
 from ..generators.named import LogSumExp, resolve

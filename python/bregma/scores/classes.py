@@ -11,7 +11,8 @@ from .._boundary.libraries import Array, Native, is_lazy, to_numpy, unwrap
 from .._boundary.logits import Logits, class_labels
 from .._boundary.probabilities import sum_tolerance
 from .._boundary.scores import side_by_side
-from .._slabs import average, kernel, load_logits, map_slabs, mean_logits, per_instance
+from .._members import average, kernel, load_logits, mean_logits
+from .._slabs import map_slabs, per_instance
 from ..generators.named import LogSumExp
 from ..generators.points import read
 from .base import Score, Terms, no_noise

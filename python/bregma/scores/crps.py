@@ -11,7 +11,8 @@ import numpy as np
 from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array, Native, unwrap
 from .._boundary.logits import Logits
-from .._slabs import average, load, map_slabs, only_where, per_instance
+from .._members import average, load, only_where
+from .._slabs import map_slabs, per_instance
 from .base import Score, Terms, term_outputs
 
 

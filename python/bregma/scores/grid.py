@@ -6,7 +6,8 @@ import numpy as np
 
 from .._boundary.libraries import Array, to_numpy
 from .._boundary.logits import Logits
-from .._slabs import average, kernel, load, map_slabs, mean_of, only_where, per_instance
+from .._members import average, kernel, load, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from ..generators.convex import inner
 from ..generators.named import LogSumExp
 from .base import Score, Terms, term_outputs

@@ -8,7 +8,8 @@ import numpy as np
 from .._boundary.distributions import is_distribution
 from .._boundary.libraries import Array, Native, plain, to_numpy, unwrap
 from .._boundary.logits import Logits
-from .._slabs import average, map_slabs, mean_of, only_where, per_instance
+from .._members import average, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from ..families.base import Family
 from ..generators.convex import Generator
 from ..generators.named import Squared

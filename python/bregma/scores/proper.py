@@ -8,16 +8,8 @@ import numpy as np
 from .._backends import reduce
 from .._boundary.libraries import Array, Native
 from .._boundary.logits import Input, Logits, ensemble
-from .._slabs import (
-    average,
-    kernel,
-    load,
-    load_logits,
-    map_slabs,
-    mean_of,
-    only_where,
-    per_instance,
-)
+from .._members import average, kernel, load, load_logits, mean_of, only_where
+from .._slabs import map_slabs, per_instance
 from ..generators.convex import ConvexFunction, from_gradient, inner
 from .base import Score, Terms, term_outputs
 from .classes import as_member, probabilities, read_labels, read_truth
