@@ -177,16 +177,16 @@ def test_members_too_large_to_hold_give_the_same(x, monkeypatch, dtype, spread, 
 
 
 def test_memory_does_not_grow_with_the_passes(x, monkeypatch):
-    alive, counts, clone = weakref.WeakSet(), [], torch.Tensor.clone
+    alive, counts = weakref.WeakSet(), []
 
-    def counted(tensor):
-        alive.add(made := clone(tensor))
+    def counted(model, batch):
+        alive.add(made := model(batch))
         counts.append(len(alive))
         return made
 
     monkeypatch.setattr(scoring, "_HELD_BYTES", 0)
-    monkeypatch.setattr(torch.Tensor, "clone", counted)
-    score_dropout(network(), [x, x], passes=50)
+    monkeypatch.setattr(torch.Tensor, "new_empty", None)  # no buffer for all passes
+    score_dropout(network(), [x, x], passes=50, forward=counted)
     assert len(counts) == 100
     assert max(counts) <= 3
 
