@@ -68,7 +68,7 @@ def total_information(
         between          4
         total            5
     """
-    items, member_axis, class_axis, flags = _groups(logits, group_axis, member_axis, class_axis)
+    items, member_axis, class_axis = _groups(logits, group_axis, member_axis, class_axis)
     function = resolve(generator, items[0], class_axis)
     layout: dict[str, Any] = {
         "class_axis": class_axis,
@@ -77,8 +77,6 @@ def total_information(
         "input": input,
     }
     groups = [read(item, function, member_axis=member_axis, **layout) for item in items]
-    for group in groups:
-        group.stacks = [stack._replace(**flags) for stack in group.stacks]
     shapes = {(group.members, *group.instances, group.classes) for group in groups}
     if len(shapes) > 1:
         raise ValueError(f"expected groups of one shape, got {', '.join(map(str, sorted(shapes)))}")
@@ -98,16 +96,15 @@ def total_information(
 
 def _groups(
     logits: Array, group_axis: int, member_axis: int, class_axis: int
-) -> tuple[list[Array], int, int, dict[str, Any]]:
-    """Each group, its own member and class axes, and what slicing it lost of the array's kind."""
+) -> tuple[list[Array], int, int]:
+    """Each group, and its own member and class axes."""
     listed = isinstance(logits, list | tuple) and any(map(is_member_list, [logits, *logits]))
-    flags: dict[str, Any] = {}
     if listed:
         nested = is_member_list(logits[0])
         ndim = 1 + nested + unwrap(logits[0][0] if nested else logits[0]).data.ndim
     else:
-        data, flags["bfloat16"], flags["wrap"] = unwrap(logits)
-        ndim = data.ndim
+        array = unwrap(logits)
+        ndim = array.data.ndim
     axes = [operator.index(axis) for axis in (group_axis, member_axis, class_axis)]
     in_range = all(-ndim <= axis < ndim for axis in axes)
     group, member, last = (axis % max(ndim, 1) for axis in axes)
@@ -122,15 +119,13 @@ def _groups(
             f"first; got {ndim} axes, group_axis={group_axis} and member_axis={member_axis}"
         )
     before = (slice(None),) * group
-    items = list(logits) if listed else [data[(*before, i)] for i in range(data.shape[group])]
+    count = len(logits) if listed else array.data.shape[group]
+    items = [
+        logits[i] if listed else array._replace(data=array.data[(*before, i)]) for i in range(count)
+    ]
     if len(items) < 2:
         raise ValueError(f"expected at least 2 groups, got {len(items)}: check group_axis=")
-    return (
-        items,
-        member - (member > group),
-        -1 if class_axis == -1 else last - (last > group),
-        flags,
-    )
+    return items, member - (member > group), -1 if class_axis == -1 else last - (last > group)
 
 
 def _between(everyone: Logits, groups: int, generator: Generator, total: Array) -> Array:
