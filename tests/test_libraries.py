@@ -222,3 +222,12 @@ def test_what_is_no_array_is_named():
 def test_logsumexp_takes_the_axes_that_scipy_does(axis):
     np.testing.assert_allclose(bg.logsumexp(LOGITS, axis), special.logsumexp(LOGITS, axis))
     assert bg.logsumexp(3, None) == 3
+
+
+@pytest.mark.parametrize(("name", "bfloat16"), [("torch", True), ("dask 3", False)])
+def test_binary_outcomes_may_be_floats_of_any_library(name, bfloat16):
+    to, z, y = library_named(name, bfloat16).convert, LOGITS[..., 0], LABELS % 2
+    found = bg.decompose(z, to(y.astype("f4")), binary=True).bias
+    np.testing.assert_array_equal(found, bg.decompose(z, y, binary=True).bias)
+    with pytest.raises(TypeError, match=r"integer labels, got 0\.5"):
+        np.asarray(bg.decompose(z, to((y / 2).astype("f4")), binary=True).bias)

@@ -68,15 +68,25 @@ def read_labels(
     """The labels, the one to ignore, and which instances count (None for all)."""
     native = unwrap(outcomes, "outcomes")
     # Outcomes of a family are numbers, and 0/1 targets are commonly floats.
-    floats = (is_family or members.binary) and native.data.dtype.kind == "f"
-    if floats and not is_lazy(native.data) and (native.data == np.floor(native.data)).all():
-        outcomes = native.data.astype(np.int64)
+    if (is_family or members.binary) and (native.bfloat16 or native.data.dtype.kind == "f"):
+        values = native.values()
+        outcomes = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
     labels = side_by_side(class_labels(outcomes, members), *(s.data for s in members.stacks))[0]
     if ignore_index is None:
         return labels, None, None
     ignored = operator.index(ignore_index)
     counted = labels != ignored
     return labels, ignored, counted if is_lazy(counted) or not counted.all() else None
+
+
+def _whole(values: Array) -> Array:
+    whole = np.isfinite(values) & (values == np.floor(values))
+    if not whole.all():
+        raise TypeError(
+            f"expected integer labels, got {to_numpy(values[~whole])[0]:g}: pass probabilities as "
+            "truth=, and mark a missing label with ignore_index"
+        )
+    return values.astype(np.int64)
 
 
 def read_truth(truth: Any, members: Logits) -> tuple[Native, Callable[[Array], Array]]:
