@@ -231,3 +231,9 @@ def test_binary_outcomes_may_be_floats_of_any_library(name, bfloat16):
     np.testing.assert_array_equal(found, bg.decompose(z, y, binary=True).bias)
     with pytest.raises(TypeError, match=r"integer labels, got 0\.5"):
         np.asarray(bg.decompose(z, to((y / 2).astype("f4")), binary=True).bias)
+
+
+def test_a_region_of_tensors_can_be_pickled():
+    members = pytest.importorskip("torch").from_numpy(LOGITS[:, 4:])
+    region = bg.confidence_region(members, estimator="plugin")
+    assert pickle.loads(pickle.dumps(region)).bounds()[0].equal(region.bounds()[0])

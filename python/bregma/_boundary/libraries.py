@@ -151,12 +151,16 @@ def _torch(tensor: Array, name: str) -> Native:
     if bfloat16:
         tensor = tensor.view(torch.uint16)
     if tensor.is_cpu:
-        return Native(tensor.numpy(), bfloat16, lambda result: torch.from_numpy(np.asarray(result)))
+        return Native(tensor.numpy(), bfloat16, _to_torch)
     if tensor.is_cuda:
         from .device import from_torch
 
         return from_torch(tensor, bfloat16)
     raise TypeError(f"expected {name} on a CPU or CUDA device, got {tensor.device}: pass .cpu()")
+
+
+def _to_torch(result: Array) -> Array:
+    return sys.modules["torch"].from_numpy(np.asarray(result))
 
 
 def _jax(array: Array, name: str) -> Native:
