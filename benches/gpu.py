@@ -14,8 +14,8 @@ import torch
 import bregma as bg
 from bregma._backends.cuda import describe
 from bregma._boundary.libraries import unwrap
+from bregma._workloads import SHAPES, torch_information
 
-MEMBERS_AND_CLASSES = [(64, 2), (10, 10), (10, 100), (10, 1000), (4, 128256)]
 PEERS = ["CuPy", "PyTorch", "torch.compile"]
 
 
@@ -29,10 +29,6 @@ def ensemble(shape, dtype):
     for member in logits:
         member.copy_(torch.randn_like(centre).add_(centre))
     return logits
-
-
-def textbook_torch(z):
-    return z.logsumexp(-1).mean(0) - z.mean(0).logsumexp(-1)
 
 
 def textbook_cupy(native):
@@ -67,7 +63,7 @@ def seconds(run, rounds):
 def measure(logits, rounds):
     """Seconds by name. A peer that fails, as for want of memory, is reported and left out."""
     sample = logits[:, -64:]
-    expected = textbook_torch(sample.double())
+    expected = torch_information(sample.double())
     got = bg.bregman_information(logits)[-64:].double()
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-12)
     torch.compiler.reset()
@@ -75,8 +71,8 @@ def measure(logits, rounds):
         "bregma": seconds(lambda: bg.bregman_information(logits), rounds),
         "copy": seconds(functools.partial(torch.empty_like(logits).copy_, logits), rounds),
     }
-    compiled = torch.compile(textbook_torch, dynamic=False)
-    runs = [(textbook_cupy, unwrap(logits)), (textbook_torch, logits), (compiled, logits)]
+    compiled = torch.compile(torch_information, dynamic=False)
+    runs = [(textbook_cupy, unwrap(logits)), (torch_information, logits), (compiled, logits)]
     for name, run in zip(PEERS, runs, strict=True):
         try:
             times[name] = seconds(functools.partial(*run), rounds)
@@ -101,7 +97,7 @@ def main():
     torch.manual_seed(0)
     line("GB/s", ["bregma", *PEERS, "copy", "× best peer", "of the copy"])
     for dtype in (torch.float32, torch.bfloat16):
-        for members, classes in MEMBERS_AND_CLASSES:
+        for members, _, classes in SHAPES:
             instances = int(args.gigabytes * 1e9) // (members * classes * dtype.itemsize)
             shape = (members, max(instances // 64, 1) * 64, classes)
             size = shape[0] * shape[1] * shape[2] * dtype.itemsize / 1e9

@@ -84,7 +84,8 @@ type Careful<'a, V> = (Tile<'a, V>, Kernels<V>);
 impl<'a, V: Vector> Worker<'a, V> {
     fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by the contract of `run`, which gives each instance to one worker.
-        let fast = (unsafe { Tile::new(job, team)? }, Kernels::new(job)?);
+        let tile = unsafe { Tile::new(job, team)? };
+        let fast = (tile.reading_ahead()?, Kernels::new(job)?);
         Ok(Worker { job, team, fast, careful: None, doubted: Default::default() })
     }
 

@@ -8,9 +8,9 @@ import sys
 
 import ml_dtypes
 import numpy as np
-import reference
 
 import bregma as bg
+import reference
 
 WIDE = np.longdouble
 TYPES = [np.float32, np.float32, np.float32, np.float64, np.float64, np.float16, ml_dtypes.bfloat16]

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reference import ensemble
 
 import bregma as bg
+from reference import ensemble
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, /proc or rlimits")
 

@@ -55,7 +55,9 @@ def bregman_information(
     if estimator not in ("plugin", "jackknife"):
         raise ValueError(f'expected estimator="plugin" or "jackknife", got {estimator!r}')
     if estimator == "jackknife" and weights is not None:
-        raise ValueError('the jackknife needs equal members: drop weights= or use estimator="plugin"')
+        raise ValueError(
+            'the jackknife needs equal members: drop weights= or use estimator="plugin"'
+        )
     if not (isinstance(generator, str) and generator == "logsumexp"):
         from .generators import information
 

@@ -22,5 +22,5 @@ def get_threads() -> int:
 
 
 def instruction_set() -> str:
-    """The best of `avx512`, `avx2`, `neon` and `scalar` that the CPU has and `BREGMA_SIMD` allows."""
+    """`avx512`, `avx2`, `neon` or `scalar`: the best that the CPU and `BREGMA_SIMD` allow."""
     return _core.instruction_set()

@@ -29,10 +29,7 @@ impl<'a, V: Vector> Tile<'a, V> {
     /// threads select the same instance.
     pub unsafe fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by this function's contract.
-        let mut block = unsafe { Block::new(job)? };
-        if team.is_none() {
-            block.stash = Stash::new(job, &block.plan)?;
-        }
+        let block = unsafe { Block::new(job)? };
         Ok(Tile {
             job,
             block,
@@ -42,6 +39,14 @@ impl<'a, V: Vector> Tile<'a, V> {
             team,
             doubts: 0,
         })
+    }
+
+    /// For a tile that will go through the instances in order, and may gain by reading several at once.
+    pub fn reading_ahead(mut self) -> Result<Self, Stop> {
+        if self.team.is_none() {
+            self.block.stash = Stash::new(self.job, &self.block.plan)?;
+        }
+        Ok(self)
     }
 
     /// The most instances that can be selected.

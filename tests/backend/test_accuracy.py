@@ -3,9 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import special
+
 import reference
 from reference import assert_promised, ensemble, exact, softmax
-from scipy import special
 
 MEASURES = [
     "bregman_information",

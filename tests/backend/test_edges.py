@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from reference import assert_promised, ensemble, exact, softmax
 from scipy import special
+
+from reference import assert_promised, ensemble, exact, softmax
 
 INF, NAN, E = np.inf, np.nan, 2.0**-20
 DISAGREEMENTS = [

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from reference import ensemble
 from scipy import special
+
+from reference import ensemble
 
 CLASSES = [2, 3, 5, 19, 150, 1001]
 

@@ -24,7 +24,7 @@ def reduce(
         None if logits.weights is None else logits.weights.tolist(),
         logits.input == "probs",
         logits.binary,
-        None if labels is None else np.require(labels, np.int64, "CA").reshape(-1),
+        None if labels is None else np.require(labels, np.int64, ["C", "A"]).reshape(-1),
         ignore_index,
         outputs,
         results,
@@ -47,6 +47,8 @@ def count_nan(scores: Array) -> int:
 
 def search_sorted(haystack: Array, needles: Array, side: contract.Side) -> Array:
     positions = np.empty(len(needles), np.int64)
-    haystack, needles = (np.require(array, requirements="CA") for array in (haystack, needles))
+    haystack, needles = (
+        np.require(array, requirements=["C", "A"]) for array in (haystack, needles)
+    )
     _core.search_sorted(haystack, needles, side == "right", positions)
     return positions

@@ -20,7 +20,7 @@ def sum_tolerance(stack: Native) -> float:
 
 
 def refuse_unnamed(logits: Logits) -> None:
-    """Raise if `input` was left out and the sampled rows of an array all look like probabilities."""
+    """Raise if `input` was left out and sampled rows of an array all look like probabilities."""
     if logits.input is not None or 0 in logits.instances:
         return
     start = 0

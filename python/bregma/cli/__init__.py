@@ -7,7 +7,7 @@ import click
 from .._core import __version__
 
 # Each is defined by the module of its name, which is imported only when it is called.
-_COMMANDS = ("score", "calibrate", "evaluate", "compare", "decompose", "info")
+_COMMANDS = ("score", "calibrate", "evaluate", "compare", "decompose", "bench", "info")
 
 
 class _Commands(click.Group):

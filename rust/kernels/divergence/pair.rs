@@ -1,9 +1,9 @@
 //! One block of the second member against the first.
 
-use super::parts::{BOOST, Part, Parts, boosted_weight, faint, step};
+use super::parts::{BOOST, Part, Parts, boosted_weight, depth, faint, step};
 use crate::layout::Block;
-use crate::simd::math::{ln, log_in_range, remainder};
-use crate::simd::{Real, Vector};
+use crate::simd::math::{Reduced, boosted, ln, log_in_range, remainder};
+use crate::simd::{Real, Vector, pipeline};
 
 /// The top probability of a block, or more if dividing by it could overflow.
 #[inline(always)]
@@ -43,16 +43,27 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
     let mut beside_top = V::from(f64::NEG_INFINITY);
     let [g, steps] = &mut block.per_class;
     let (g, steps) = (&mut g[..len], &mut steps[..len]);
-    for (j, g) in g.iter_mut().enumerate() {
-        first_ahead.fetch::<V>();
-        let p = first.get(j);
-        *g = if PROBS { p.mul_add(base, V::Real::SMALLEST) } else { boosted_weight(p - base) };
-        beside_top = V::select(p.eq(top), second.get(j), beside_top);
-        (mass, lower) = (mass + *g, lower + g.unless(p.eq(top)));
-    }
+    pipeline(
+        len,
+        #[inline(always)]
+        |j| {
+            first_ahead.fetch::<V>();
+            let p = first.get(j);
+            beside_top = V::select(p.eq(top), second.get(j), beside_top);
+            (p - base).at_least(-depth::<V>())
+        },
+        #[inline(always)]
+        |_, gap| Reduced::new(gap, boosted(BOOST)),
+        #[inline(always)]
+        |j, gap| {
+            g[j] =
+                if PROBS { first.get(j).mul_add(base, V::Real::SMALLEST) } else { gap.rough_exp() }
+        },
+    );
     let pivot = step::<V, PROBS>(top, lanes.max(beside_top));
     for (j, (&g, d)) in g.iter().zip(&mut *steps).enumerate() {
         *d = step::<V, PROBS>(first.get(j), second.get(j)) - pivot;
+        (mass, lower) = (mass + g, lower + g.unless(first.get(j).eq(top)));
         (linear, largest) = (d.mul_add(g, linear), largest.max_magnitude(d.abs()));
     }
     for (&g, &d) in g.iter().zip(&*steps) {

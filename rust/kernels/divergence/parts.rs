@@ -15,7 +15,7 @@ const SUM_ROUNDINGS: f64 = 16.0;
 
 /// Classes further below the top than this are taken to be this far.
 #[inline(always)]
-fn depth<V: Vector>() -> f64 {
+pub fn depth<V: Vector>() -> f64 {
     V::Real::EXP_RANGE + BOOST * LN_2 - 8.0
 }
 

@@ -1,0 +1,91 @@
+"""The functions of logits beside what users would write, with one read as the limit."""
+
+import functools
+
+import pytest
+import torch
+from scipy import special
+
+import bregma as bg
+from bregma import _workloads as work
+
+MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
+AWKWARD = [
+    (7, 1_000_003, 3),
+    (3, 200_003, 37),
+    (5, 20_011, 257),
+    (300, 5_003, 21),
+    (2, 1, 20_000_003),
+]
+ensemble = functools.lru_cache(1)(work.ensemble)
+
+
+def label(shape):
+    return "x".join(map(str, shape))
+
+
+def run(benchmark, who, ours, peer, *arrays):
+    """Times `ours` on `arrays`, `peer` on the same memory as tensors, or a read of them."""
+    if who == "read":
+        ours = lambda *arrays: [work.read(array) for array in arrays]  # noqa: E731
+    elif who.startswith("torch"):
+        torch.compiler.reset()
+        ours = torch.compile(peer, dynamic=False) if who == "torch.compile" else peer
+        arrays = tuple(map(torch.from_numpy, arrays))
+    benchmark.pedantic(ours, arrays, rounds=3, warmup_rounds=1)
+
+
+def scipy_information(z):
+    return special.logsumexp(z, -1).mean(0) - special.logsumexp(z.mean(0), -1)
+
+
+@pytest.mark.parametrize("who", ["bregma", "read", "numpy", "scipy", "torch", "torch.compile"])
+@pytest.mark.parametrize("shape", [*work.SHAPES, *AWKWARD], ids=label)
+def test_bregman_information(benchmark, shape, who):
+    benchmark.group = f"bregman_information {label(shape)}"
+    on_arrays = {"numpy": work.numpy_information, "scipy": scipy_information}
+    ours = on_arrays.get(who, bg.bregman_information)
+    run(benchmark, who, ours, work.torch_information, ensemble(shape))
+
+
+@pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
+@pytest.mark.parametrize("spread", [1, 1e-3])
+@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
+def test_kl_divergence(benchmark, shape, spread, who):
+    shape = (2, shape[0] * shape[1] // 2, shape[2])
+    benchmark.group = f"kl_divergence {label(shape)}, spread {spread}"
+    run(benchmark, who, bg.kl_divergence, work.torch_kl, *ensemble(shape, spread))
+
+
+@pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
+@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
+def test_uncertainty(benchmark, shape, who):
+    benchmark.group = f"uncertainty {label(shape)}"
+    ours = functools.partial(bg.uncertainty, measures=MEASURES)
+    run(benchmark, who, ours, work.torch_uncertainty, ensemble(shape))
+
+
+SINGLE = {
+    "logsumexp": lambda z: z.logsumexp(-1),
+    "entropy": lambda z: torch.distributions.Categorical(logits=z, validate_args=False).entropy(),
+    "cross_entropy": lambda z, y: torch.nn.functional.cross_entropy(z, y, reduction="none"),
+}
+
+
+@pytest.mark.parametrize("who", ["bregma", "torch"])
+@pytest.mark.parametrize("name", SINGLE)
+@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
+def test_single_predictions(benchmark, shape, name, who):
+    rows = ensemble(shape).reshape(-1, shape[2])
+    benchmark.group = f"{name} {label(rows.shape)}"
+    labels = [rows.argmax(-1)] if name == "cross_entropy" else []
+    run(benchmark, who, getattr(bg, name), SINGLE[name], rows, *labels)
+
+
+@pytest.mark.parametrize("who", ["bregma", "bregma on a tensor", "torch"])
+def test_small_call(benchmark, who):
+    benchmark.group = "bregman_information 10x32x10"
+    logits = work.ensemble((10, 32, 10))
+    function = work.torch_information if who == "torch" else bg.bregman_information
+    argument = logits if who == "bregma" else torch.from_numpy(logits)
+    benchmark.pedantic(function, (argument,), rounds=20, iterations=500)
