@@ -21,14 +21,18 @@ use crate::Stop;
 use crate::layout::{Job, Tile};
 use crate::simd::{Real, Vector};
 
+/// How far a step may be off: it is rounded at the size of the `drift`, and `1 - p` at the size of 1.
+#[inline(always)]
+fn step_rounding<V: Vector>(job: &Job, drift: V) -> V {
+    drift.mul_add(2.5, if job.binary && job.probs { 1.0 } else { 0.0 }) * V::Real::ROUNDING
+}
+
 /// `kl`, or NaN where it may miss the promised accuracy. `error` is that of its sums.
 #[inline(always)]
 fn vouched<V: Vector>(job: &Job, parts: &Parts<V>, kl: V, error: V) -> V {
     let tolerance = V::Real::TOLERANCE;
-    // A step is rounded at the size of the drift, and 1 - p at the size of 1.
-    let complement = if job.binary && job.probs { 1.0 } else { 0.0 };
-    let step = parts.drift.mul_add(2.5, complement) * V::Real::ROUNDING;
-    // That moves KL by at most step (√(2 KL rest) + min(KL, 2)) + step² rest. The root is below
+    let step = step_rounding(job, parts.drift);
+    // The rounding of steps moves KL by at most step (√(2 KL rest) + min(KL, 2)) + step² rest. The root is below
     // a quarter of the tolerance plus the second term here, which covers the square as well.
     let rest = parts.log_mass.abs().min(1.0);
     let drifted = step * (step * (2.0 / tolerance)).mul_add(rest, kl.min(2.0));

@@ -1,9 +1,10 @@
 //! One block of the second member against the first.
 
 use super::parts::{BOOST, Part, Parts, boosted_weight, depth, faint, step};
-use crate::layout::Block;
+use super::step_rounding;
+use crate::layout::{Block, Line};
 use crate::simd::math::{Reduced, boosted, ln, log_in_range, remainder};
-use crate::simd::{Real, Vector, pipeline};
+use crate::simd::{Mask, Real, Vector, pipeline};
 
 /// The top probability of a block, or more if dividing by it could overflow.
 #[inline(always)]
@@ -16,9 +17,9 @@ struct Sums<V> {
     /// The first member's top value, and the step there.
     top: V,
     pivot: V,
-    /// Of g, of g below the top value, of `g d` and of `g (eᵈ - 1 - d)`.
+    /// Of g, of g off the top class, of `g d` and of `g (eᵈ - 1 - d)`.
     mass: V,
-    lower: V,
+    rest: V,
     linear: V,
     curved: V,
     /// The largest `|d|`.
@@ -39,7 +40,6 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
         true => V::from(BOOST.exp2()) / least_top(top),
         false => top.max(-V::Real::LARGEST),
     };
-    let [mut mass, mut lower, mut linear, mut curved, mut largest] = [V::from(0.0); 5];
     let mut beside_top = V::from(f64::NEG_INFINITY);
     let [g, steps] = &mut block.per_class;
     let (g, steps) = (&mut g[..len], &mut steps[..len]);
@@ -61,18 +61,66 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
         },
     );
     let pivot = step::<V, PROBS>(top, lanes.max(beside_top));
-    for (j, (&g, d)) in g.iter().zip(&mut *steps).enumerate() {
-        *d = step::<V, PROBS>(first.get(j), second.get(j)) - pivot;
-        (mass, lower) = (mass + g, lower + g.unless(first.get(j).eq(top)));
-        (linear, largest) = (d.mul_add(g, linear), largest.max_magnitude(d.abs()));
+    // Only the last vector is likely to hold masks. If another does, the sum is NaN.
+    let [mut mass, mut linear, mut largest] =
+        take_steps::<V, PROBS>(first, second, pivot, g, steps, len - 1);
+    if linear.is_nan().any() {
+        [mass, linear, largest] = take_steps::<V, PROBS>(first, second, pivot, g, steps, 0);
     }
+    let mut curved = V::from(0.0);
     for (&g, &d) in g.iter().zip(&*steps) {
         second_ahead.fetch::<V>();
         curved = remainder(d).mul_add(g, curved);
     }
-    let (mass, lower) = (lanes.sum(mass), lanes.sum(lower));
-    let (linear, curved) = (lanes.sum(linear), lanes.sum(curved));
-    Sums { top, pivot, mass, lower, linear, curved, largest: lanes.max(largest) }
+    let (mass, linear, curved) = (lanes.sum(mass), lanes.sum(linear), lanes.sum(curved));
+    // This is off by a few roundings of the top class. The bound on the error is made of it, and
+    // minds only where the divergence is tiny.
+    let mut rest = mass - BOOST.exp2();
+    let rounding = step_rounding(block.job, pivot.abs());
+    let tiny = curved.lt(rounding
+        * rounding
+        * (1e3 * V::Real::ROUNDING / V::Real::TOLERANCE.powi(2) * BOOST.exp2()))
+        & rest.abs().lt(BOOST.exp2() / 2.0);
+    if tiny.any() {
+        let mut lower = V::from(0.0);
+        for (j, &g) in g.iter().enumerate() {
+            lower += g.unless(first.get(j).eq(top));
+        }
+        rest = V::select(tiny, lanes.sum(lower), rest);
+    }
+    Sums { top, pivot, mass, rest, linear, curved, largest: lanes.max(largest) }
+}
+
+/// Fills `steps` with d, and returns each lane's `Σ g`, `Σ g d` and largest `|d|`. Masks are minded
+/// from vector `masks_from` on.
+#[inline(always)]
+fn take_steps<V: Vector, const PROBS: bool>(
+    first: Line<V>,
+    second: Line<V>,
+    pivot: V,
+    g: &[V],
+    steps: &mut [V],
+    masks_from: usize,
+) -> [V; 3] {
+    let [mut mass, mut linear, mut largest] = [V::from(0.0); 3];
+    let masks_from = if PROBS { 0 } else { masks_from };
+    macro_rules! each {
+        ($range:expr, $step:expr) => {
+            for j in $range {
+                steps[j] = $step(first.get(j), second.get(j)) - pivot;
+                (mass, linear) = (mass + g[j], steps[j].mul_add(g[j], linear));
+                largest = largest.max_magnitude(steps[j].abs());
+            }
+        };
+    }
+    each!(0..masks_from, plain_step);
+    each!(masks_from..g.len(), step::<V, PROBS>);
+    [mass, linear, largest]
+}
+
+#[inline(always)]
+fn plain_step<V: Vector>(p: V, q: V) -> V {
+    q - p
 }
 
 /// [`sums`] for two classes of logits, of which the top one adds nothing.
@@ -94,7 +142,7 @@ fn two_classes<V: Vector>(block: &mut Block<V>) -> Sums<V> {
         mass: g + BOOST.exp2(),
         linear: g * d,
         curved: g * remainder(d),
-        lower: g,
+        rest: g,
         largest: d.abs(),
     }
 }
@@ -102,7 +150,7 @@ fn two_classes<V: Vector>(block: &mut Block<V>) -> Sums<V> {
 /// Leaves the divergence in the second of `parts.members`.
 #[inline(always)]
 pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) {
-    let Sums { top, pivot, mass, lower, linear, curved, largest } = match block.job.probs {
+    let Sums { top, pivot, mass, rest, linear, curved, largest } = match block.job.probs {
         true => sums::<V, true>(block),
         false if block.job.classes == 2 => two_classes(block),
         false => sums::<V, false>(block),
@@ -115,9 +163,7 @@ pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) {
         false => top,
     };
     parts.top = (top, V::from(0.0));
-    // `lower` has the digits of a confident row, but misses classes that tie with the top.
-    let (rest, lower) = (mass * (-BOOST).exp2() - 1.0, lower * (-BOOST).exp2());
-    let rest = V::select(rest.abs().lt(1e-3), lower, rest);
+    let rest = rest * (-BOOST).exp2();
     // Alone, a block's log-mass serves only to bound the error, for which `rest` will do.
     parts.log_mass = if block.whole {
         rest
