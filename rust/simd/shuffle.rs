@@ -1,6 +1,8 @@
 //! Data movement that portable vectors cannot express well: transposing, float16 and prefetching.
 
-use super::{InstructionSet, Vector};
+#[cfg(target_arch = "x86_64")]
+use super::InstructionSet;
+use super::Vector;
 
 /// Puts the row of `out.len()` numbers at `base + offset(l)` bytes into lane `l` of `out`.
 ///
