@@ -42,7 +42,7 @@ soak: setup
 
 bench: setup
 	$(call install,bench)
-	$(PYTHON) -m pytest benches $(BENCH)
+	$(PYTHON) -m pytest benches --ignore benches/gpu.py --benchmark-columns median,min $(BENCH)
 
 figures: setup
 	$(PYTHON) -m examples.figures
