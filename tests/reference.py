@@ -5,7 +5,7 @@ import numpy as np
 
 mp = mpmath.mp.clone()
 mp.dps = 100
-STRICT = ("bregman_information", "jackknife", "kl_divergence")
+STRICT = ("bregman_information", "log_variance", "jackknife", "kl_divergence")
 
 
 def lse(row):
@@ -94,6 +94,8 @@ class Instance:
 
     def logsumexp(self):
         return self.mean(map(lse, self.logits))
+
+    log_variance = bregman_information
 
     def log_error(self):
         return self.mean(-row[self.label] for row in self.logs)

@@ -85,7 +85,8 @@ def information(logs, weights):
     return np.where(mean.max(-1) == -np.inf, np.inf, weights @ kl(log_softmax(mean), logs))
 
 
-def expected(values, weights, probs):
+def expected(values, weights, probs, labels):
+    double = values.dtype == np.float64
     weights = np.ones(len(values), WIDE) if weights is None else weights.astype(WIDE)
     values, weights = (
         values[weights > 0].astype(float).astype(WIDE),
@@ -101,6 +102,14 @@ def expected(values, weights, probs):
         "expected_entropy": weights @ entropy(logs),
         "confidence": np.exp(pool.max(-1)),
     }
+    rows, probabilities = np.arange(len(labels)), np.exp(logs)
+    results["log_error"] = -weights @ logs[:, rows, labels]
+    results["log_bias"] = -log_softmax(np.tensordot(weights, logs, 1))[rows, labels]
+    # The manual's one exception: no class in common, under masks that float64 cannot add to a logit.
+    if (results["bregman_information"] > (1e4 if double else 1e10)).any():
+        del results["log_bias"]
+    results["log_variance"] = results["bregman_information"]
+    results["brier_variance"] = weights @ ((probabilities - np.exp(pool)) ** 2).sum(-1)
     count = len(logs)
     if count < 8 and np.ptp(weights) == 0 and count > 1:
         rests = np.stack([np.delete(logs, i, 0).mean(0) for i in range(count)])
@@ -130,14 +139,22 @@ def worst_error(seed, api=bg):
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"):
         values, weights, probs = draw(rng)
-        exacts = expected(values, weights, probs)
         view, kind = scatter(values, rng), "probs" if probs else "logits"
+        labels = rng.integers(values.shape[2], size=values.shape[1])
+        labels[::2] = values[0, ::2].astype(float).argmax(-1)
+        exacts = expected(values, weights, probs, labels)
         got = api.uncertainty(view, weights=weights, input=kind).to_dict()
         pair = np.arange(2) if weights is None else np.flatnonzero(weights)[:2]
         if len(pair) == 2:
             got["kl_divergence"] = api.kl_divergence(view[pair[0]], view[pair[1]], input=kind)
         if weights is None:
             got["jackknife"] = api.bregman_information(view, input=kind, estimator="jackknife")
+        if seed % 3 == 0:
+            score = rng.choice(["log", "log", "brier"])
+            terms = api.decompose(view, labels, score=str(score), weights=weights, input=kind)
+            got |= {
+                f"{score}_{term}": getattr(terms, term) for term in ["error", "bias", "variance"]
+            }
         worst, single = (0.0, ""), values.dtype != np.float64
         for name in exacts.keys() & got.keys():
             misses = errors(name, got[name], exacts[name], single)
@@ -145,7 +162,9 @@ def worst_error(seed, api=bg):
                 rows, shares = (
                     (values[pair], None) if name == "kl_divergence" else (values, weights)
                 )
-                exact = reference.exact(name, rows[:, i : i + 1], weights=shares, probs=probs)
+                exact = reference.exact(
+                    name, rows[:, i : i + 1], labels[i : i + 1], weights=shares, probs=probs
+                )
                 misses[i] = errors(name, got[name][i : i + 1], exact, single)[0]
             worst = max(worst, (float(misses.max()), name))
     return worst

@@ -46,7 +46,13 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, survey: &Survey<V>) -> Result<(), 
     V::enter(
         #[inline(always)]
         || {
-            tile.emit(LogBias, survey.centre.cross_entropy());
+            // Where every class is far down in some member, `f32` rounds the mean too coarsely.
+            let coarse = survey.centre.max.lt(if size_of::<V::Real>() == 4 {
+                -30.0
+            } else {
+                f64::NEG_INFINITY
+            });
+            tile.emit_or_doubt(LogBias, V::select(coarse, f64::NAN, survey.centre.cross_entropy()));
             if !tile.wants(&[Geometric]) {
                 return Ok(());
             }

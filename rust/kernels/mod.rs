@@ -46,7 +46,7 @@ impl Pass {
             & match self {
                 Pass::First => u32::MAX,
                 Pass::Second => Output::set(TEXTBOOK),
-                Pass::Last => Output::set(DIVERGENCES) | Output::set(&[Prediction]),
+                Pass::Last => Output::set(DIVERGENCES) | Output::set(&[Prediction, LogBias]),
             }
     }
 }
@@ -187,8 +187,11 @@ impl<V: Vector> Kernels<V> {
 impl<V: Vector<Real = f64>> Kernels<V> {
     /// Computes all that the tile wants in the last pass, for any input.
     pub fn settle(&mut self, tile: &mut Tile<V>) -> Result<(), Stop> {
-        let scope = Scope { exps: tile.wants(&[Prediction]), ..Scope::default() };
-        self.survey.take(tile, scope)?;
+        let (exps, centre) = (tile.wants(&[Prediction]), tile.wants(&[LogBias]));
+        self.survey.take(tile, Scope { exps, centre, moments: false })?;
+        if centre {
+            geometric::measure(tile, &self.survey)?;
+        }
         if tile.wants(&[Prediction]) {
             arithmetic::measure(tile, &self.survey.members, false)?;
         }

@@ -28,7 +28,7 @@ pub struct Summary<V> {
     pub rest: V,
     /// `-Σ u eᵘ`.
     moment: V,
-    /// `z` at the label.
+    /// `z` at the label, or `-inf` if that is among other classes.
     at_label: V,
     /// `ln(1 + rest)`, once [`Summary::finish`] has run. NaN unless `max` is finite.
     pub log_sum: V,
@@ -105,7 +105,19 @@ impl<V: Vector> Summary<V> {
     /// Notes the entry of `row` at `label`, as `Block::label` gives it.
     #[inline(always)]
     pub fn with_label(self, lanes: Lanes, row: Line<V>, label: V) -> Self {
-        Summary { at_label: V::select(label.lt(0.0), 0.0, lanes.pick(row, label)), ..self }
+        Summary {
+            at_label: V::select(label.lt(0.0), f64::NEG_INFINITY, lanes.pick(row, label)),
+            ..self
+        }
+    }
+
+    /// Becomes the summary of the row less `amount`. Masks of `finfo.min` stay finite.
+    #[inline(always)]
+    pub fn lower(&mut self, amount: V) {
+        for z in [&mut self.max, &mut self.at_label] {
+            let lowered = (*z - amount).at_least(-V::Real::LARGEST);
+            *z = V::select(z.eq(f64::NEG_INFINITY), f64::NEG_INFINITY, lowered);
+        }
     }
 
     /// Takes in further classes of the same row.
@@ -123,7 +135,7 @@ impl<V: Vector> Summary<V> {
         self.max = high;
         self.rest = rests.0 + mass;
         self.moment = moments.0 + moments.1.mul_add(factor, mass * drop);
-        self.at_label += other.at_label;
+        self.at_label = self.at_label.max(other.at_label);
     }
 
     #[inline(always)]

@@ -111,12 +111,15 @@ impl<V: Vector> Survey<V> {
     fn merge(&mut self, other: &Self, scope: Scope, members: &[Member]) {
         // Each side measured its logits from its own maxima, which now may rise.
         if scope.centre {
-            let mut later = other.centre;
+            let (mut later, mut own_fall, mut later_fall) =
+                (other.centre, V::from(0.0), V::from(0.0));
             for ((a, b), member) in self.members.iter().zip(&other.members).zip(members) {
                 let high = a.max.max(b.max);
-                self.centre.max = fall(high, a.max).mul_add(-member.weight, self.centre.max);
-                later.max = fall(high, b.max).mul_add(-member.weight, later.max);
+                own_fall = fall(high, a.max).mul_add(member.weight, own_fall);
+                later_fall = fall(high, b.max).mul_add(member.weight, later_fall);
             }
+            self.centre.lower(own_fall);
+            later.lower(later_fall);
             self.centre.merge(&later);
         }
         merge_all(&mut self.members, &other.members);

@@ -122,7 +122,7 @@ def test_losses_and_their_decomposition(api, regime, classes, dtype):
     for score in ["log", "brier", "spherical"]:
         terms = api.decompose(logits, labels, score=score)
         for term in ["error", "bias", "variance"]:
-            name = f"{score}_{term}".replace("log_variance", "bregman_information")
+            name = f"{score}_{term}"
             assert_promised(name, getattr(terms, term), exact(name, logits, labels))
 
 
@@ -161,6 +161,14 @@ def test_long_rows(api, regime, dtype):
     np.testing.assert_array_equal(
         got.prediction, 4500 + 700 * exact("arithmetic", short).argmax(-1)
     )
+    labels = np.array([short[0, 0].argmax(), 8])
+    terms = api.decompose(long, 4500 + 700 * labels + 350)
+    for name, value in [("log_error", terms.error), ("log_bias", terms.bias)]:
+        assert_promised(name, value, exact(name, short, labels) + np.log(700))
+    assert_promised("log_variance", terms.variance, exact("log_variance", short))
+    for how in ["arithmetic", "geometric"]:
+        pool = api.pool(long, how)[:, 4500:-4500:700]
+        np.testing.assert_allclose(pool, exact(how, short) - np.log(700), 1e-5)
     jackknife = api.bregman_information(long, estimator="jackknife")
     assert_promised("jackknife", jackknife, exact("jackknife", short))
     assert_promised(

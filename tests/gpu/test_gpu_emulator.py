@@ -19,6 +19,8 @@ def check(api):
     logits = ensemble((3, 8, 30), margin=2)
     got = api.bregman_information(logits)
     assert_promised("bregman_information", got, exact("bregman_information", logits))
+    # Garbage can make that kernel hand over to the careful one. This one has no such rescue.
+    assert_promised("entropy", api.uncertainty(logits, "entropy").entropy, exact("entropy", logits))
 
 
 @pytest.mark.parametrize("fault", BREAKS)

@@ -46,6 +46,8 @@ def _mend(launcher: Launcher, results: Mapping[str, Array]) -> None:
     for name, result in results.items():
         if name in _DIVERGENCES:
             family, doubted = "careful", np.isnan(result)
+        elif name == "log_bias":
+            family, doubted = "geometric", np.isnan(result)
         elif name == "prediction":
             family, doubted = "arithmetic", result < 0
         else:

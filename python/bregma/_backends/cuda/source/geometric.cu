@@ -1,5 +1,12 @@
 // The geometric pool g = softmax(mean zᵢ). Records: its summary, which stage 1 reads to write ln g.
 
+DEVICE void emit_bias(const Row& row, const Summary& centre) {
+    // Where every class is far down in some member, float32 rounds the mean too coarsely.
+    const bool coarse = SINGLE && centre.max < -30 && row.wants(LOG_BIAS);
+    if (coarse) row.doubt();
+    row.emit_loss(LOG_BIAS, coarse ? NOT_A_NUMBER : centre.cross_entropy());
+}
+
 DEVICE void measure(Tile& tile) {
     // Each member counts less its maximum, so that a common offset costs no digits.
     real mean[SLOTS] = {}, exps[SLOTS];
@@ -12,7 +19,7 @@ DEVICE void measure(Tile& tile) {
     Summary centre = Summary::of(tile, mean, exps);
     centre.note_label(tile, mean, tile.label());
     if (tile.whole()) {
-        tile.emit_loss(LOG_BIAS, centre.cross_entropy());
+        emit_bias(tile, centre);
     } else {
         if (tile.writes) tile.leave(0, centre.record());
         if (tile.job.stage == 0) return;
@@ -30,5 +37,5 @@ DEVICE Record fold(const Job& job, const Record* chunks, int count, int) {
 }
 
 DEVICE void conclude(const Row& row) {
-    row.emit_loss(LOG_BIAS, Summary::from(row.total(0)).cross_entropy());
+    emit_bias(row, Summary::from(row.total(0)));
 }
