@@ -28,10 +28,9 @@ pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<(), Sto
             return Err(Stop::BadLabel(instance));
         }
     }
-    // Sums over more members would lose digits in `f32`, and it cannot number more classes.
-    let single = job.members.iter().all(|member| member.source.kind.is_single())
-        && job.members.len() <= 512
-        && job.classes <= 1 << 24;
+    // Sums over more members would lose digits in `f32`.
+    let single =
+        job.members.iter().all(|member| member.source.kind.is_single()) && job.members.len() <= 512;
     match single {
         // Short rows spend much of their time between loops, which wider tiles spread out.
         true if job.classes <= 24 => dispatch::<f32, 4, _>(cap, Run { job, team }),

@@ -108,6 +108,12 @@ def test_more_than_two_billion_elements():
     assert bg.logsumexp(logits)[-2:] == pytest.approx([11.090355, 12.090355], rel=2e-7)
 
 
+def test_more_classes_than_float32_can_number():
+    logits = np.zeros((2, 1, 2**24 + 10), np.float32)
+    logits[..., -7] = 1
+    assert bg.uncertainty(logits, "prediction").prediction == 2**24 + 3
+
+
 def test_nothing_of_the_input_size_is_allocated():
     logits = ensemble((8, 2000, 100))[:, ::-1, ::2].swapaxes(0, 1)
     tracemalloc.start()

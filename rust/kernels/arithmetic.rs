@@ -171,7 +171,9 @@ pub fn measure<V: Vector>(
             // `f32` cannot rank the two best classes if they are as close as its errors: `f64` must.
             let margin =
                 if size_of::<V::Real>() == 4 { tie::<V>(members.len() + 256) } else { 2.0 };
-            let close = peak.runner_up.gt(top * margin);
+            // Nor can it number every class.
+            let unnumbered = peak.class.gt(0.5 / V::Real::ROUNDING);
+            let close = peak.runner_up.gt(top * margin) | unnumbered;
             tile.emit_or_doubt(Prediction, V::select(close, f64::NAN, peak.class + spoilt));
             Ok(entropy)
         },

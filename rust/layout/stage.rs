@@ -33,7 +33,10 @@ impl Plan {
             false => (Lanes::Classes, 1, V::LANES),
         };
         let total = job.classes.div_ceil(width).max(1);
-        let most = (BLOCK_BYTES / size_of::<V>() / job.members.len()).clamp(4, BLOCK_VECTORS);
+        // Merging very short blocks costs more than missing the cache, unless members are so many that
+        // memory matters.
+        let least = if job.members.len() <= 1024 { 32 } else { 4 };
+        let most = (BLOCK_BYTES / size_of::<V>() / job.members.len()).clamp(least, BLOCK_VECTORS);
         let vectors = total.div_ceil(total.div_ceil(most));
         Plan { lanes, instances, blocks: total.div_ceil(vectors), vectors, width }
     }
