@@ -105,7 +105,7 @@ def expected(values, weights, probs, labels):
     rows, probabilities = np.arange(len(labels)), np.exp(logs)
     results["log_error"] = -weights @ logs[:, rows, labels]
     results["log_bias"] = -log_softmax(np.tensordot(weights, logs, 1))[rows, labels]
-    # The manual's one exception: no class in common, under masks that float64 cannot add to a logit.
+    # The manual's one exception: no class in common, under masks too large to add to a logit.
     if (results["bregman_information"] > (1e4 if double else 1e10)).any():
         del results["log_bias"]
     results["log_variance"] = results["bregman_information"]

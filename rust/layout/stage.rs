@@ -10,6 +10,8 @@ use crate::simd::{Vector, shuffle};
 const FEW_CLASSES: usize = 256;
 /// A block of all members should stay in the second-level cache, with room for two more like it.
 const BLOCK_BYTES: usize = 160 << 10;
+/// The most that a block of whole short rows may take.
+const WHOLE_BYTES: usize = 4 << 20;
 /// Longer sums would lose digits in `f32`.
 const BLOCK_VECTORS: usize = 256;
 
@@ -33,10 +35,15 @@ impl Plan {
             false => (Lanes::Classes, 1, V::LANES),
         };
         let total = job.classes.div_ceil(width).max(1);
-        // Merging very short blocks costs more than missing the cache, unless members are so many that
-        // memory matters.
-        let least = if job.members.len() <= 1024 { 32 } else { 4 };
-        let most = (BLOCK_BYTES / size_of::<V>() / job.members.len()).clamp(least, BLOCK_VECTORS);
+        // Rows that are transposed are best read whole, and merging very short blocks costs more than
+        // missing the cache. Both give way when members are so many that memory matters.
+        let members = job.members.len();
+        let least = match lanes {
+            Lanes::Instances if members * total * size_of::<V>() <= WHOLE_BYTES => total,
+            _ if members <= 1024 => 32,
+            _ => 4,
+        };
+        let most = (BLOCK_BYTES / size_of::<V>() / members).clamp(least, BLOCK_VECTORS);
         let vectors = total.div_ceil(total.div_ceil(most));
         Plan { lanes, instances, blocks: total.div_ceil(vectors), vectors, width }
     }
