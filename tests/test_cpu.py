@@ -110,7 +110,7 @@ def test_more_than_two_billion_elements():
 
 def test_more_classes_than_float32_can_number():
     logits = np.zeros((2, 1, 2**24 + 10), np.float32)
-    logits[..., -7] = 1
+    logits[..., -7] = 2
     assert bg.uncertainty(logits, "prediction").prediction == 2**24 + 3
 
 
