@@ -171,14 +171,12 @@ impl<V: Vector> Survey<V> {
             );
         }
         if tile.wants(&[LogError]) {
-            tile.emit(
-                LogError,
-                self.mean(
-                    tile,
-                    #[inline(always)]
-                    |row| row.cross_entropy(),
-                ),
+            let half = self.mean(
+                tile,
+                #[inline(always)]
+                |row| row.cross_entropy() * -0.5,
             );
+            tile.emit(LogError, V::from(0.0) - doubled(half));
         }
     }
 

@@ -160,6 +160,13 @@ impl<'a, V: Vector> Tile<'a, V> {
     ) -> Result<(), Stop> {
         let blocks = self.block.plan.blocks;
         let length = blocks.isqrt().max(2);
+        if self.job.members.len() > 1024 {
+            // Cloning a state cannot report a lack of memory, so ask first for all that is needed.
+            let copies = self.team.map_or(2, |team| blocks.div_ceil(length) + 6 * team.size());
+            let mut room = Vec::<[V; 6]>::new();
+            room.try_reserve_exact(copies * self.job.members.len())?;
+            std::hint::black_box(&room);
+        }
         let fold = |block: &mut Block<'a, V>, first: usize, total: &mut S, part: &mut S| {
             block.turn_to(first);
             map(block, total);
