@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use crate::Stop;
-use crate::kernels::{Kernels, Pass};
-use crate::layout::{Job, Plan, Tile};
+use crate::kernels::{Doubts, Kernels, Pass};
+use crate::layout::{Job, Panel, Paneling, Plan, Tile};
 use crate::simd::{InstructionSet, Task, Vector, dispatch};
 use crate::team::Team;
 
@@ -65,7 +65,23 @@ impl Task for Run<'_> {
         let most = if team.size() > 1 { tiles.div_ceil(8 * team.size()) } else { tiles };
         let chunk =
             (CHUNK / tile_size).max(16.min(GIANT / tile_size)).min(most).max(1) * plan.instances;
-        team.share(instances, chunk, || Worker::<V>::new(job, None), Worker::work).map(drop)
+        let Some(shape) = Paneling::of::<V>(job, &plan) else {
+            return team
+                .share(instances, chunk, || Worker::<V>::new(job, None), Worker::work)
+                .map(drop);
+        };
+        let on_copies = |panel: &mut Panel<V>, range: Range<usize>| {
+            let copy = panel.job(job)?;
+            let mut worker = Worker::<V>::new(&copy, None)?;
+            range.clone().step_by(shape.instances).try_for_each(|first| {
+                let part = first..range.end.min(first + shape.instances);
+                // SAFETY: by the contract of `run`. It also holds for the copy, at these instances.
+                unsafe { panel.fill(job, part.clone()) };
+                worker.work(part)
+            })
+        };
+        let chunk = chunk.next_multiple_of(shape.instances);
+        team.share(instances, chunk, || Panel::new(job, shape), on_copies).map(drop)
     }
 }
 
@@ -75,7 +91,8 @@ struct Worker<'a, V: Vector> {
     team: Option<&'a Team<'a>>,
     fast: (Tile<'a, V>, Kernels<V>),
     careful: Option<Careful<'a, V::Double>>,
-    doubted: [Vec<usize>; 2],
+    /// The instances that wait for each pass.
+    queues: [Vec<usize>; Pass::COUNT],
 }
 
 type Careful<'a, V> = (Tile<'a, V>, Kernels<V>);
@@ -84,39 +101,44 @@ impl<'a, V: Vector> Worker<'a, V> {
     fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by the contract of `run`, which gives each instance to one worker.
         let tile = unsafe { Tile::new(job, team)? };
-        let fast = (tile.reading_ahead()?, Kernels::new(job)?);
-        Ok(Worker { job, team, fast, careful: None, doubted: Default::default() })
+        let fast = (tile, Kernels::new(job)?);
+        Ok(Worker { job, team, fast, careful: None, queues: Default::default() })
     }
 
     fn work(&mut self, instances: Range<usize>) -> Result<(), Stop> {
-        let ((tile, kernels), [second, last]) = (&mut self.fast, &mut self.doubted);
-        let (outputs, size) = (
-            [Pass::First, Pass::Second, Pass::Last].map(|pass| pass.outputs(self.job)),
-            tile.capacity(),
-        );
-        second.clear();
-        last.clear();
+        let (wanted, size) = (self.job.wanted(), self.fast.0.capacity());
+        self.queues.iter_mut().for_each(Vec::clear);
         for first in instances.clone().step_by(size) {
-            tile.select_run(first..instances.end, outputs[0]);
-            let mut doubts = kernels.measure(tile, Pass::First)?;
-            // Gathering costs more than it saves if it would gather most of the tile.
-            if doubts.textbook != 0 && tile.instances_in(doubts.textbook).count() * 3 > size {
+            let (tile, kernels) = &mut self.fast;
+            tile.select_run(first..instances.end, wanted);
+            // Those that wait are best gathered while they are still in cache.
+            if enqueue(&mut self.queues, kernels.measure(tile, Pass::First)?, tile) >= 4 * size {
+                self.gather(size)?;
+            }
+        }
+        self.gather(1)?;
+        self.settle()
+    }
+
+    /// Runs the passes between the first and the last, while `least` instances wait for one.
+    fn gather(&mut self, least: usize) -> Result<(), Stop> {
+        let ((tile, kernels), wanted) = (&mut self.fast, self.job.wanted());
+        for pass in Pass::BETWEEN {
+            while self.queues[pass as usize].len() >= least {
+                let queue = &mut self.queues[pass as usize];
+                let left = queue.len().saturating_sub(tile.capacity());
                 // SAFETY: the first pass has written these instances' results.
-                unsafe { tile.revisit(None, outputs[1]) };
-                doubts.other |= kernels.measure(tile, Pass::Second)?.other
-                    & std::mem::take(&mut doubts.textbook);
-            }
-            if doubts.textbook | doubts.other != 0 {
-                second.extend(tile.instances_in(doubts.textbook));
-                last.extend(tile.instances_in(doubts.other));
+                unsafe { tile.revisit(&queue[left..], wanted & pass.outputs()) };
+                queue.truncate(left);
+                enqueue(&mut self.queues, kernels.measure(tile, pass)?, tile);
             }
         }
-        for numbers in second.chunks(size) {
-            // SAFETY: the first pass has written these instances' results.
-            unsafe { tile.revisit(Some(numbers), outputs[1]) };
-            let doubts = kernels.measure(tile, Pass::Second)?;
-            last.extend(tile.instances_in(doubts.other));
-        }
+        Ok(())
+    }
+
+    /// Runs the last pass.
+    fn settle(&mut self) -> Result<(), Stop> {
+        let (last, wanted) = (&self.queues[Pass::Last as usize], self.job.wanted());
         if last.is_empty() {
             return Ok(());
         }
@@ -129,9 +151,22 @@ impl<'a, V: Vector> Worker<'a, V> {
         };
         for numbers in last.chunks(tile.capacity()) {
             // SAFETY: the first pass has written these instances' results.
-            unsafe { tile.revisit(Some(numbers), outputs[2]) };
+            unsafe { tile.revisit(numbers, wanted & Pass::Last.outputs()) };
             kernels.settle(tile)?;
         }
         Ok(())
     }
+}
+
+/// Returns the length of the longest queue that grew, but for the last.
+#[inline(always)]
+fn enqueue<V: Vector>(queues: &mut [Vec<usize>], doubts: Doubts, tile: &Tile<V>) -> usize {
+    let mut longest = 0;
+    for (pass, (queue, bits)) in queues.iter_mut().zip(doubts).enumerate() {
+        if bits != 0 {
+            queue.extend(tile.instances_in(bits));
+            longest = longest.max(if pass == Pass::Last as usize { 0 } else { queue.len() });
+        }
+    }
+    longest
 }

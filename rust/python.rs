@@ -127,7 +127,8 @@ fn members(
             let source =
                 Source { base: first.base.wrapping_offset(i as isize * all[0].1), ..first };
             let weight = weights.map_or(1.0 / count as f64, |weights| weights[members.len()]);
-            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight });
+            let half = matches!(source.kind, Kind::F16 | Kind::Bf16);
+            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight, half });
         }
     }
     members.retain(|member| member.weight > 0.0);

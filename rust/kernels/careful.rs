@@ -12,7 +12,7 @@ use super::survey::doubled;
 use super::{add_all, jackknife};
 use crate::Stop;
 use crate::layout::Output::*;
-use crate::layout::{Block, Tile, logits};
+use crate::layout::{Block, PerMember, Tile, logits};
 use crate::simd::Vector;
 use crate::simd::math::{NEAR_ZERO, exp, log_or_nan};
 
@@ -84,7 +84,7 @@ fn mean_kl<V: Vector>(
     let (count, zero) = (members.len(), V::from(0.0));
     let factor = if left_out.is_some() { -1.0 / (count - 1) as f64 } else { 1.0 };
     // For each row the sum of its terms, then of p - g, then room for the steps.
-    let mut state = crate::filled(3 * count, zero)?;
+    let mut state = PerMember::new(3 * count, zero)?;
     tile.scan(
         &mut state,
         #[inline(always)]
@@ -150,7 +150,7 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
             tile.emit(KlDivergence, divergence);
             tile.emit(BregmanInformation, divergence);
             if tile.wants(&[Jackknife]) {
-                let mut rows = members.to_vec();
+                let mut rows = PerMember::new(members.len(), Summary::empty())?;
                 tile.scan(
                     &mut rows,
                     #[inline(always)]
@@ -163,7 +163,7 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<
                     #[inline(always)]
                     |totals, parts| merge_all(totals, parts),
                 )?;
-                for row in &mut rows {
+                for row in rows.iter_mut() {
                     row.finish();
                 }
                 let left_out = mean_kl(tile, members, &centre, false, Some(&rows))?;

@@ -2,15 +2,15 @@
 //!
 //! A kernel scans the blocks of a [`Tile`] and emits results. Most are accurate on any input. The
 //! divergences cancel when members are close, and so have three forms, each dearer and surer than the
-//! last: [`textbook`], [`divergence`] and [`careful`]. The first two bound their own error and emit
-//! NaN where it is too large, and the driver gathers such instances for the next [`Pass`]. All such
-//! choices are made per instance, so that no result depends on its neighbours.
+//! last: [`textbook`], [`divergence`] and [`careful`]. The first two bound their own error and give
+//! NaN where it is too large, and such instances go on to a later [`Pass`].
 
 mod arithmetic;
 mod careful;
 mod divergence;
 mod geometric;
 mod mutual;
+mod passes;
 mod pivot;
 mod probabilities;
 mod quadratic;
@@ -18,51 +18,21 @@ mod summary;
 mod survey;
 mod textbook;
 
+pub use passes::{Doubts, Pass};
+use passes::{Guess, crowded};
 use survey::{Scope, Survey};
-use textbook::Attempt;
 
 use crate::Stop;
 use crate::layout::Output::{self, *};
-use crate::layout::{Job, Tile};
+use crate::layout::{Job, PerMember, Tile};
 use crate::simd::{Mask, Vector};
 
 const DIVERGENCES: &[Output] = &[BregmanInformation, Jackknife, KlDivergence];
-const TEXTBOOK: &[Output] = &[BregmanInformation, MutualInformation];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pass {
-    /// Every instance.
-    First,
-    /// Those that the textbook forms doubted.
-    Second,
-    /// Those still doubted, in `f64`.
-    Last,
-}
-
-impl Pass {
-    /// The set of the job's outputs that this pass computes.
-    pub fn outputs(self, job: &Job) -> u32 {
-        job.wanted()
-            & match self {
-                Pass::First => u32::MAX,
-                Pass::Second => Output::set(TEXTBOOK),
-                Pass::Last => Output::set(DIVERGENCES) | Output::set(&[Prediction, LogBias]),
-            }
-    }
-}
-
-/// A bit for each instance of a tile that needs another pass.
-pub struct Doubts {
-    /// For the second pass.
-    pub textbook: u64,
-    /// For the last.
-    pub other: u64,
-}
 
 /// What the kernels keep for each member, allocated once per thread.
 pub struct Kernels<V: Vector> {
     survey: Survey<V>,
-    sums: Vec<V>,
+    sums: PerMember<V>,
     parts: divergence::Parts<V>,
     pivot: pivot::Sums<V>,
 }
@@ -72,53 +42,37 @@ impl<V: Vector> Kernels<V> {
         let members = job.members.len();
         Ok(Kernels {
             survey: Survey::new(members)?,
-            sums: crate::filled(members, V::from(0.0))?,
+            sums: PerMember::new(members, V::from(0.0))?,
             parts: divergence::Parts::new(members)?,
-            pivot: pivot::Sums::new(members)?,
+            pivot: pivot::Sums::new(&job.members)?,
         })
     }
 
-    /// Computes all that the tile wants, in the first or second pass.
+    /// Computes all that the tile wants, in any pass but the last.
     pub fn measure(&mut self, tile: &mut Tile<V>, pass: Pass) -> Result<Doubts, Stop> {
         V::enter(
             #[inline(always)]
             || {
+                let mut doubts = Doubts::default();
                 if pass == Pass::First && tile.job.probs {
                     probabilities::check(tile, &mut self.sums)?;
                 }
-                // The textbook forms are tried unless they would fail throughout.
-                let mut attempt = None;
-                if pass == Pass::First && tile.wants(TEXTBOOK) {
-                    let close = textbook::seem_close(tile);
-                    attempt = (!close).any().then_some(Attempt { close, doubts: 0 });
-                }
+                let guess = match pass {
+                    Pass::First if tile.wants(&[BregmanInformation, MutualInformation]) => {
+                        Guess::of(tile)
+                    }
+                    Pass::Termwise | Pass::Remainder => Guess::given(true, false),
+                    _ => Guess::given(false, pass == Pass::Survey),
+                };
                 if tile.wants(&Output::ALL[DIVERGENCES.len()..]) {
-                    self.surveyed(tile, &mut attempt)?;
+                    self.surveyed(tile, guess, &mut doubts)?;
                 }
                 if tile.wants(&[KlDivergence]) {
                     let kl = divergence::kl(tile, &mut self.parts)?;
                     tile.emit_or_doubt(KlDivergence, kl);
                 }
-                match &mut attempt {
-                    _ if !tile.wants(&[BregmanInformation]) => {}
-                    // The survey for a loss had the sums at hand.
-                    Some(_) if tile.wants(&[LogError]) => {}
-                    Some(attempt) => {
-                        let information = self.pivot.information(tile)?;
-                        attempt.offer(tile, BregmanInformation, information);
-                    }
-                    None => {
-                        let mut information =
-                            divergence::information(tile, &mut self.parts, false)?;
-                        if information.is_nan().any() {
-                            // Members very far apart, or with masks that differ, defeat both forms that
-                            // share one top class, but seldom a survey.
-                            self.survey.take(tile, Scope { centre: true, ..Scope::default() })?;
-                            let surveyed = textbook::surveyed_information(tile, &self.survey);
-                            information = V::select(information.is_nan(), surveyed, information);
-                        }
-                        tile.emit_or_doubt(BregmanInformation, information);
-                    }
+                if tile.wants(&[BregmanInformation]) {
+                    self.information(tile, guess, &mut doubts)?;
                 }
                 if tile.wants(&[Jackknife]) {
                     let information = divergence::information(tile, &mut self.parts, false)?;
@@ -128,12 +82,61 @@ impl<V: Vector> Kernels<V> {
                         jackknife(information, left_out, tile.weights().len()),
                     );
                 }
-                Ok(Doubts {
-                    textbook: attempt.map_or(0, |attempt| attempt.doubts),
-                    other: tile.doubts(),
-                })
+                doubts[Pass::Last as usize] |= tile.doubts();
+                Ok(doubts)
             },
         )
+    }
+
+    /// Bregman Information, with each instance in the first form that vouches for it.
+    #[inline(always)]
+    fn information(
+        &mut self,
+        tile: &mut Tile<V>,
+        guess: Guess<V>,
+        doubts: &mut Doubts,
+    ) -> Result<(), Stop> {
+        // The survey for a loss has the sums at hand.
+        let surveyed = tile.wants(&[LogError]);
+        let (mut value, Guess { mut close, mut far }) = (V::from(f64::NAN), guess);
+        let plain = !(close | far);
+        if surveyed {
+            far = !close;
+        } else if crowded::<V>(plain) {
+            let (information, overflow) = self.pivot.information(tile)?;
+            value = V::select(plain, information, value);
+            let failed = plain & value.is_nan();
+            (far, close) = (far | (failed & overflow), close | (failed & !overflow));
+        } else {
+            doubts[Pass::Pivot as usize] = plain.bits();
+        }
+        if surveyed || crowded::<V>(far) {
+            value = V::select(far, self.surveyed_information(tile, surveyed)?, value);
+            close = close | (far & value.is_nan());
+        } else {
+            doubts[Pass::Survey as usize] = far.bits();
+        }
+        if crowded::<V>(close) {
+            value = V::select(close, divergence::information(tile, &mut self.parts, false)?, value);
+            // Masks that differ may lie where the guess did not look.
+            let failed = close & value.is_nan();
+            if failed.any() {
+                value = V::select(failed, self.surveyed_information(tile, surveyed)?, value);
+                doubts[Pass::Last as usize] = (failed & value.is_nan()).bits();
+            }
+        } else {
+            doubts[Pass::Remainder as usize] = close.bits();
+        }
+        tile.emit(BregmanInformation, value);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn surveyed_information(&mut self, tile: &mut Tile<V>, taken: bool) -> Result<V, Stop> {
+        if !taken {
+            self.survey.take(tile, Scope { centre: true, ..Scope::default() })?;
+        }
+        Ok(textbook::surveyed_information(tile, &self.survey))
     }
 
     /// The measures that start from a survey.
@@ -141,17 +144,21 @@ impl<V: Vector> Kernels<V> {
     fn surveyed(
         &mut self,
         tile: &mut Tile<V>,
-        attempt: &mut Option<Attempt<V>>,
+        guess: Guess<V>,
+        doubts: &mut Doubts,
     ) -> Result<(), Stop> {
-        let entropies = attempt.is_some() && tile.wants(&[MutualInformation]);
+        let mutual = tile.wants(&[MutualInformation]);
+        let entropies = mutual && (!guess.close).any();
         let pooled = entropies || tile.wants(arithmetic::OUTPUTS);
-        let termwise = tile.wants(&[ReverseMutualInformation, PairwiseKl])
-            || (!entropies && tile.wants(&[MutualInformation]));
+        let reverse = tile.wants(&[ReverseMutualInformation, PairwiseKl]);
         let lone_confidence =
             tile.weights().len() == 1 && !tile.wants(&[Entropy, Prediction, Arithmetic]);
         let scope = Scope {
             moments: entropies || tile.wants(&[ExpectedEntropy]),
-            exps: (pooled && !lone_confidence) || termwise || tile.wants(quadratic::OUTPUTS),
+            exps: (pooled && !lone_confidence)
+                || mutual
+                || reverse
+                || tile.wants(quadratic::OUTPUTS),
             centre: tile.wants(geometric::OUTPUTS)
                 || (tile.wants(&[BregmanInformation]) && tile.wants(&[LogError])),
         };
@@ -161,24 +168,27 @@ impl<V: Vector> Kernels<V> {
         if tile.wants(geometric::OUTPUTS) {
             geometric::measure(tile, survey)?;
         }
-        let entropy =
-            if pooled { arithmetic::measure(tile, members, entropies)? } else { V::from(0.0) };
-        if termwise {
-            mutual::measure(tile, members, !entropies)?;
+        let mut information = V::from(f64::NAN);
+        if pooled {
+            let entropy = arithmetic::measure(tile, members, entropies)?;
+            if entropies {
+                let difference = textbook::mutual_information(tile, survey, entropy);
+                information = V::select(guess.close, information, difference);
+            }
         }
+        let forward = tile.wants(&[PairwiseKl]) || (mutual && crowded::<V>(information.is_nan()));
+        if forward || reverse {
+            let termwise = mutual::measure(tile, members, forward, reverse)?;
+            if forward {
+                information = V::select(information.is_nan(), termwise, information);
+            }
+        }
+        if mutual && !forward {
+            doubts[Pass::Termwise as usize] = information.is_nan().bits();
+        }
+        tile.emit(MutualInformation, information);
         if tile.wants(quadratic::OUTPUTS) {
             quadratic::measure(tile, members, &mut self.sums)?;
-        }
-        let Some(attempt) = attempt else { return Ok(()) };
-        if entropies {
-            attempt.offer(
-                tile,
-                MutualInformation,
-                textbook::mutual_information(tile, survey, entropy),
-            );
-        }
-        if tile.wants(&[BregmanInformation]) && tile.wants(&[LogError]) {
-            attempt.offer(tile, BregmanInformation, textbook::surveyed_information(tile, survey));
         }
         Ok(())
     }
@@ -204,8 +214,8 @@ impl<V: Vector<Real = f64>> Kernels<V> {
 
 /// The merge of a scan whose state is sums.
 #[inline(always)]
-fn add_all<V: Vector, S: AsRef<[V]> + AsMut<[V]>>(totals: &mut S, parts: &S) {
-    for (total, &part) in totals.as_mut().iter_mut().zip(parts.as_ref()) {
+fn add_all<V: Vector>(totals: &mut [V], parts: &[V]) {
+    for (total, &part) in totals.iter_mut().zip(parts) {
         *total += part;
     }
 }

@@ -14,7 +14,7 @@ use crate::simd::{Mask, Real, Vector};
 /// The usual `-p x` has either sign, and its sum cancels. This adds `q - p`, which sums to 0.
 #[inline(always)]
 pub fn kl_term<V: Vector>(p: V, q: V, x: V) -> V {
-    V::select(x.abs().lt(NEAR_ZERO), p * remainder_near_zero(x), (-p).mul_add(x, q - p))
+    V::select(x.abs().lt(NEAR_ZERO), p * remainder_near_zero::<V, false>(x), (-p).mul_add(x, q - p))
 }
 
 /// [`kl_term`] for any `x`, where `p` or `q` may be masked or have underflowed.
@@ -60,18 +60,17 @@ pub fn zero_if_identical<V: Vector>(tile: &mut Tile<V>, value: V) -> Result<V, S
     Ok(V::select(differences[0].eq(0.0) & !value.is_nan(), 0.0, value))
 }
 
-/// Emits the reverse and pairwise divergences, and if `all`, the mutual information.
+/// Emits the reverse and pairwise divergences, and returns the mutual information. Only the directions
+/// wanted are summed.
 pub fn measure<V: Vector>(
     tile: &mut Tile<V>,
     members: &[Summary<V>],
-    all: bool,
-) -> Result<(), Stop> {
+    forward_wanted: bool,
+    reverse_wanted: bool,
+) -> Result<V, Stop> {
     V::enter(
         #[inline(always)]
         || {
-            let forward_wanted =
-                (all && tile.wants(&[MutualInformation])) || tile.wants(&[PairwiseKl]);
-            let reverse_wanted = tile.wants(&[ReverseMutualInformation, PairwiseKl]);
             let mut sums = [V::from(0.0); 2];
             tile.scan(
                 &mut sums,
@@ -120,12 +119,9 @@ pub fn measure<V: Vector>(
                     *sum = zero_if_identical(tile, *sum)?;
                 }
             }
-            if all {
-                tile.emit(MutualInformation, sums[0]);
-            }
             tile.emit(ReverseMutualInformation, sums[1]);
             tile.emit(PairwiseKl, sums[0] + sums[1]);
-            Ok(())
+            Ok(sums[0])
         },
     )
 }

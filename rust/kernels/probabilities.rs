@@ -2,23 +2,26 @@
 
 use super::add_all;
 use crate::Stop;
-use crate::layout::{Kind, Tile};
+use crate::layout::{PerMember, Tile};
 use crate::simd::{Mask, Vector};
 
 /// Fails on a row that has a negative entry or does not sum to 1. Rows with NaN or `+inf` pass, to
 /// give NaN, and so do rows whose label is ignored.
-pub fn check<V: Vector>(tile: &mut Tile<V>, sums: &mut Vec<V>) -> Result<(), Stop> {
+pub fn check<V: Vector>(tile: &mut Tile<V>, sums: &mut PerMember<V>) -> Result<(), Stop> {
     V::enter(
         #[inline(always)]
         || {
-            tile.scan(
+            tile.stream(
                 sums,
                 #[inline(always)]
                 |block, sums| {
+                    block.prepare(sums.len());
                     for (i, total) in sums.iter_mut().enumerate() {
+                        let row = block.read(i, i);
+                        let row = block.values.line(row);
                         let (mut sum, mut least) = (V::from(0.0), V::from(0.0));
-                        for &p in block.values.row(i) {
-                            (sum, least) = (sum + p, least.min(p));
+                        for j in 0..row.count() {
+                            (sum, least) = (sum + row.get(j), least.min(row.get(j)));
                         }
                         // A negative entry becomes a sum that is surely wrong.
                         let wrong = least.lt(0.0) & sum.lt(f64::INFINITY);
@@ -29,9 +32,8 @@ pub fn check<V: Vector>(tile: &mut Tile<V>, sums: &mut Vec<V>) -> Result<(), Sto
                 |totals, parts| add_all(totals, parts),
             )?;
             let mut wrong = 0;
-            for (member, &sum) in tile.job.members.iter().zip(&*sums) {
-                let half = matches!(member.source.kind, Kind::F16 | Kind::Bf16);
-                let missed = (sum - 1.0).abs().gt(if half { 2e-2 } else { 1e-3 });
+            for (member, &sum) in tile.job.members.iter().zip(sums.iter()) {
+                let missed = (sum - 1.0).abs().gt(if member.half { 2e-2 } else { 1e-3 });
                 wrong |= (missed & sum.lt(f64::INFINITY)).bits();
             }
             let job = tile.job;

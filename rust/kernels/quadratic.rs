@@ -7,7 +7,7 @@ use super::summary::Summary;
 use super::survey::exponentiate;
 use crate::Stop;
 use crate::layout::Output::{self, *};
-use crate::layout::{Block, Tile};
+use crate::layout::{Block, PerMember, Tile};
 use crate::simd::Vector;
 use crate::simd::math::ln;
 
@@ -74,7 +74,7 @@ fn distances<V: Vector>(
 pub fn measure<V: Vector>(
     tile: &mut Tile<V>,
     members: &[Summary<V>],
-    scales: &mut Vec<V>,
+    scales: &mut PerMember<V>,
 ) -> Result<(), Stop> {
     V::enter(
         #[inline(always)]
@@ -100,7 +100,7 @@ pub fn measure<V: Vector>(
 fn spherical<V: Vector>(
     tile: &mut Tile<V>,
     members: &[Summary<V>],
-    scales: &mut Vec<V>,
+    scales: &mut PerMember<V>,
 ) -> Result<(), Stop> {
     tile.scan(
         scales,

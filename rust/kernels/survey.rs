@@ -4,7 +4,7 @@
 use super::summary::{EXPS, Extras, MEAN, MOMENT, Summary, fall, merge_all};
 use crate::Stop;
 use crate::layout::Output::*;
-use crate::layout::{Block, Line, Member, Tile, logits};
+use crate::layout::{Block, Line, Member, PerMember, State, Tile, logits};
 use crate::simd::math::exp;
 use crate::simd::{Real, Vector};
 
@@ -18,11 +18,16 @@ pub struct Scope {
     pub centre: bool,
 }
 
-#[derive(Clone)]
 pub struct Survey<V> {
-    pub members: Vec<Summary<V>>,
+    pub members: PerMember<Summary<V>>,
     /// Of the members' mean `u`.
     pub centre: Summary<V>,
+}
+
+impl<V: Vector> State for Survey<V> {
+    fn duplicate(&self) -> Result<Self, Stop> {
+        Ok(Survey { members: self.members.duplicate()?, ..*self })
+    }
 }
 
 /// From a sum of halves, which keeps masks of `finfo.min` from rounding to `-inf`.
@@ -53,7 +58,7 @@ pub fn exponentiate<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
 impl<V: Vector> Survey<V> {
     pub fn new(members: usize) -> Result<Self, Stop> {
         let empty = Summary::empty();
-        Ok(Survey { members: crate::filled(members, empty)?, centre: empty })
+        Ok(Survey { members: PerMember::new(members, empty)?, centre: empty })
     }
 
     /// `EXTRAS` are those of [`Summary::of`].
@@ -113,7 +118,7 @@ impl<V: Vector> Survey<V> {
         if scope.centre {
             let (mut later, mut own_fall, mut later_fall) =
                 (other.centre, V::from(0.0), V::from(0.0));
-            for ((a, b), member) in self.members.iter().zip(&other.members).zip(members) {
+            for ((a, b), member) in self.members.iter().zip(other.members.iter()).zip(members) {
                 let high = a.max.max(b.max);
                 own_fall = fall(high, a.max).mul_add(member.weight, own_fall);
                 later_fall = fall(high, b.max).mul_add(member.weight, later_fall);
@@ -137,7 +142,7 @@ impl<V: Vector> Survey<V> {
                     #[inline(always)]
                     |survey, later| survey.merge(later, scope, &job.members),
                 )?;
-                for member in &mut self.members {
+                for member in self.members.iter_mut() {
                     member.finish();
                 }
                 if scope.centre {

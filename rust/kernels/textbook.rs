@@ -5,29 +5,11 @@
 //! NaN where its error may exceed the promised accuracy.
 
 use super::survey::Survey;
-use crate::layout::{Job, Output, Tile};
-use crate::simd::{Mask, Real, Vector};
+use crate::layout::{Job, Tile};
+use crate::simd::{Real, Vector};
 
 /// The share of the tolerance that an estimate of the error may take.
 const BUDGET: f64 = 0.7;
-
-/// The use of these forms on one tile.
-pub struct Attempt<V: Vector> {
-    /// From [`seem_close`].
-    pub close: V::Mask,
-    /// A bit for each instance that is left to the second pass.
-    pub doubts: u64,
-}
-
-impl<V: Vector> Attempt<V> {
-    /// Emits `value`. Instances that seem close are doubted too, as in a tile of their like.
-    #[inline(always)]
-    pub fn offer(&mut self, tile: &Tile<V>, output: Output, value: V) {
-        let value = V::select(self.close, f64::NAN, value);
-        tile.emit(output, value);
-        self.doubts |= value.is_nan().bits();
-    }
-}
 
 /// `value` if `roundings` of them, and `underflow`, are within the tolerance.
 #[inline(always)]
@@ -54,7 +36,7 @@ pub fn information<V: Vector>(job: &Job, mean: V, log_sum: V, top: V) -> V {
     let summing = (job.members.len() as f64).sqrt();
     let roundings = depth(mean, job.classes)
         .mul_add(2.0, depth(log_sum, job.classes) * (1.0 + summing))
-        + (mean + log_sum - top) * (4.0 + summing);
+        + (mean + log_sum - top) * (4.0 + V::Real::POWER_ROUNDINGS + summing);
     vouched((mean - log_sum) - top, roundings, V::from(job.classes as f64 * V::Real::SMALLEST))
 }
 
@@ -80,31 +62,4 @@ pub fn mutual_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>, entropy
     // The rounding of u moves both entropies alike, but the pool's long sum is its own.
     let roundings = entropy * (24.0 + 2.0 * (survey.members.len() as f64).sqrt());
     vouched(entropy - expected, roundings, V::from(0.0))
-}
-
-/// Whether the members seem so close, from a few of their values, that none of the above
-/// is worth trying. Identical members always do, and the next form gives them exactly 0.
-#[inline(always)]
-pub fn seem_close<V: Vector>(tile: &mut Tile<V>) -> V::Mask {
-    const SAMPLES: usize = 8;
-    let block = tile.first_block();
-    let classes = block.len.min(SAMPLES + 1);
-    let members = block.weights.len().min(1 + [SAMPLES, 4, 3, 2, 2, 2, 2, 1][classes.max(2) - 2]);
-    block.prepare(members);
-    // A change between two classes of two members has four times the variance of one logit.
-    let variance = 160.0 * V::Real::ROUNDING / V::Real::TOLERANCE;
-    let (first, mut excess) = (block.read(0, 0), V::from(0.0));
-    for i in 1..members {
-        let row = block.read(i, i);
-        let (first, row) = (block.values.line(first), block.values.line(row));
-        for j in 1..classes {
-            let change = match block.job.probs {
-                true => (row.get(j) / first.get(j)) * (first.get(0) / row.get(0)) - 1.0,
-                false => (row.get(j) - first.get(j)) - (row.get(0) - first.get(0)),
-            };
-            // A class that both mask says nothing.
-            excess += change.mul_add(change, -4.0 * variance).unless(change.is_nan());
-        }
-    }
-    block.lanes.sum(excess).le(0.0)
 }

@@ -13,13 +13,16 @@ pub struct Ahead {
 
 impl Ahead {
     /// For member `i`, if the next block began at offset 0.
-    pub(super) fn new<V: Vector>(job: &Job, plan: &Plan, i: usize) -> Self {
+    pub(super) fn new<V: Vector>(job: &Job, plan: &Plan, i: usize, interleaved: bool) -> Self {
         let (member, lanes) = (&job.members[i], V::LANES as isize);
         let (stride, step) = (member.class_stride, job.axes[member.axes].step());
         // Rows seldom start a cache line. The line that one starts in came with the row before.
         let mut ahead =
             Ahead { address: member.source.base.addr().wrapping_add(63), pace: lanes * stride };
-        if plan.lanes == Lanes::Instances {
+        if interleaved && (plan.lanes == Lanes::Classes || step == job.classes as isize * stride) {
+            // The next block is one run, and the members take turns.
+            ahead = ahead.moved((i * size_of::<V>()) as isize);
+        } else if plan.lanes == Lanes::Instances {
             if job.binary {
                 ahead.pace = 0;
             } else if step.abs() < stride.abs() {

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::selection::Selection;
-use super::stage::stage;
-use super::stash::Stash;
+use super::stage::{interleaved, stage, stage_interleaved};
 use super::{Ahead, Handle, Job, Lanes, Member, Output, Plan, Rows};
 use crate::simd::math::ln;
 use crate::simd::{Real, Vector};
@@ -38,9 +37,10 @@ pub struct Block<'a, V: Vector> {
     ahead: Vec<Ahead>,
     /// Whether the array's own rows are vectors already.
     in_place: bool,
+    /// Whether all members are best staged at once.
+    interleaved: bool,
     pub(super) plan: Plan,
     pub(super) selection: Selection,
-    pub(super) stash: Option<Stash<V>>,
     index: Option<usize>,
     /// How many of the first members are in their rows of `values`.
     staged: usize,
@@ -61,19 +61,20 @@ impl<'a, V: Vector> Block<'a, V> {
     /// The job describes readable arrays and writable sinks, for as long as the block lives.
     pub(super) unsafe fn new(job: &'a Job<'a>) -> Result<Self, Stop> {
         let (plan, members) = (Plan::new::<V>(job), job.members.len());
-
+        let interleaved = interleaved::<V>(job);
         let row = filled(plan.vectors, V::from(0.0))?;
         let mut weights = filled(members, V::Real::default())?;
         let mut ahead = filled(members, Ahead::default())?;
         for (i, member) in job.members.iter().enumerate() {
             (weights[i], ahead[i]) =
-                (V::Real::narrow(member.weight), Ahead::new::<V>(job, &plan, i));
+                (V::Real::narrow(member.weight), Ahead::new::<V>(job, &plan, i, interleaved));
         }
         let plain = |member: &Member| {
             member.source.holds::<V::Real>() && member.class_stride == size_of::<V::Real>() as isize
         };
         Ok(Block {
-            in_place: plan.lanes == Lanes::Classes && !job.probs && job.members.iter().all(plain),
+            in_place: plan.lanes == Lanes::Classes && job.members.iter().all(plain),
+            interleaved,
             job,
             lanes: plan.lanes,
             len: 0,
@@ -87,7 +88,6 @@ impl<'a, V: Vector> Block<'a, V> {
             ahead,
             plan,
             selection: Selection::new(job),
-            stash: None,
             index: None,
             staged: 0,
             has_logs: false,
@@ -113,7 +113,16 @@ impl<'a, V: Vector> Block<'a, V> {
     /// Puts the first `count` members in their rows of `values`.
     #[inline(always)]
     pub fn load(&mut self, count: usize) {
-        if self.staged < count {
+        if self.staged >= count {
+            return;
+        }
+        if self.interleaved {
+            // SAFETY: by the contract of `new`.
+            unsafe {
+                stage_interleaved(self.job, &self.selection, self.classes.clone(), &mut self.values)
+            };
+            self.staged = self.weights.len();
+        } else {
             self.stage(self.staged..count, self.staged);
             self.staged = count;
         }
@@ -143,7 +152,7 @@ impl<'a, V: Vector> Block<'a, V> {
         }
         let start = self.selection.places(member).start + (self.classes.start * size) as isize;
         let vectors = self.values.row_mut(row);
-        vectors[self.len - 1] = V::from(f64::NEG_INFINITY);
+        vectors[self.len - 1] = V::from(self.job.masked());
         let tail = &mut V::reals_mut(vectors)[count - V::LANES..count];
         // SAFETY: by the contract of `new`, the block's classes lie side by side from `start`. The
         // tail is the last of them, and all vectors but the last are full.
@@ -163,45 +172,27 @@ impl<'a, V: Vector> Block<'a, V> {
     #[inline(always)]
     pub fn glance(&mut self, i: usize, keep: bool) -> (Handle<'a, V>, Ahead) {
         let members = self.weights.len();
-        if i >= self.staged && (keep || self.len <= SHORT_ROW) {
+        if i >= self.staged && (keep || self.interleaved || self.len <= SHORT_ROW) {
             self.load(members.min(i + if self.len <= SHORT_ROW { GROUP } else { 1 }));
         }
         let later = i + members.min(if self.len < GROUP { 3 * LOOKAHEAD } else { LOOKAHEAD });
-        let ahead = match self.job.members.get(later) {
+        let ahead = match self.job.members.get(later).filter(|_| !self.interleaved) {
             Some(member) => {
                 let start = self.selection.places(member).start;
                 self.ahead[later].moved(start + self.classes.start as isize * member.class_stride)
             }
-            None => self.ahead(later - members),
+            None => self.ahead(if self.interleaved { i } else { later - members }),
         };
         (self.read(i, self.staged), ahead)
     }
 
     #[inline(always)]
     fn stage(&mut self, members: Range<usize>, slot: usize) {
-        if self.stash.is_some() && self.unstash(members.clone(), slot) {
-            return;
-        }
         let (classes, spare) = (self.classes.clone(), &mut self.per_class[0]);
         // SAFETY: by the contract of `new`.
         unsafe {
             stage(self.job, &self.selection, members, classes, &mut self.values, slot, spare)
         };
-    }
-
-    /// [`Block::stage`] from the stash, if the instance is there.
-    fn unstash(&mut self, members: Range<usize>, slot: usize) -> bool {
-        for (slot, i) in (slot..).zip(members) {
-            let row = self
-                .stash
-                .as_ref()
-                .and_then(|stash| stash.row(self.job, self.selection.number(0), i));
-            let Some(row) = row else { return false };
-            self.values
-                .row_mut(slot)
-                .copy_from_slice(&row[self.classes.start / V::LANES..][..self.len]);
-        }
-        true
     }
 
     /// Forgets what has been read.

@@ -129,6 +129,8 @@ pub struct Member {
     pub axes: usize,
     /// Positive. The weights of a job sum to 1.
     pub weight: f64,
+    /// Whether its values were rounded to 16 bits.
+    pub half: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -160,6 +162,12 @@ impl Job<'_> {
     /// How many logits there are.
     pub fn size(&self) -> usize {
         self.instances().saturating_mul(self.members.len()).saturating_mul(self.classes)
+    }
+
+    /// The stored value of a masked class.
+    #[inline(always)]
+    pub fn masked(&self) -> f64 {
+        if self.probs { 0.0 } else { f64::NEG_INFINITY }
     }
 
     /// The set of outputs that have a sink.

@@ -88,6 +88,12 @@ impl<V: Vector> Rows<V> {
         Column { rest: &self.vectors[j..], pitch: self.pitch }
     }
 
+    /// The vectors from entry `j` of the first row on, and the distance between rows.
+    #[inline(always)]
+    pub(super) fn column_span(&mut self, j: usize) -> (&mut [V], usize) {
+        (&mut self.vectors[j..], self.pitch)
+    }
+
     #[inline(always)]
     pub fn column_mut(&mut self, j: usize) -> impl Iterator<Item = &mut V> {
         Column { rest: &mut self.vectors[j..], pitch: self.pitch }

@@ -44,6 +44,11 @@ impl Selection {
     }
 
     #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    #[inline(always)]
     pub fn numbers(&self) -> impl Iterator<Item = usize> {
         (0..self.count).map(|lane| self.number(lane))
     }

@@ -44,10 +44,20 @@ unsafe impl Send for Source {}
 unsafe impl Sync for Source {}
 
 impl Source {
+    /// Numbers of type `T` at `base`.
+    #[inline(always)]
+    pub fn of<T: Real>(base: *const u8) -> Self {
+        Source {
+            base,
+            kind: if size_of::<T>() == 4 { Kind::F32 } else { Kind::F64 },
+            swapped: false,
+        }
+    }
+
     /// Whether the stored bytes are already numbers of type `T`.
     #[inline(always)]
     pub fn holds<T: Real>(&self) -> bool {
-        !self.swapped && self.kind == if size_of::<T>() == 4 { Kind::F32 } else { Kind::F64 }
+        *self == Self::of::<T>(self.base)
     }
 
     /// Fills `out` with the numbers that start `offset` bytes in and are `stride` bytes apart.

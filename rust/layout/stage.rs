@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::selection::{Places, Selection};
-use super::{Job, Lanes, Member, Rows};
+use super::{Job, Lanes, Member, Rows, Source};
 use crate::simd::{Vector, shuffle};
 
 /// Up to this many classes, lanes hold instances: transposing costs less than summing across lanes.
@@ -76,8 +76,7 @@ pub unsafe fn stage<V: Vector>(
                 // SAFETY: the classes and the selected instances are the job's.
                 unsafe {
                     if job.classes > FEW_CLASSES {
-                        row[row.len() - 1] =
-                            V::from(if job.probs { 0.0 } else { f64::NEG_INFINITY });
+                        row[row.len() - 1] = V::from(job.masked());
                         let start = places.start + classes.start as isize * member.class_stride;
                         member.source.read::<V>(
                             start,
@@ -89,6 +88,69 @@ pub unsafe fn stage<V: Vector>(
                         row[0] = if job.probs { V::from(1.0) - row[1] } else { V::from(0.0) };
                     } else {
                         across(member, places, classes.clone(), row, spare);
+                    }
+                }
+            }
+        },
+    )
+}
+
+/// Whether the members' values for each class lie side by side, as in `(..., classes, members)`.
+pub fn interleaved<V: Vector>(job: &Job) -> bool {
+    let (first, size) = (&job.members[0], size_of::<V::Real>());
+    let follows = |(i, member): (usize, &Member)| {
+        member.source == Source { base: first.source.base.wrapping_add(i * size), ..first.source }
+            && (member.class_stride, member.axes) == (first.class_stride, first.axes)
+    };
+    job.members.len() > 1
+        && !job.binary
+        && first.source.holds::<V::Real>()
+        && job.members.iter().enumerate().all(follows)
+}
+
+/// [`stage`] for all members at once, which reads each cache line once where they are [`interleaved`].
+///
+/// # Safety
+/// As for [`stage`], and the members are interleaved.
+pub unsafe fn stage_interleaved<V: Vector>(
+    job: &Job,
+    selection: &Selection,
+    classes: Range<usize>,
+    rows: &mut Rows<V>,
+) {
+    V::enter(
+        #[inline(always)]
+        || {
+            let (first, members) = (&job.members[0], job.members.len());
+            let (places, stride, len) = (selection.places(first), first.class_stride, rows.len);
+            let width = if job.classes > FEW_CLASSES { V::LANES } else { 1 };
+            for j in 0..len {
+                let class = classes.start + j * width;
+                let from =
+                    first.source.base.wrapping_offset(places.start + class as isize * stride);
+                let ((column, pitch), left) = (rows.column_span(j), classes.end - class);
+                // SAFETY: each lane's row is all members at a class and instance of the job.
+                unsafe {
+                    if width == 1 {
+                        shuffle::transpose(
+                            from,
+                            |lane| places.offsets[lane],
+                            column,
+                            (members, pitch),
+                        );
+                    } else if left >= width {
+                        shuffle::transpose(
+                            from,
+                            |lane| lane as isize * stride,
+                            column,
+                            (members, pitch),
+                        );
+                    } else {
+                        let offset = |lane: usize| lane.min(left - 1) as isize * stride;
+                        shuffle::transpose(from, offset, column, (members, pitch));
+                        for vector in rows.column_mut(j) {
+                            *vector = V::select(V::iota().lt(left as f64), *vector, job.masked());
+                        }
                     }
                 }
             }
@@ -133,7 +195,8 @@ unsafe fn across<V: Vector>(
             shuffle::transpose(
                 source.base.wrapping_offset(start),
                 |lane| places.offsets[lane],
-                &mut row[..count],
+                row,
+                (count, 1),
             );
         }
     }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::stash::Stash;
-use super::{Block, Job, Labels, Output};
+use super::{Block, Job, Labels, Output, State};
 use crate::Stop;
 use crate::simd::{Mask, Real, Vector};
 use crate::team::Team;
@@ -41,14 +40,6 @@ impl<'a, V: Vector> Tile<'a, V> {
         })
     }
 
-    /// For a tile that will go through the instances in order, and may gain by reading several at once.
-    pub fn reading_ahead(mut self) -> Result<Self, Stop> {
-        if self.team.is_none() {
-            self.block.stash = Stash::new(self.job, &self.block.plan)?;
-        }
-        Ok(self)
-    }
-
     /// The most instances that can be selected.
     pub fn capacity(&self) -> usize {
         self.block.plan.instances
@@ -60,23 +51,17 @@ impl<'a, V: Vector> Tile<'a, V> {
         assert!(upcoming.start < upcoming.end && upcoming.end <= self.instances);
         let run = upcoming.start..upcoming.end.min(upcoming.start + self.capacity());
         self.block.selection.set_run(self.job, run, self.block.plan.instances);
-        if let Some(stash) = &mut self.block.stash {
-            // SAFETY: by the contract of `new`, and the assertion.
-            unsafe { stash.fill(self.job, upcoming) };
-        }
         self.block.forget();
         (self.wanted, self.mending, self.doubts) = (wanted, false, 0);
     }
 
-    /// Turns to the instances `numbers`, or stays, to replace those `wanted` results that are NaN.
+    /// Turns to the instances `numbers`, to replace those `wanted` results that are NaN.
     ///
     /// # Safety
     /// The instances were selected before, and those results written.
-    pub unsafe fn revisit(&mut self, numbers: Option<&[usize]>, wanted: u32) {
-        if let Some(numbers) = numbers {
-            self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
-            self.block.forget();
-        }
+    pub unsafe fn revisit(&mut self, numbers: &[usize], wanted: u32) {
+        self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
+        self.block.forget();
         (self.wanted, self.mending, self.doubts) = (wanted, true, 0);
     }
 
@@ -106,7 +91,7 @@ impl<'a, V: Vector> Tile<'a, V> {
 
     /// [`Tile::stream`] with all members read.
     #[inline(always)]
-    pub fn scan<S: Clone + Send + Sync>(
+    pub fn scan<S: State>(
         &mut self,
         state: &mut S,
         map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
@@ -126,7 +111,7 @@ impl<'a, V: Vector> Tile<'a, V> {
     /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of
     /// each. `merge` gets the earlier classes first.
     #[inline(always)]
-    pub fn stream<S: Clone + Send + Sync>(
+    pub fn stream<S: State>(
         &mut self,
         state: &mut S,
         map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
@@ -152,7 +137,7 @@ impl<'a, V: Vector> Tile<'a, V> {
 
     /// Blocks merge into segments and segments into the whole, in an order that no thread count
     /// changes. With about √n of each, neither sum grows long.
-    fn scan_blocks<S: Clone + Send + Sync>(
+    fn scan_blocks<S: State>(
         &mut self,
         state: &mut S,
         map: &(dyn Fn(&mut Block<'a, V>, &mut S) + Sync),
@@ -160,13 +145,6 @@ impl<'a, V: Vector> Tile<'a, V> {
     ) -> Result<(), Stop> {
         let blocks = self.block.plan.blocks;
         let length = blocks.isqrt().max(2);
-        if self.job.members.len() > 1024 {
-            // Cloning a state cannot report a lack of memory, so ask first for all that is needed.
-            let copies = self.team.map_or(2, |team| blocks.div_ceil(length) + 6 * team.size());
-            let mut room = Vec::<[V; 6]>::new();
-            room.try_reserve_exact(copies * self.job.members.len())?;
-            std::hint::black_box(&room);
-        }
         let fold = |block: &mut Block<'a, V>, first: usize, total: &mut S, part: &mut S| {
             block.turn_to(first);
             map(block, total);
@@ -177,7 +155,7 @@ impl<'a, V: Vector> Tile<'a, V> {
             }
         };
         let Some(team) = self.team else {
-            let (mut segment, mut part) = (state.clone(), state.clone());
+            let (mut segment, mut part) = (state.duplicate()?, state.duplicate()?);
             fold(&mut self.block, 0, state, &mut part);
             for first in (length..blocks).step_by(length) {
                 fold(&mut self.block, first, &mut segment, &mut part);
@@ -190,27 +168,32 @@ impl<'a, V: Vector> Tile<'a, V> {
             // SAFETY: by the contract of `new`.
             let mut block = unsafe { Block::new(model.job)? };
             block.selection.clone_from(&model.selection);
-            Ok((block, state.clone()))
+            Ok((block, state.duplicate()?))
         };
         team.share(blocks, length, start, |(block, part), range| {
-            let mut segment = part.clone();
+            let mut segment = part.duplicate()?;
             fold(block, range.start, &mut segment, part);
             segments.lock().unwrap_or_else(PoisonError::into_inner).push((range.start, segment));
             Ok(())
         })?;
         let mut segments = segments.into_inner().unwrap_or_else(PoisonError::into_inner);
         segments.sort_by_key(|(first, _)| *first);
-        state.clone_from(&segments[0].1);
-        segments[1..].iter().for_each(|(_, segment)| merge(state, segment));
+        let mut segments = segments.into_iter().map(|(_, segment)| segment);
+        *state = segments.next().expect("a tile has a block");
+        segments.for_each(|segment| merge(state, &segment));
         Ok(())
     }
 
     /// The selected instances for which `bits` has a 1.
     #[inline(always)]
     pub fn instances_in(&self, bits: u64) -> impl Iterator<Item = usize> {
-        let numbers =
-            self.block.selection.numbers().take((u64::BITS - bits.leading_zeros()) as usize);
-        numbers.enumerate().filter(move |(lane, _)| bits >> lane & 1 == 1).map(|(_, number)| number)
+        let selection = &self.block.selection;
+        let mut bits = bits & u64::MAX >> (u64::BITS as usize - selection.len());
+        (0..bits.count_ones()).map(move |_| {
+            let lane = bits.trailing_zeros() as usize;
+            bits &= bits - 1;
+            selection.number(lane)
+        })
     }
 
     /// A bit for each instance that [`Tile::emit_or_doubt`] has given NaN.
@@ -219,7 +202,7 @@ impl<'a, V: Vector> Tile<'a, V> {
         self.doubts
     }
 
-    /// Stores a result per instance, if it is wanted. NaN asks for a later pass's answer.
+    /// Stores a result per instance, if it is wanted. NaN asks for the last pass's answer.
     #[inline(always)]
     pub fn emit_or_doubt(&mut self, output: Output, value: V) {
         if self.wants(&[output]) {

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::{Mask, Real, Vector};
+use super::{InstructionSet, Mask, Real, Vector};
 
 #[inline(always)]
 fn polynomial<V: Vector>(x: V, coefficients: &[f64]) -> V {
@@ -58,16 +58,55 @@ impl<V: Vector> Reduced<V> {
     pub fn rough_exp(self) -> V {
         self.scale * polynomial(self.r, V::Real::ROUGH_POLYNOMIAL).mul_add(self.r, 1.0)
     }
+}
 
-    /// [`remainder`], given x again and no boost.
-    ///
-    /// It is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at `n = 0`, which is
-    /// where the plain formula cancels.
+/// A y as `n + r` with `|r| <= 1/2`: the first half of `2ʸ`. Of the ways to an exponential this has
+/// the fewest multiplications, which CPUs run out of first.
+#[derive(Clone, Copy)]
+pub struct Power<V> {
+    /// As in [`Reduced`].
+    scale: V,
+    r: V,
+}
+
+impl<V: Vector> Power<V> {
+    /// For `|y| <= EXPONENT_BIAS`. `boost` is from [`boosted`].
     #[inline(always)]
-    pub fn remainder(self, x: V) -> V {
-        let linear = self.scale * self.r;
-        let curve = polynomial(self.r, V::Real::REMAINDER_POLYNOMIAL) * self.r;
-        linear.mul_add(curve, (linear - x) + (self.scale - 1.0))
+    pub fn new(y: V, boost: V) -> Self {
+        let n = y.round();
+        Power { scale: (n + boost).low_bits_as_exponent(), r: y - n }
+    }
+
+    /// `sum + 2^(y + boost) / POWER_UNIT`. The term is within `4 + POWER_ROUNDINGS` ULP, and is 0 and
+    /// infinite at the ends of y's range.
+    #[inline(always)]
+    pub fn add_to(self, sum: V) -> V {
+        let mut mantissa = self.r + V::Real::POWER_POLYNOMIAL[0];
+        for &coefficient in &V::Real::POWER_POLYNOMIAL[1..] {
+            mantissa = mantissa.mul_add(self.r, coefficient);
+        }
+        mantissa.mul_add(self.scale, sum)
+    }
+}
+
+/// Takes z to the y with `2ʸ = exp(z - origin)`, in one operation.
+#[derive(Clone, Copy)]
+pub struct Origin<V>(V);
+
+impl<V: Vector> Origin<V> {
+    #[inline(always)]
+    pub fn new(origin: V) -> Self {
+        Origin(if V::SET == InstructionSet::Scalar { origin } else { origin * -LOG2_E })
+    }
+
+    /// Rounded at its own size, but too large by the y of the origin itself, which is a rounding of that.
+    #[inline(always)]
+    pub fn exponent(self, z: V) -> V {
+        match V::SET {
+            // There the product would be rounded as well.
+            InstructionSet::Scalar => (z - self.0) * LOG2_E,
+            _ => z.mul_add(LOG2_E, self.0),
+        }
     }
 }
 
@@ -83,19 +122,35 @@ pub fn exp<V: Vector>(x: V) -> V {
     Reduced::new(x.at_least(vanishing::<V>()), boosted(0.0)).exp()
 }
 
-/// How far from 0 [`remainder_near_zero`] holds.
-pub const NEAR_ZERO: f64 = LN_2 / 2.0;
+/// How far from 0 [`remainder_near_zero`] holds: just short of where a power of two is taken out.
+pub const NEAR_ZERO: f64 = 0.346;
 
-/// `eˣ - 1 - x` for `|x| <= NEAR_ZERO`, within 5 ULP.
+/// The relative error that `ROUGH` adds to a remainder, as a share of `TOLERANCE`.
+pub const ROUGHNESS: f64 = 0.1;
+
+/// `(eʳ - 1 - r) / r`.
 #[inline(always)]
-pub fn remainder_near_zero<V: Vector>(x: V) -> V {
-    polynomial(x, V::Real::REMAINDER_POLYNOMIAL) * (x * x)
+fn curve<V: Vector, const ROUGH: bool>(r: V) -> V {
+    let fit =
+        if ROUGH { V::Real::ROUGH_REMAINDER_POLYNOMIAL } else { V::Real::REMAINDER_POLYNOMIAL };
+    polynomial(r, fit) * r
+}
+
+/// [`remainder`] to the bit, for `|x| <= NEAR_ZERO`, where it is within 5 ULP.
+#[inline(always)]
+pub fn remainder_near_zero<V: Vector, const ROUGH: bool>(x: V) -> V {
+    curve::<V, ROUGH>(x) * x
 }
 
 /// `eˣ - 1 - x` for `|x| <= EXP_RANGE`, within `10 + 2|x|` ULP, and meaningless elsewhere.
+///
+/// It is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at `n = 0`, which is where
+/// the plain formula cancels.
 #[inline(always)]
-pub fn remainder<V: Vector>(x: V) -> V {
-    Reduced::new(x, boosted(0.0)).remainder(x)
+pub fn remainder<V: Vector, const ROUGH: bool>(x: V) -> V {
+    let Reduced { scale, r } = Reduced::new(x, boosted(0.0));
+    let linear = scale * r;
+    linear.mul_add(curve::<V, ROUGH>(r), (linear - x) + (scale - 1.0))
 }
 
 /// A logarithm, with what is needed to subtract it from its tangent without cancellation.
@@ -108,6 +163,18 @@ pub struct Log<V: Vector> {
     pub gap: V,
 }
 
+/// A `t` this near 0 is surely [`Log::near_one`].
+pub const NEAR_ONE: f64 = 0.29;
+
+/// [`Log::gap`] alone.
+#[inline(always)]
+pub fn log_gap<V: Vector>(t: V) -> V {
+    // ln(1 + t) = 2 atanh(s), and 2s = t - ts.
+    let s = t / (t + 2.0);
+    let z = s * s;
+    s * (-z).mul_add(polynomial(z, V::Real::LOG_POLYNOMIAL), t)
+}
+
 /// `ln q` for a positive normal `q`, given also `t = q - 1`, which may hold more digits. Any other
 /// `q` gives a meaningless value.
 #[inline(always)]
@@ -115,10 +182,7 @@ pub fn log_in_range<V: Vector>(q: V, t: V) -> Log<V> {
     let (n, mantissa) = q.split();
     let near_one = n.eq(0.0);
     let f = V::select(near_one, t, mantissa - 1.0);
-    // ln(1 + f) = 2 atanh(s), and 2s = f - fs.
-    let s = f / (f + 2.0);
-    let z = s * s;
-    let gap = s * (-z).mul_add(polynomial(z, V::Real::LOG_POLYNOMIAL), f);
+    let gap = log_gap(f);
     let value = n.mul_add(LN_2, f - gap);
     Log { value, near_one, gap }
 }

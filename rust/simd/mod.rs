@@ -22,6 +22,7 @@ pub const MAX_LANES: usize = 64;
 /// The outcome of a comparison, lane by lane.
 pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
     fn any(self) -> bool;
+    fn all(self) -> bool;
     /// Bit `i` is lane `i`.
     fn bits(self) -> u64;
 }
@@ -49,6 +50,8 @@ pub trait Vector:
     type Double: Vector<Real = f64>;
     const LANES: usize;
     const SET: InstructionSet;
+    /// How many vectors the CPU's registers hold.
+    const ROOM: usize;
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter<R>(body: impl FnOnce() -> R) -> R;
@@ -65,6 +68,8 @@ pub trait Vector:
     fn fused(self, a: Self, b: Self) -> Self;
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
+    /// The nearest integer, for magnitudes below 2²².
+    fn round(self) -> Self;
     fn max(self, other: impl Into<Self>) -> Self;
     fn min(self, other: impl Into<Self>) -> Self;
     /// `max(self, floor)`, but NaN stays NaN.
@@ -135,4 +140,23 @@ pub fn pipeline<A, B>(
         b = middle(len - 1, a);
     }
     last(len - 1, b);
+}
+
+/// [`pipeline`], but with `middle` and `last` as one stage where registers are too few for three.
+#[inline(always)]
+pub fn fitted_pipeline<V: Vector, A, B>(
+    len: usize,
+    mut first: impl FnMut(usize) -> A,
+    mut middle: impl FnMut(usize, A) -> B,
+    mut last: impl FnMut(usize, B),
+) {
+    if V::ROOM >= 8 {
+        return pipeline(len, first, middle, last);
+    }
+    let mut a = first(0);
+    for j in 1..len {
+        last(j - 1, middle(j - 1, a));
+        a = first(j);
+    }
+    last(len - 1, middle(len - 1, a));
 }

@@ -189,6 +189,11 @@ impl<S: Token, T: Real, const N: usize> Mask for PackMask<S, T, N> {
     }
 
     #[inline(always)]
+    fn all(self) -> bool {
+        fold!(self, bitand).all_true()
+    }
+
+    #[inline(always)]
     fn bits(self) -> u64 {
         let mut bits = 0;
         for i in 0..N {
@@ -214,6 +219,8 @@ impl<S: Token, T: Real, const N: usize> Vector for Pack<S, T, N> {
     type Double = Pack<S, f64, 2>;
     const LANES: usize = N * Native::<S, T>::LEN;
     const SET: InstructionSet = S::SET;
+    const ROOM: usize =
+        if matches!(S::SET, InstructionSet::Avx512 | InstructionSet::Neon) { 32 } else { 16 } / N;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -267,6 +274,15 @@ impl<S: Token, T: Real, const N: usize> Vector for Pack<S, T, N> {
     #[inline(always)]
     fn sqrt(self) -> Self {
         Self(each!(|i| self.0[i].sqrt()))
+    }
+
+    #[inline(always)]
+    fn round(self) -> Self {
+        let integers = (3u64 << (T::MANTISSA_BITS - 1)) as f64;
+        match S::SET {
+            InstructionSet::Scalar => (self + integers) - integers,
+            _ => Self(each!(|i| self.0[i].round_ties_even())),
+        }
     }
 
     #[inline(always)]

@@ -18,6 +18,13 @@ pub trait Real: SimdFloatElement + Send + Sync + 'static {
     const ROUGH_POLYNOMIAL: &[f64];
     /// Chebyshev fit of `(eʳ - 1 - r) / r²` on the same range.
     const REMAINDER_POLYNOMIAL: &[f64];
+    /// A shorter one, within a twentieth of `TOLERANCE`.
+    const ROUGH_REMAINDER_POLYNOMIAL: &[f64];
+    /// Minimax fit of `2ʳ / POWER_UNIT` for `|r| <= 1/2`. The highest coefficient is 1, and left out.
+    const POWER_POLYNOMIAL: &[f64];
+    const POWER_UNIT: f64;
+    /// How many roundings that fit is further off than the one of eʳ.
+    const POWER_ROUNDINGS: f64;
     /// Chebyshev fit of `2 (atanh(s) / s - 1) / s²` in `s²`, for `|s| <= 3 - 2√2`.
     const LOG_POLYNOMIAL: &[f64];
     /// The relative accuracy promised for divergences.
@@ -47,6 +54,17 @@ impl Real for f32 {
         &[0.04151377483495396, 0.16787525504135078, 0.5000301634868144, 0.9999668084247763];
     const REMAINDER_POLYNOMIAL: &[f64] =
         &[0.001392619258528057, 0.008363186255580479, 0.04166655456315992, 0.16666576946436, 0.5];
+    const ROUGH_REMAINDER_POLYNOMIAL: &[f64] =
+        &[0.008341265988975293, 0.041833594089692415, 0.16666774182063646, 0.4999975024863369];
+    const POWER_POLYNOMIAL: &[f64] = &[
+        7.287735025698667,
+        41.80864523378897,
+        180.93751777234155,
+        522.086698070292,
+        753.2121761859173,
+    ];
+    const POWER_UNIT: f64 = 0.0013276472463820885;
+    const POWER_ROUNDINGS: f64 = 0.0;
     const LOG_POLYNOMIAL: &[f64] = &[0.29580046168312196, 0.3998877843365144, 0.6666668504478588];
     const TOLERANCE: f64 = 1e-4;
 
@@ -86,8 +104,41 @@ impl Real for f64 {
         0.5000000000000001,
         1.0,
     ];
-    const ROUGH_POLYNOMIAL: &[f64] = Self::EXP_POLYNOMIAL.split_at(1).1;
+    const ROUGH_POLYNOMIAL: &[f64] = &[
+        2.764018344447051e-06,
+        2.4876165747781833e-05,
+        0.00019841172528249228,
+        0.0013888821674003112,
+        0.008333333380913363,
+        0.041666666890978796,
+        0.16666666666582974,
+        0.499999999997979,
+        1.0000000000000024,
+    ];
     const REMAINDER_POLYNOMIAL: &[f64] = Self::EXP_POLYNOMIAL.split_at(10).0;
+    const ROUGH_REMAINDER_POLYNOMIAL: &[f64] = &[
+        2.757735883276689e-06,
+        2.4867817833565302e-05,
+        0.0001984130906442929,
+        0.0013888839204851033,
+        0.008333333293518978,
+        0.04166666678584134,
+        0.16666666666738578,
+        0.4999999999995539,
+    ];
+    const POWER_POLYNOMIAL: &[f64] = &[
+        13.063020719016682,
+        150.27073065086802,
+        1517.5294858715727,
+        13136.074456467937,
+        94756.7519655264,
+        546820.3798431016,
+        2366685.150579568,
+        6828809.86024668,
+        9851890.120552722,
+    ];
+    const POWER_UNIT: f64 = 1.0150336511709994e-07;
+    const POWER_ROUNDINGS: f64 = 125.0;
     const LOG_POLYNOMIAL: &[f64] = &[
         0.14616576421644387,
         0.15331711346672997,

@@ -4,7 +4,8 @@
 use super::InstructionSet;
 use super::Vector;
 
-/// Puts the row of `out.len()` numbers at `base + offset(l)` bytes into lane `l` of `out`.
+/// Puts the row of `columns` numbers at `base + offset(l)` bytes into lane `l` of every `pitch`-th
+/// vector of `out`.
 ///
 /// # Safety
 /// Each lane's row is readable, though perhaps unaligned.
@@ -13,34 +14,42 @@ pub unsafe fn transpose<V: Vector>(
     base: *const u8,
     offset: impl Fn(usize) -> isize,
     out: &mut [V],
+    (columns, pitch): (usize, usize),
 ) {
-    let size = size_of::<V::Real>();
+    let (size, out) = (size_of::<V::Real>(), &mut out[..=(columns - 1) * pitch]);
     #[cfg(target_arch = "x86_64")]
-    if V::SET >= InstructionSet::Avx2 && out.len() * size >= 16 {
+    if V::SET >= InstructionSet::Avx2 && columns > 1 {
         let (piece, group) = (16 / size, 32 / size);
-        let last = out.len() - piece;
         for lane in (0..V::LANES).step_by(group) {
             let rows: [_; 8] =
                 std::array::from_fn(|i| base.wrapping_offset(offset(lane + i % group)));
             // The last piece overlaps the one before, so that none reads past a row's end.
-            let mut next = 0;
-            while next < out.len() {
-                let column = next.min(last);
-                // SAFETY: `V` proves AVX2, and the piece is inside each row and inside `out`.
-                unsafe {
-                    let to = out.as_mut_ptr().add(column).cast::<u8>().add(lane * size);
-                    x86::transpose_piece(size, &rows, column * size, to, size_of::<V>());
-                }
-                next += piece;
+            macro_rules! pieces {
+                ($width:expr, $transpose:expr) => {{
+                    let mut next = 0;
+                    while next < columns {
+                        let column = next.min(columns - $width);
+                        // SAFETY: `V` proves AVX2, and the piece is inside each row and inside `out`.
+                        unsafe {
+                            let to = out.as_mut_ptr().add(column * pitch).cast::<u8>();
+                            $transpose(&rows, column * size, to.add(lane * size), pitch * size_of::<V>());
+                        }
+                        next += $width;
+                    }
+                }};
+            }
+            match columns >= piece {
+                true => pieces!(piece, x86::transpose_piece::<V::Real>),
+                false => pieces!(2, x86::transpose_pairs),
             }
         }
         return;
     }
     for lane in 0..V::LANES {
         let row = base.wrapping_offset(offset(lane));
-        for (column, vector) in out.iter_mut().enumerate() {
+        for column in 0..columns {
             // SAFETY: inside the row.
-            vector.lanes_mut()[lane] =
+            out[column * pitch].lanes_mut()[lane] =
                 unsafe { row.add(column * size).cast::<V::Real>().read_unaligned() };
         }
     }
@@ -52,13 +61,13 @@ pub unsafe fn transpose<V: Vector>(
 /// `out.len() * V::LANES` numbers at `from` are readable, though perhaps unaligned.
 #[inline(always)]
 pub unsafe fn transpose_packed<V: Vector>(from: *const u8, out: &mut [V]) {
-    let pitch = (out.len() * size_of::<V::Real>()) as isize;
+    let (columns, step) = (out.len(), (out.len() * size_of::<V::Real>()) as isize);
     // SAFETY: by this function's contract.
     unsafe {
-        match out.len() {
+        match columns {
             2 => deinterleave::<V, 2>(from, out),
             3 => deinterleave::<V, 3>(from, out),
-            _ => transpose(from, |lane| lane as isize * pitch, out),
+            _ => transpose(from, |lane| lane as isize * step, out, (columns, 1)),
         }
     }
 }
@@ -131,6 +140,16 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// [`prefetch`] for `len` numbers that are `step` bytes apart, if they share cache lines.
+#[inline(always)]
+pub fn prefetch_run(first: *const u8, step: isize, len: usize) {
+    if step.abs() < 64 {
+        for line in 0..=(len * step.unsigned_abs()).div_ceil(64) as isize {
+            prefetch(first.wrapping_offset(64 * line * step.signum()));
+        }
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
@@ -164,14 +183,32 @@ mod x86 {
         }
     }
 
-    /// Transposes 16 bytes from each of `32 / size` rows into 32 bytes of `16 / size` columns.
+    /// Transposes two `f32` from each of eight rows.
+    ///
+    /// # Safety
+    /// As for [`transpose_piece`].
+    #[inline(always)]
+    pub unsafe fn transpose_pairs(rows: &[*const u8; 8], skip: usize, to: *mut u8, pitch: usize) {
+        // SAFETY: by this function's contract.
+        unsafe {
+            macro_rules! load {
+                ($($row:expr),*) => {
+                    _mm256_castpd_ps(_mm256_setr_pd($(rows[$row].add(skip).cast::<f64>().read_unaligned()),*))
+                };
+            }
+            let (a, b) = (load!(0, 1, 4, 5), load!(2, 3, 6, 7));
+            _mm256_storeu_ps(to.cast(), _mm256_shuffle_ps::<0x88>(a, b));
+            _mm256_storeu_ps(to.add(pitch).cast(), _mm256_shuffle_ps::<0xDD>(a, b));
+        }
+    }
+
+    /// Transposes 16 bytes from each of as many rows as a register has lanes of `T`.
     ///
     /// # Safety
     /// The CPU has AVX2, those bytes at `rows[i] + skip` are readable, and those at
     /// `to + column * pitch` are writable.
     #[inline(always)]
-    pub unsafe fn transpose_piece(
-        size: usize,
+    pub unsafe fn transpose_piece<T>(
         rows: &[*const u8; 8],
         skip: usize,
         to: *mut u8,
@@ -196,7 +233,7 @@ mod x86 {
                     );
                 };
             }
-            if size == 8 {
+            if size_of::<T>() == 8 {
                 let (a, b) = (load!(0, 2), load!(1, 3));
                 store_pairs!(0, a, b);
             } else {

@@ -1,8 +1,8 @@
 //! Holds the vector exponentials and logarithms to the bounds that they state.
 
 use super::{scattered, sets};
-use crate::simd::math::{self, Reduced, boosted};
-use crate::simd::{Real, Task, Vector, dispatch};
+use crate::simd::math::{self, Power, Reduced, boosted};
+use crate::simd::{Mask, Real, Task, Vector, dispatch};
 
 /// `eˣ - 1 - x`, summed from its smallest term where the closed form would cancel.
 fn remainder(x: f64) -> f64 {
@@ -39,6 +39,21 @@ fn hold<V: Vector>(
     }
 }
 
+fn remainders<V: Vector, const ROUGH: bool>(
+    anywhere: impl Iterator<Item = f64>,
+    near_zero: impl Iterator<Item = f64>,
+) {
+    let rough = f64::from(ROUGH) * math::ROUGHNESS * V::Real::TOLERANCE / V::Real::ROUNDING;
+    let bound = |x: f64| 10.0 + 2.0 * x.abs() + rough;
+    hold::<V>("remainder", anywhere, math::remainder::<V, ROUGH>, remainder, bound);
+    let short = |x: V| {
+        let value = math::remainder_near_zero::<V, ROUGH>(x);
+        assert!(value.eq(math::remainder::<V, ROUGH>(x)).all(), "{:?}", x.lanes()[0].wide());
+        value
+    };
+    hold::<V>("remainder_near_zero", near_zero, short, remainder, |_| 5.0 + rough);
+}
+
 struct Bounds;
 
 impl Task for Bounds {
@@ -61,14 +76,15 @@ impl Task for Bounds {
             f64::exp,
             |x| 3.0 + 2.0 * x.abs() + rough,
         );
-        hold::<V>("remainder", up_to(range), math::remainder, remainder, |x| 10.0 + 2.0 * x.abs());
         hold::<V>(
-            "remainder_near_zero",
-            up_to(math::NEAR_ZERO),
-            math::remainder_near_zero,
-            remainder,
-            |_| 5.0,
+            "power",
+            up_to(V::Real::EXPONENT_BIAS - 30.0),
+            |y| Power::new(y, boosted(0.0)).add_to(V::from(0.0)),
+            |y| y.exp2() / V::Real::POWER_UNIT,
+            |_| 4.0 + V::Real::POWER_ROUNDINGS,
         );
+        remainders::<V, false>(up_to(range), up_to(math::NEAR_ZERO));
+        remainders::<V, true>(up_to(range), up_to(math::NEAR_ZERO));
         hold::<V>("ln", up_to(range).map(f64::exp), math::ln, f64::ln, |_| 3.0);
         hold::<V>("ln", scattered().map(|u| u * V::Real::SMALLEST), math::ln, f64::ln, |_| 3.0);
         hold::<V>(
@@ -78,7 +94,13 @@ impl Task for Bounds {
             f64::ln_1p,
             |_| 3.0,
         );
-        hold::<V>("gap", up_to(0.29), |t| math::log_in_range(t + 1.0, t).gap, log_gap, |_| 5.0);
+        hold::<V>(
+            "gap",
+            up_to(math::NEAR_ONE),
+            |t| math::log_in_range(t + 1.0, t).gap,
+            log_gap,
+            |_| 5.0,
+        );
     }
 }
 
@@ -92,7 +114,7 @@ impl Task for SpecialValues {
         let (inf, nan) = (f64::INFINITY, f64::NAN);
         assert_eq!([0.0, -1e9, -inf].map(|x| at(math::exp, x)), [1.0, 0.0, 0.0]);
         assert_eq!([1.0, 0.0, inf].map(|x| at(math::ln, x)), [0.0, -inf, inf]);
-        assert_eq!(at(math::remainder, 0.0), 0.0);
+        assert_eq!(at(math::remainder::<V, false>, 0.0), 0.0);
         assert_eq!(
             [-inf, -1.0, 1.0, inf].map(|x| at(|x| x.within(-2.0, 3.0), x)),
             [-2.0, -1.0, 1.0, 3.0]
@@ -101,7 +123,7 @@ impl Task for SpecialValues {
             math::exp,
             math::ln,
             math::log1p,
-            math::remainder,
+            math::remainder::<V, false>,
             |x| x.at_least(0.0),
             |x| x.at_most(0.0),
         ];

@@ -41,7 +41,13 @@ fn encode(values: &[f64], kind: Kind) -> Box<[u8]> {
     values.iter().flat_map(bytes).collect()
 }
 
-fn check(set: InstructionSet, kind: Kind, instances: usize, classes: usize, transposed: bool) {
+/// With `interleaved`, both members are one allocation, in which they take turns.
+fn check(
+    (set, kind): (InstructionSet, Kind),
+    (instances, classes): (usize, usize),
+    transposed: bool,
+    interleaved: bool,
+) {
     let size = instances * classes;
     let mut values: Vec<f64> =
         scattered().take(2 * size).map(|u| (u * 1024.0).floor() / 256.0).collect();
@@ -50,13 +56,19 @@ fn check(set: InstructionSet, kind: Kind, instances: usize, classes: usize, tran
     // One instance for each of the later passes: close members, and a mask in one member alone.
     (0..classes).for_each(|k| q[place(0, k)] = p[place(0, k)] + (k % 2) as f64 / 256.0);
     p[place(instances - 1, classes - 1)] = f64::NEG_INFINITY;
-    let stored = [encode(p, kind), encode(q, kind)];
-    let bytes = |n: usize, k: usize| (place(n, k) * kind.size()) as isize;
+    let both: Vec<f64> = p.iter().zip(&*q).flat_map(|(&p, &q)| [p, q]).collect();
+    let stored = [encode(p, kind), encode(q, kind), encode(&both, kind)];
+    let (first, second, spacing) = match interleaved {
+        true => (&stored[2][..], &stored[2][kind.size()..], 2 * kind.size()),
+        false => (&stored[0][..], &stored[1][..], kind.size()),
+    };
+    let bytes = |n: usize, k: usize| (place(n, k) * spacing) as isize;
     let member = |data: &[u8]| Member {
         source: Source { base: data.as_ptr(), kind, swapped: false },
         class_stride: bytes(0, 1),
         axes: 0,
         weight: 0.5,
+        half: kind == Kind::F16,
     };
     let labels: Box<[i64]> = (0..instances).map(|n| (n % (classes - 1)) as i64).collect();
     for output in [
@@ -68,7 +80,7 @@ fn check(set: InstructionSet, kind: Kind, instances: usize, classes: usize, tran
     ] {
         let mut got = vec![0.0f64; if output.is_per_class() { size } else { instances }];
         let mut job = Job {
-            members: vec![member(&stored[0]), member(&stored[1])],
+            members: vec![member(first), member(second)],
             axes: vec![Axes::new([(instances, bytes(1, 0))])],
             classes,
             probs: false,
@@ -89,7 +101,7 @@ fn check(set: InstructionSet, kind: Kind, instances: usize, classes: usize, tran
             let near = got == expected || (got - expected).abs() <= 1e-4 * expected.abs() + 1e-12;
             assert!(
                 near,
-                "{output:?} {got} for {expected}: {set:?} {kind:?} {instances} x {classes}, transposed {transposed}"
+                "{output:?} {got} for {expected}: {set:?} {kind:?} {instances} x {classes}, transposed {transposed}, interleaved {interleaved}"
             );
         }
     }
@@ -99,8 +111,9 @@ fn check_all(shapes: impl Iterator<Item = (usize, usize)>) {
     for (instances, classes) in shapes {
         for set in sets() {
             for kind in [Kind::F16, Kind::F32, Kind::F64] {
-                check(set, kind, instances, classes, false);
-                check(set, kind, instances, classes, true);
+                for order in 0..4 {
+                    check((set, kind), (instances, classes), order % 2 == 1, order > 1);
+                }
             }
         }
     }
@@ -118,4 +131,9 @@ fn every_tail_of_a_row() {
 #[test]
 fn every_tail_of_a_batch() {
     check_all((1..=66).flat_map(|instances| [(instances, 2), (instances, 3), (instances, 27)]));
+}
+
+#[test]
+fn every_tail_of_a_panel() {
+    check_all((16..=33).chain([64, 65]).map(|n| (n, 242 + n)).chain([(257, 129), (1025, 2)]));
 }

@@ -1,9 +1,10 @@
 //! One block of the members against their mean.
 
+use super::centred::{Centred, Steps, no_range, widened};
 use super::parts::{BOOST, Part, Parts, boosted_weight, faint, step};
 use crate::layout::{Block, Line};
-use crate::simd::math::{ln, log1p, remainder};
-use crate::simd::{Real, Vector};
+use crate::simd::math::{NEAR_ZERO, ln, log1p, remainder, remainder_near_zero};
+use crate::simd::{Mask, Real, Vector};
 
 /// Leaves in `work` the steps from the first member, which are exact for close members, that
 /// member's logits in `per_class[0]` and the mean step in `per_class[1]`.
@@ -30,8 +31,8 @@ fn take_steps<V: Vector, const PROBS: bool>(block: &mut Block<V>) {
     }
 }
 
-/// Finds the centre's top class and its steps, and turns `per_class` into g, with 0 at the top, and
-/// the mean steps less that of the top. Returns the sum of g.
+/// Finds the centre's top class, and turns `per_class` into g and the mean steps less that of the top.
+/// Returns the sum of g.
 #[inline(always)]
 fn find_centre<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) -> V {
     let lanes = block.lanes;
@@ -43,53 +44,101 @@ fn find_centre<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) -> V {
         |j| bases[j] + means[j],
     );
     parts.top = (lanes.pick(Line::of(bases), top), lanes.pick(Line::of(means), top));
-    for (i, part) in parts.members.iter_mut().enumerate() {
-        part.drift = lanes.pick(Line::of(block.work.row(i)), top);
-    }
     // What g is measured from stays finite in a block that is wholly masked.
     let (top_base, top_mean) = (parts.top.0.at_least(-V::Real::LARGEST), parts.top.1);
     let (mut k, step) = lanes.numbering::<V>();
     let mut rest = V::from(0.0);
     for (base, mean) in bases.iter_mut().zip(means) {
         *mean = *mean - top_mean;
-        *base = boosted_weight((*base - top_base) + *mean).unless(k.eq(top));
-        (rest, k) = (rest + *base, k + step);
+        *base = boosted_weight((*base - top_base) + *mean);
+        (rest, k) = (rest + base.unless(k.eq(top)), k + step);
     }
     let rest = lanes.sum(rest);
     parts.log_mass = log1p(rest * (-BOOST).exp2());
     rest + BOOST.exp2()
 }
 
+/// [`sweep`] for two classes of logits, of which the top one adds nothing.
+#[inline(always)]
+fn two_classes<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>, factor: V) {
+    block.load(parts.members.len());
+    let (first, zero) = (block.values.row(0), V::from(0.0));
+    let (first, mut means) = ([first[0], first[1]], [zero; 2]);
+    for (i, &weight) in block.weights.iter().enumerate() {
+        for (j, mean) in means.iter_mut().enumerate() {
+            *mean =
+                step::<V, false>(first[j], block.values.row(i)[j]).mul_add(V::splat(weight), *mean);
+        }
+    }
+    let swap = (first[1] + means[1]).gt(first[0] + means[0]);
+    let (bases, means) =
+        (V::swap_if(swap, first[0], first[1]), V::swap_if(swap, means[0], means[1]));
+    let mean = means.1 - means.0;
+    let rest = boosted_weight((bases.1 - bases.0) + mean);
+    let unit = V::from(1.0) / (rest + BOOST.exp2());
+    let (mut largest, mut drift) = (zero, zero);
+    for (i, part) in parts.members.iter_mut().enumerate() {
+        let (row, mut ahead) = (block.values.row(i), block.ahead(i));
+        ahead.fetch::<V>();
+        ahead.fetch::<V>();
+        let (pivot, other) = V::swap_if(
+            swap,
+            step::<V, false>(first[0], row[0]),
+            step::<V, false>(first[1], row[1]),
+        );
+        let d = ((other - pivot) - mean) * factor;
+        (largest, drift) = (largest.max_magnitude(d.abs()), drift.max_magnitude(pivot.abs()));
+        let curved = match largest.lt(NEAR_ZERO).all() {
+            true => remainder_near_zero::<V, false>(d),
+            false => remainder::<V, false>(d),
+        };
+        // Alone, a block has no use for its members' drifts.
+        *part = Part::new::<false>(d * rest * unit, curved * rest * unit, zero);
+    }
+    (parts.top, parts.log_mass) = ((bases.0, means.0), rest * (-BOOST).exp2());
+    (parts.faint, parts.drift) = (faint(largest, 2), drift * factor.abs());
+}
+
 /// With `left_out`, the mean of all other members stands in for each.
 #[inline(always)]
 pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>, left_out: bool) {
-    match block.job.probs {
-        true => take_steps::<V, true>(block),
-        false => take_steps::<V, false>(block),
-    }
-    let unit = V::from(1.0) / find_centre(block, parts);
     // Leaving a member out moves the mean by its step, times this.
     let factor = V::from(if left_out { -1.0 / (parts.members.len() - 1) as f64 } else { 1.0 });
-    let (lanes, mut largest, mut drift) = (block.lanes, V::from(0.0), V::from(0.0));
+    match block.job.probs {
+        true => take_steps::<V, true>(block),
+        false if block.job.classes == 2 => return two_classes(block, parts, factor),
+        false => take_steps::<V, false>(block),
+    }
+    let mass = find_centre(block, parts);
+    let (lanes, len, unit) = (block.lanes, block.len, V::from(1.0) / mass);
+    let mut top_mean = parts.top.1;
+    if left_out {
+        top_mean = top_mean * factor;
+        for j in 0..len {
+            for step in block.work.column_mut(j).chain([&mut block.per_class[1][j]]) {
+                *step = *step * factor;
+            }
+        }
+    }
+    let (g, means) = (&block.per_class[0][..len], &block.per_class[1][..len]);
+    let (mut largest, mut drift) = (V::from(0.0), V::from(0.0));
     for (i, part) in parts.members.iter_mut().enumerate() {
-        let (mut linear, mut curved, pivot) = (V::from(0.0), V::from(0.0), part.drift);
-        let mut ahead = block.ahead(i);
-        let ([g, means], steps) = (&block.per_class, block.work.row_mut(i));
-        // Two short loops keep their sums in registers, where one long one would not.
-        for ((d, &g), &mean) in steps.iter_mut().zip(g).zip(means) {
-            *d = ((*d - pivot) - mean) * factor;
-            (linear, largest) = (d.mul_add(g, linear), largest.max_magnitude(d.abs()));
+        let (steps, mut sum, mut range) = (&block.work.row(i)[..len], V::from(0.0), no_range());
+        for j in 0..len {
+            let step = steps[j] - means[j];
+            (sum, range) = (step.mul_add(g[j], sum), widened(range, step));
         }
-        for (&d, &g) in steps.iter().zip(g) {
-            ahead.fetch::<V>();
-            curved = remainder(d).mul_add(g, curved);
-        }
-        drift = drift.max((pivot * factor).abs());
-        *part = Part::new(
-            lanes.sum(linear) * unit,
-            lanes.sum(curved) * unit,
-            (pivot - parts.top.1) * factor,
+        let pivot = lanes.sum(sum) * unit;
+        let sums = Centred::new(
+            (block.job, lanes),
+            (g, mass),
+            #[inline(always)]
+            |j| steps[j] - means[j],
+            Steps { pivot, range },
+            block.ahead(i),
         );
+        (largest, drift) = (largest.max(sums.largest), drift.max(pivot.abs()));
+        *part = Part::new::<true>(sums.linear * unit, sums.curved * unit, pivot - top_mean);
     }
     (parts.faint, parts.drift) = (faint(lanes.max(largest), block.classes.len()), drift);
 }

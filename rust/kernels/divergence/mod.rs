@@ -1,7 +1,7 @@
 //! Bregman Information and KL at one exponential per logit, with a bound on their error.
 //!
 //! Both are KL(g‖pᵢ) for a centre g: the geometric pool, or the first argument. With the steps
-//! `d = zᵢ - centre`, less the step of the centre's top class,
+//! `d = zᵢ - centre`, less their mean or the step of the centre's top class,
 //!
 //! ```text
 //! A = Σ g d     R = Σ g (eᵈ - 1 - d)     KL = ln(1 + A + R) - A
@@ -11,6 +11,7 @@
 //! nothing to either sum. Each block is treated as a distribution of its own, and blocks merge by
 //! the chain rule, so memory is read once. Where the bound is too large the result is NaN.
 
+mod centred;
 mod members;
 mod pair;
 mod parts;

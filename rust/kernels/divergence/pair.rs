@@ -1,10 +1,10 @@
 //! One block of the second member against the first.
 
+use super::centred::{Centred, Steps, no_range, widened};
 use super::parts::{BOOST, Part, Parts, boosted_weight, depth, faint, step};
-use super::step_rounding;
 use crate::layout::{Block, Line};
 use crate::simd::math::{Reduced, boosted, ln, log_in_range, remainder};
-use crate::simd::{Mask, Real, Vector, pipeline};
+use crate::simd::{Mask, Real, Vector, fitted_pipeline};
 
 /// The top probability of a block, or more if dividing by it could overflow.
 #[inline(always)]
@@ -14,7 +14,7 @@ fn least_top<V: Vector>(top: V) -> V {
 
 /// Over the classes, with g not yet normalised.
 struct Sums<V> {
-    /// The first member's top value, and the step there.
+    /// The first member's top value, and the step that d is measured from.
     top: V,
     pivot: V,
     /// Of g, of g off the top class, of `g d` and of `g (eᵈ - 1 - d)`.
@@ -31,58 +31,58 @@ struct Sums<V> {
 fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
     block.prepare(2);
     let (first, second) = (block.read(0, 0), block.read(1, 1));
-    let (mut first_ahead, mut second_ahead) = (block.ahead(0), block.ahead(1));
-    let (lanes, len) = (block.lanes, block.len);
+    let (mut first_ahead, second_ahead) = (block.ahead(0), block.ahead(1));
+    let (lanes, len, zero) = (block.lanes, block.len, V::from(0.0));
     let (first, second) = (block.values.line(first), block.values.line(second));
-    let top = lanes.largest(first);
+    let [g, steps] = &mut block.per_class;
+    let (g, steps) = (&mut g[..len], &mut steps[..len]);
+    // Only the last vector is likely to hold masks. If another does, the mean is NaN.
+    let (top, mut range) = take_steps::<V, PROBS>(first, second, steps, len - 1);
+    let top = lanes.max(top);
     // What g is measured from stays finite in a block that is wholly masked.
     let base = match PROBS {
         true => V::from(BOOST.exp2()) / least_top(top),
         false => top.max(-V::Real::LARGEST),
     };
-    let mut beside_top = V::from(f64::NEG_INFINITY);
-    let [g, steps] = &mut block.per_class;
-    let (g, steps) = (&mut g[..len], &mut steps[..len]);
-    pipeline(
+    let (mut mass, mut mean) = (zero, zero);
+    fitted_pipeline::<V, _, _>(
         len,
         #[inline(always)]
         |j| {
             first_ahead.fetch::<V>();
-            let p = first.get(j);
-            beside_top = V::select(p.eq(top), second.get(j), beside_top);
-            (p - base).at_least(-depth::<V>())
+            (first.get(j) - base).at_least(-depth::<V>())
         },
         #[inline(always)]
         |_, gap| Reduced::new(gap, boosted(BOOST)),
         #[inline(always)]
         |j, gap| {
-            g[j] =
-                if PROBS { first.get(j).mul_add(base, V::Real::SMALLEST) } else { gap.rough_exp() }
+            let weight =
+                if PROBS { first.get(j).mul_add(base, V::Real::SMALLEST) } else { gap.rough_exp() };
+            (g[j], mass, mean) = (weight, mass + weight, steps[j].mul_add(weight, mean));
         },
     );
-    let pivot = step::<V, PROBS>(top, lanes.max(beside_top));
-    // Only the last vector is likely to hold masks. If another does, the sum is NaN.
-    let [mut mass, mut linear, mut largest] =
-        take_steps::<V, PROBS>(first, second, pivot, g, steps, len - 1);
-    if linear.is_nan().any() {
-        [mass, linear, largest] = take_steps::<V, PROBS>(first, second, pivot, g, steps, 0);
+    if mean.is_nan().any() {
+        (_, range) = take_steps::<V, PROBS>(first, second, steps, 0);
+        mean = zero;
+        for (&g, &step) in g.iter().zip(&*steps) {
+            mean = step.mul_add(g, mean);
+        }
     }
-    let mut curved = V::from(0.0);
-    for (&g, &d) in g.iter().zip(&*steps) {
-        second_ahead.fetch::<V>();
-        curved = remainder(d).mul_add(g, curved);
-    }
-    let (mass, linear, curved) = (lanes.sum(mass), lanes.sum(linear), lanes.sum(curved));
-    // This is off by a few roundings of the top class. The bound on the error is made of it, and
-    // minds only where the divergence is tiny.
+    let mass = lanes.sum(mass);
+    let pivot = lanes.sum(mean) / mass;
+    let Centred { linear, curved, largest, delicate } = Centred::new(
+        (block.job, lanes),
+        (g, mass),
+        #[inline(always)]
+        |j| steps[j],
+        Steps { pivot, range },
+        second_ahead,
+    );
+    // This is off by roundings of the top class. The bound on the error is made of it.
     let mut rest = mass - BOOST.exp2();
-    let rounding = step_rounding(block.job, pivot.abs());
-    let tiny = curved.lt(rounding
-        * rounding
-        * (1e3 * V::Real::ROUNDING / V::Real::TOLERANCE.powi(2) * BOOST.exp2()))
-        & rest.abs().lt(BOOST.exp2() / 2.0);
+    let tiny = delicate & rest.abs().lt(BOOST.exp2() / 2.0);
     if tiny.any() {
-        let mut lower = V::from(0.0);
+        let mut lower = zero;
         for (j, &g) in g.iter().enumerate() {
             lower += g.unless(first.get(j).eq(top));
         }
@@ -91,31 +91,28 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
     Sums { top, pivot, mass, rest, linear, curved, largest: lanes.max(largest) }
 }
 
-/// Fills `steps` with d, and returns each lane's `Σ g`, `Σ g d` and largest `|d|`. Masks are minded
-/// from vector `masks_from` on.
+/// Fills `steps`, and returns each lane's largest value in `first` and its range of steps. Masks are
+/// minded from vector `masks_from` on.
 #[inline(always)]
 fn take_steps<V: Vector, const PROBS: bool>(
     first: Line<V>,
     second: Line<V>,
-    pivot: V,
-    g: &[V],
     steps: &mut [V],
     masks_from: usize,
-) -> [V; 3] {
-    let [mut mass, mut linear, mut largest] = [V::from(0.0); 3];
+) -> (V, [V; 2]) {
+    let (mut top, mut range) = (first.get(0), no_range());
     let masks_from = if PROBS { 0 } else { masks_from };
     macro_rules! each {
         ($range:expr, $step:expr) => {
             for j in $range {
-                steps[j] = $step(first.get(j), second.get(j)) - pivot;
-                (mass, linear) = (mass + g[j], steps[j].mul_add(g[j], linear));
-                largest = largest.max_magnitude(steps[j].abs());
+                let step = $step(first.get(j), second.get(j));
+                (top, range, steps[j]) = (top.max(first.get(j)), widened(range, step), step);
             }
         };
     }
     each!(0..masks_from, plain_step);
-    each!(masks_from..g.len(), step::<V, PROBS>);
-    [mass, linear, largest]
+    each!(masks_from..steps.len(), step::<V, PROBS>);
+    (top, range)
 }
 
 #[inline(always)]
@@ -141,7 +138,7 @@ fn two_classes<V: Vector>(block: &mut Block<V>) -> Sums<V> {
         pivot,
         mass: g + BOOST.exp2(),
         linear: g * d,
-        curved: g * remainder(d),
+        curved: g * remainder::<V, false>(d),
         rest: g,
         largest: d.abs(),
     }
@@ -156,7 +153,10 @@ pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>) {
         false => sums::<V, false>(block),
     };
     let unit = V::from(1.0) / mass;
-    parts.members[1] = Part::new(linear * unit, curved * unit, pivot);
+    parts.members[1] = match block.job.classes == 2 && !block.job.probs {
+        true => Part::new::<false>(linear * unit, curved * unit, pivot),
+        false => Part::new::<true>(linear * unit, curved * unit, pivot),
+    };
     (parts.faint, parts.drift) = (faint(largest, block.classes.len()), pivot.abs());
     let top = match block.job.probs {
         true => V::select(top.eq(0.0), f64::NEG_INFINITY, ln(least_top(top))),

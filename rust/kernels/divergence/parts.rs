@@ -3,10 +3,12 @@
 use std::f64::consts::LN_2;
 
 use crate::Stop;
+use crate::layout::{PerMember, State};
 use crate::simd::math::{
-    Reduced, boosted, exp, log_in_range, log_or_nan, log1p, remainder, vanishing,
+    NEAR_ONE, ROUGHNESS, Reduced, boosted, exp, log_gap, log_in_range, log_or_nan, log1p,
+    remainder, vanishing,
 };
-use crate::simd::{Real, Vector};
+use crate::simd::{Mask, Real, Vector};
 
 /// g is held times 2^BOOST, so that classes far below the top still count, and are not subnormal.
 pub const BOOST: f64 = 40.0;
@@ -48,14 +50,13 @@ pub struct Part<V> {
     pub kl: V,
     /// A bound on the error of `kl`, apart from what drift adds.
     pub error: V,
-    /// The step of the top class.
+    /// What the steps are measured from: the top class's, or their mean.
     pub drift: V,
     /// `ln Σ g eᵈ`.
     pub shift: V,
 }
 
 /// All members within a range of classes.
-#[derive(Clone)]
 pub struct Parts<V> {
     /// The centre's top logit is the sum of these two: the first member's, and the mean step from it.
     pub top: (V, V),
@@ -63,32 +64,44 @@ pub struct Parts<V> {
     pub log_mass: V,
     /// The most that classes too faint for g add to any error. NaN if the range is beyond this kernel.
     pub faint: V,
-    /// The largest step of a top class.
+    /// The largest of the members' drifts.
     pub drift: V,
-    pub members: Vec<Part<V>>,
+    pub members: PerMember<Part<V>>,
+}
+
+impl<V: Vector> State for Parts<V> {
+    fn duplicate(&self) -> Result<Self, Stop> {
+        Ok(Parts { members: self.members.duplicate()?, ..*self })
+    }
 }
 
 impl<V: Vector> Parts<V> {
     pub fn new(members: usize) -> Result<Self, Stop> {
         let zero = V::from(0.0);
         let members =
-            crate::filled(members, Part { kl: zero, error: zero, drift: zero, shift: zero })?;
+            PerMember::new(members, Part { kl: zero, error: zero, drift: zero, shift: zero })?;
         Ok(Parts { top: (zero, zero), log_mass: zero, faint: zero, drift: zero, members })
     }
 }
 
 impl<V: Vector> Part<V> {
-    /// From the sums A and R.
+    /// From the sums A and R, of which R is of remainders that are `ROUGH` or not.
     #[inline(always)]
-    pub fn new(linear: V, curved: V, drift: V) -> Self {
-        let u = linear + curved;
+    pub fn new<const ROUGH: bool>(linear: V, curved: V, drift: V) -> Self {
+        let roughness = if ROUGH { ROUGHNESS * V::Real::TOLERANCE } else { 0.0 };
+        let (u, relative) = (linear + curved, SUM_ROUNDINGS * V::Real::ROUNDING + roughness);
+        if u.abs().lt(NEAR_ONE).all() {
+            // The same bits as below, in half the time.
+            let gap = log_gap(u);
+            return Part { kl: curved - gap, error: curved * relative, drift, shift: u - gap };
+        }
         let log = log_in_range(u + 1.0, u);
         // The sums' errors reach KL through the logarithm. This is also huge or NaN wherever that is
         // out of range.
         let reach = (linear.abs() + curved) / (u + 1.0).max(V::Real::SMALLEST) + linear.abs();
         Part {
             kl: V::select(log.near_one, curved - log.gap, log.value - linear),
-            error: V::select(log.near_one, curved, reach) * (SUM_ROUNDINGS * V::Real::ROUNDING),
+            error: V::select(log.near_one, curved, reach) * relative,
             drift,
             shift: log.value,
         }
@@ -108,7 +121,7 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
     let ratio = V::select(counts, exp(-lead.abs()), 0.0);
     let share = ratio / (ratio + 1.0);
     let uncounted = V::select(counts | !lead.abs().lt(f64::INFINITY), 0.0, 8.0 * V::Real::SMALLEST);
-    for (a, b) in total.members.iter_mut().zip(&other.members) {
+    for (a, b) in total.members.iter_mut().zip(other.members.iter()) {
         let (kl, shift, drift) = (
             V::swap_if(swap, a.kl, b.kl),
             V::swap_if(swap, a.shift, b.shift),
@@ -117,8 +130,8 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
         let error = V::swap_if(swap, a.error + total.faint, b.error + other.faint);
         let d = (drift.1 - drift.0) + (shift.1 - shift.0);
         let d = V::select(lead.abs().lt(f64::INFINITY), d, 0.0);
-        let curved = V::select(d.abs().lt(V::Real::EXP_RANGE), remainder(d), f64::NAN);
-        let between = Part::new(share * d, share * curved, drift.0);
+        let curved = V::select(d.abs().lt(V::Real::EXP_RANGE), remainder::<V, false>(d), f64::NAN);
+        let between = Part::new::<false>(share * d, share * curved, drift.0);
         // A range's error counts by the larger of its shares in the centre and in the member.
         let (ratio, heavy) = (curved + d + 1.0, V::from(1.0) - share);
         let light_weight = ((share + uncounted) * ratio.max(1.0)).min(1.0);

@@ -1,0 +1,93 @@
+//! One member's row. Each sweep returns its sum off the pivot, whose boost makes that term 0, and adds
+//! each class's logarithm to base 2 to `total`, with the member's weight if weights differ.
+
+use std::f64::consts::LOG2_E;
+
+use crate::layout::{Ahead, Line};
+use crate::simd::math::{Origin, Power, boosted, ln};
+use crate::simd::{Real, Vector, fitted_pipeline};
+
+/// Mantissas are held times 2^LIFT, so that a product with a subnormal number is normal.
+const LIFT: f64 = 60.0;
+
+/// Of logits, from `origin`. The sum is in units of `POWER_UNIT`.
+#[inline(always)]
+pub fn powers<V: Vector, const WEIGHTED: bool>(
+    row: Line<V>,
+    origin: Origin<V>,
+    boosts: &[V],
+    weight: V,
+    total: &mut [V],
+    mut ahead: Ahead,
+) -> V {
+    let (mut sum, total) = (V::from(0.0), &mut total[..boosts.len()]);
+    fitted_pipeline::<V, _, _>(
+        boosts.len(),
+        #[inline(always)]
+        |j| {
+            ahead.fetch::<V>();
+            let y = origin.exponent(row.get(j));
+            total[j] = if WEIGHTED { y.mul_add(weight, total[j]) } else { y + total[j] };
+            // If this loses a NaN, the total keeps it.
+            y.within(-V::Real::EXPONENT_BIAS, V::Real::EXPONENT_BIAS)
+        },
+        #[inline(always)]
+        |j, y| Power::new(y, boosts[j]),
+        #[inline(always)]
+        |_, power| sum = power.add_to(sum),
+    );
+    sum
+}
+
+/// Of probabilities with weights.
+#[inline(always)]
+pub fn logarithms<V: Vector>(
+    row: Line<V>,
+    boosts: &[V],
+    weight: V,
+    total: &mut [V],
+    mut ahead: Ahead,
+) -> V {
+    let (mut sum, weight) = (V::from(0.0), weight * LOG2_E);
+    for (j, (boost, total)) in boosts.iter().zip(total).enumerate() {
+        ahead.fetch::<V>();
+        sum = row.get(j).mul_add(boost.low_bits_as_exponent(), sum);
+        *total = ln(row.get(j)).mul_add(weight, *total);
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn start_products<V: Vector>(mantissas: &mut [V]) {
+    mantissas.fill(V::from(LIFT.exp2()));
+}
+
+/// Of probabilities without. Multiplying them leaves one logarithm for all members to
+/// [`finish_products`]. Until then `total` has the product's exponent alone.
+#[inline(always)]
+pub fn products<V: Vector>(
+    row: Line<V>,
+    boosts: &[V],
+    mantissas: &mut [V],
+    total: &mut [V],
+    mut ahead: Ahead,
+) -> V {
+    let mut sum = V::from(0.0);
+    for (j, ((boost, mantissa), total)) in boosts.iter().zip(mantissas).zip(total).enumerate() {
+        ahead.fetch::<V>();
+        sum = row.get(j).mul_add(boost.low_bits_as_exponent(), sum);
+        let product = row.get(j) * *mantissa;
+        let exponent = product.split().0;
+        // Scaling, unlike splitting, keeps 0 and NaN.
+        *mantissa = product * (boosted::<V>(0.0) - exponent).low_bits_as_exponent() * LIFT.exp2();
+        *total += exponent;
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn finish_products<V: Vector>(mantissas: &[V], total: &mut [V], members: usize) {
+    for (&mantissa, total) in mantissas.iter().zip(total) {
+        *total = ln(mantissa * (-LIFT).exp2()).mul_add(LOG2_E, *total - LIFT * members as f64);
+    }
+}
