@@ -32,8 +32,11 @@ pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<(), Sto
     let single =
         job.members.iter().all(|member| member.source.kind.is_single()) && job.members.len() <= 512;
     match single {
-        // Short rows spend much of their time between loops, which wider tiles spread out.
-        true if job.classes <= 24 => dispatch::<f32, 4, _>(cap, Run { job, team }),
+        // Short rows spend much of their time between loops, which wider tiles spread out, if there
+        // are enough to repay their buffers. Each lane is an instance, so no result depends on this.
+        true if job.classes <= 24 && job.instances() > 256 => {
+            dispatch::<f32, 4, _>(cap, Run { job, team })
+        }
         true => dispatch::<f32, 2, _>(cap, Run { job, team }),
         false => dispatch::<f64, 2, _>(cap, Run { job, team }),
     }
@@ -101,7 +104,7 @@ impl<'a, V: Vector> Worker<'a, V> {
     fn new(job: &'a Job<'a>, team: Option<&'a Team<'a>>) -> Result<Self, Stop> {
         // SAFETY: by the contract of `run`, which gives each instance to one worker.
         let tile = unsafe { Tile::new(job, team)? };
-        let fast = (tile, Kernels::new(job)?);
+        let fast = (tile, Kernels::new(job));
         Ok(Worker { job, team, fast, careful: None, queues: Default::default() })
     }
 
@@ -147,7 +150,7 @@ impl<'a, V: Vector> Worker<'a, V> {
             // SAFETY: as in `new`.
             None => self
                 .careful
-                .insert((unsafe { Tile::new(self.job, self.team)? }, Kernels::new(self.job)?)),
+                .insert((unsafe { Tile::new(self.job, self.team)? }, Kernels::new(self.job))),
         };
         for numbers in last.chunks(tile.capacity()) {
             // SAFETY: the first pass has written these instances' results.

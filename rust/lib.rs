@@ -40,6 +40,6 @@ impl From<std::collections::TryReserveError> for Stop {
 pub(crate) fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>, Stop> {
     let mut values = Vec::new();
     values.try_reserve_exact(len)?;
-    values.resize(len, value);
+    values.extend(std::iter::repeat_n(value, len));
     Ok(values)
 }

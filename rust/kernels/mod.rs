@@ -38,14 +38,13 @@ pub struct Kernels<V: Vector> {
 }
 
 impl<V: Vector> Kernels<V> {
-    pub fn new(job: &Job) -> Result<Self, Stop> {
-        let members = job.members.len();
-        Ok(Kernels {
-            survey: Survey::new(members)?,
-            sums: PerMember::new(members, V::from(0.0))?,
-            parts: divergence::Parts::new(members)?,
-            pivot: pivot::Sums::new(&job.members)?,
-        })
+    pub fn new(job: &Job) -> Self {
+        Kernels {
+            survey: Survey::empty(),
+            sums: PerMember::NONE,
+            parts: divergence::Parts::empty(),
+            pivot: pivot::Sums::new(&job.members),
+        }
     }
 
     /// Computes all that the tile wants, in any pass but the last.

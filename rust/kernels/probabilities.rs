@@ -11,6 +11,7 @@ pub fn check<V: Vector>(tile: &mut Tile<V>, sums: &mut PerMember<V>) -> Result<(
     V::enter(
         #[inline(always)]
         || {
+            sums.fit(tile.weights().len(), V::from(0.0))?;
             tile.stream(
                 sums,
                 #[inline(always)]

@@ -79,6 +79,7 @@ pub fn measure<V: Vector>(
     V::enter(
         #[inline(always)]
         || {
+            scales.fit(members.len(), V::from(0.0))?;
             if tile.wants(&[BrierError, BrierBias, BrierVariance]) {
                 for (scale, member) in scales.iter_mut().zip(members) {
                     *scale = member.scale;

@@ -56,9 +56,8 @@ pub fn exponentiate<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
 }
 
 impl<V: Vector> Survey<V> {
-    pub fn new(members: usize) -> Result<Self, Stop> {
-        let empty = Summary::empty();
-        Ok(Survey { members: PerMember::new(members, empty)?, centre: empty })
+    pub fn empty() -> Self {
+        Survey { members: PerMember::NONE, centre: Summary::empty() }
     }
 
     /// `EXTRAS` are those of [`Summary::of`].
@@ -135,6 +134,7 @@ impl<V: Vector> Survey<V> {
             #[inline(always)]
             || {
                 let job = tile.job;
+                self.members.fit(job.members.len(), Summary::empty())?;
                 tile.stream(
                     self,
                     #[inline(always)]

@@ -63,7 +63,11 @@ impl<V: Vector> Rows<V> {
     pub(super) fn new(rows: usize, longest: usize) -> Result<Self, Stop> {
         // An odd pitch keeps the rows out of one another's cache sets.
         let pitch = longest | 1;
-        Ok(Rows { vectors: filled(rows * pitch, V::from(0.0))?, pitch, len: longest })
+        let vectors = V::enter(
+            #[inline(always)]
+            || filled(rows * pitch, V::from(0.0)),
+        )?;
+        Ok(Rows { vectors, pitch, len: longest })
     }
 
     #[inline(always)]

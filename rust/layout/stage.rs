@@ -14,6 +14,8 @@ const BLOCK_BYTES: usize = 160 << 10;
 const WHOLE_BYTES: usize = 4 << 20;
 /// Longer sums would lose digits in `f32`.
 const BLOCK_VECTORS: usize = 256;
+/// A member's row and two more should stay in the first-level cache.
+const ROW_BYTES: usize = 10 << 10;
 
 /// How the classes of a job are cut up.
 #[derive(Clone, Copy)]
@@ -43,7 +45,8 @@ impl Plan {
             _ if members <= 1024 => 32,
             _ => 4,
         };
-        let most = (BLOCK_BYTES / size_of::<V>() / members).clamp(least, BLOCK_VECTORS);
+        let most =
+            ((BLOCK_BYTES / members).min(ROW_BYTES) / size_of::<V>()).clamp(least, BLOCK_VECTORS);
         let vectors = total.div_ceil(total.div_ceil(most));
         Plan { lanes, instances, blocks: total.div_ceil(vectors), vectors, width }
     }

@@ -15,12 +15,25 @@ impl<T: Copy + Send + Sync> State for T {
     }
 }
 
-/// Values of which there are more with more members.
+/// Values of which there are more with more members. A small call would spend half its time making
+/// those of the kernels that it never runs, so each makes its own when it starts.
 pub struct PerMember<T>(Vec<T>);
 
 impl<T: Copy> PerMember<T> {
+    pub const NONE: Self = PerMember(Vec::new());
+
+    #[inline(always)]
     pub fn new(len: usize, value: T) -> Result<Self, Stop> {
         filled(len, value).map(PerMember)
+    }
+
+    /// Makes `len` copies of `value`, unless there are that many values already.
+    #[inline(always)]
+    pub fn fit(&mut self, len: usize, value: T) -> Result<(), Stop> {
+        if self.0.len() != len {
+            *self = Self::new(len, value)?;
+        }
+        Ok(())
     }
 }
 

@@ -84,6 +84,52 @@ def test_weights(api, spread, weights, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+def test_a_weight_small_enough_to_offset_a_mask(api, dtype):
+    logits = ensemble((3, 5, 4), dtype, margin=1)
+    logits[2, :, 3] = np.finfo(dtype).min
+    weights = np.array([1, 1, 8 / float(np.finfo(dtype).max)])
+    got = api.bregman_information(logits, weights=weights)
+    assert_promised("bregman_information", got, exact("bregman_information", logits, weights=weights))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("weights", [None, np.arange(1, 101)])
+def test_a_subnormal_probability_in_one_of_many_members(api, weights, dtype):
+    probs = softmax(ensemble((100, 3, 4), dtype, margin=1))
+    probs[50, :, 0] += probs[50, :, 1]
+    probs[50, :, 1] = np.finfo(dtype).smallest_subnormal * np.array([1, 3, 1000], dtype)
+    got = api.bregman_information(probs, weights=weights, input="probs")
+    expected = exact("bregman_information", probs, weights=weights, probs=True)
+    assert_promised("bregman_information", got, expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("level", [-1e6, -2801, -1999, 1999, 2001, 1e6])
+@pytest.mark.parametrize("classes", [2, 9])
+def test_high_and_low_levels(api, classes, level, dtype):
+    check_ensemble(api, ensemble((3, 3, classes), dtype, margin=2, offset=level, drift=3))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("drift", [0, 0.7, 30])
+@pytest.mark.parametrize("classes", [250, 3000])
+def test_equal_tails_under_a_confident_top(api, classes, drift, dtype):
+    """Each class of the tail is lost in a sum with the top one, and all to the same side."""
+    leads = np.array([12, 17, 18, 20, 37, 38, 45])
+    short = np.zeros((2, len(leads), 2), dtype)
+    short[..., 0] = leads + np.array([[0], [0.01]])
+    short[1] += drift
+    long = np.repeat(short, [1, classes], -1)
+    # The tail is one class in effect.
+    merged = short.astype(float) + np.log([1, classes])
+    for name, got in [
+        ("kl_divergence", api.kl_divergence(*long)),
+        ("bregman_information", api.bregman_information(long)),
+    ]:
+        assert_promised(name, got, exact(name, merged), dtype == np.float32)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("mask", ["-inf", "-1e9", "finfo.min"])
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("classes", [6, 135])
@@ -174,6 +220,19 @@ def test_long_rows(api, regime, dtype):
     assert_promised(
         "kl_divergence", api.kl_divergence(*long[:2]), exact("kl_divergence", short[:2])
     )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mask", [-1e3, -2500, -1e9, "finfo.min"])
+@pytest.mark.parametrize("hiding", [[0, 1, 2], [0], [2]])
+def test_whole_blocks_under_a_finite_mask(api, hiding, mask, dtype):
+    short = ensemble((3, 2, 4), dtype, margin=1)
+    short[hiding, :, ::2] = np.finfo(dtype).min if mask == "finfo.min" else mask
+    long = np.repeat(short, 4500, -1)
+    got = api.bregman_information(long)
+    assert_promised("bregman_information", got, exact("bregman_information", short))
+    got = api.kl_divergence(long[0], long[2])
+    assert_promised("kl_divergence", got, exact("kl_divergence", short[::2]))
 
 
 @pytest.mark.parametrize("copies", [150, 2000])

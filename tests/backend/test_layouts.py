@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from reference import ensemble
+from reference import ensemble, softmax
 
 CLASSES = [2, 3, 5, 19, 150, 1001]
 
@@ -24,7 +24,7 @@ def assert_same(got, expected):
 
 @pytest.mark.parametrize("classes", CLASSES)
 def test_an_instance_has_the_same_bits_in_any_batch(api, classes):
-    logits = varied((4, 70, classes))
+    logits = varied((4, 300 if classes < 100 else 70, classes))
     whole, kl = api.uncertainty(logits).to_dict(), api.kl_divergence(*logits[:2])
     for part in [slice(0, 1), slice(3, 40), slice(69, 70)]:
         for name, got in api.uncertainty(logits[:, part]).to_dict().items():
@@ -56,6 +56,27 @@ def test_any_order_of_axes(api, classes, dtype):
         )
     assert_same(api.uncertainty(np.asfortranarray(logits)), expected)
     assert_same(api.uncertainty([logits[0], np.asfortranarray(logits[1]), *logits[2:]]), expected)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("classes", [100, 300])
+def test_segmentation_maps(api, classes, dtype):
+    probs = softmax(ensemble((3, 3, 21, 31, classes), dtype, margin=2))
+    probs = probs[:, :, :, :29]  # a crop, so that rows of pixels have gaps between them
+    maps = np.zeros((3, 3, classes, 21, 31), dtype)[..., :29]
+    maps[...] = np.moveaxis(probs, -1, 2)
+    labels = probs[0].argmax(-1)
+    labels[:, ::3] = -100
+    options = {"input": "probs", "ignore_index": -100}
+    for view in np.moveaxis(maps, 2, -1), np.asfortranarray(probs):
+        assert_same(api.uncertainty(view, input="probs"), api.uncertainty(probs, input="probs"))
+        got, expected = (api.decompose(array, labels, **options) for array in (view, probs))
+        np.testing.assert_array_equal(got.bias, expected.bias)
+        np.testing.assert_array_equal(api.pool(view, input="probs"), api.pool(probs, input="probs"))
+    maps[1, 2, :, 17, 5] *= 2
+    with pytest.raises(ValueError, match=r"instance \(2, 17, 5\)"):
+        api.bregman_information(maps, class_axis=2, input="probs")
 
 
 @pytest.mark.parametrize("classes", CLASSES)

@@ -3,27 +3,25 @@
 //! In a confident row that mean rounds to the top class's own step, so that class adds exactly nothing.
 //! Elsewhere A is only what rounding left, so nothing cancels and a rough remainder will do.
 
-use super::step_rounding;
-use crate::layout::{Ahead, Job, Lanes};
+use crate::layout::{Ahead, Lanes};
 use crate::simd::math::{NEAR_ZERO, remainder, remainder_near_zero};
-use crate::simd::{Mask, Real, Vector};
+use crate::simd::{Mask, Vector};
 
-/// What a first loop over the steps found.
-pub struct Steps<V> {
+/// The steps, and what a first loop over them found.
+pub struct Steps<'a, V> {
+    pub steps: &'a [V],
     /// Their mean under g.
     pub pivot: V,
     /// Each lane's least and largest.
     pub range: [V; 2],
 }
 
-pub struct Centred<V: Vector> {
+pub struct Centred<V> {
     /// A and R, times the sum of g.
     pub linear: V,
     pub curved: V,
     /// Each lane's largest `|d|`.
     pub largest: V,
-    /// Where R is so small, or the pivot so large, that its roundings matter.
-    pub delicate: V::Mask,
 }
 
 /// A range with nothing in it yet.
@@ -38,50 +36,27 @@ pub fn widened<V: Vector>([least, most]: [V; 2], step: V) -> [V; 2] {
 }
 
 #[inline(always)]
-fn curve<V: Vector, const SMALL: bool>(g: &[V], d: impl Fn(usize) -> V, mut ahead: Ahead) -> V {
-    let mut curved = V::from(0.0);
-    for (j, &g) in g.iter().enumerate() {
+fn sums<V: Vector, const SMALL: bool>(g: &[V], steps: &[V], pivot: V, mut ahead: Ahead) -> (V, V) {
+    let (mut linear, mut curved) = (V::from(0.0), V::from(0.0));
+    for (&g, &step) in g.iter().zip(steps) {
         ahead.fetch::<V>();
-        let d = d(j);
+        let d = step - pivot;
         let rest = if SMALL { remainder_near_zero::<V, true>(d) } else { remainder::<V, true>(d) };
-        curved = rest.mul_add(g, curved);
+        (linear, curved) = (d.mul_add(g, linear), rest.mul_add(g, curved));
     }
-    curved
+    (linear, curved)
 }
 
 impl<V: Vector> Centred<V> {
-    /// For the steps `step(j)` of the classes with weights `g`, which sum to `mass`.
+    /// For classes with weights `g`.
     #[inline(always)]
-    pub fn new(
-        (job, lanes): (&Job, Lanes),
-        (g, mass): (&[V], V),
-        step: impl Fn(usize) -> V,
-        Steps { pivot, range: [least, most] }: Steps<V>,
-        ahead: Ahead,
-    ) -> Self {
+    pub fn new(lanes: Lanes, g: &[V], steps: Steps<V>, ahead: Ahead) -> Self {
+        let Steps { steps, pivot, range: [least, most] } = steps;
         let largest = (most - pivot).max(pivot - least);
-        macro_rules! curve {
-            ($small:literal) => {
-                curve::<V, $small>(
-                    g,
-                    #[inline(always)]
-                    |j| step(j) - pivot,
-                    ahead,
-                )
-            };
-        }
-        let curved =
-            lanes.sum(if largest.lt(NEAR_ZERO).all() { curve!(true) } else { curve!(false) });
-        // The most that A can be. Leaving it out moves KL by A (A / 2 + R).
-        let left = step_rounding(job, pivot.abs()) * (g.len() + 4) as f64;
-        let delicate = (curved * (0.1 * V::Real::TOLERANCE)).lt(left * left.mul_add(mass, curved));
-        let mut linear = V::from(0.0);
-        if delicate.any() {
-            for (j, &g) in g.iter().enumerate() {
-                linear = (step(j) - pivot).mul_add(g, linear);
-            }
-            linear = lanes.sum(linear).unless(!delicate);
-        }
-        Centred { linear, curved, largest, delicate }
+        let (linear, curved) = match largest.lt(NEAR_ZERO).all() {
+            true => sums::<V, true>(g, steps, pivot, ahead),
+            false => sums::<V, false>(g, steps, pivot, ahead),
+        };
+        Centred { linear: lanes.sum(linear), curved: lanes.sum(curved), largest }
     }
 }

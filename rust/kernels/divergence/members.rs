@@ -111,32 +111,17 @@ pub fn sweep<V: Vector>(block: &mut Block<V>, parts: &mut Parts<V>, left_out: bo
     }
     let mass = find_centre(block, parts);
     let (lanes, len, unit) = (block.lanes, block.len, V::from(1.0) / mass);
-    let mut top_mean = parts.top.1;
-    if left_out {
-        top_mean = top_mean * factor;
-        for j in 0..len {
-            for step in block.work.column_mut(j).chain([&mut block.per_class[1][j]]) {
-                *step = *step * factor;
-            }
-        }
-    }
     let (g, means) = (&block.per_class[0][..len], &block.per_class[1][..len]);
-    let (mut largest, mut drift) = (V::from(0.0), V::from(0.0));
+    let (mut largest, mut drift, top_mean) = (V::from(0.0), V::from(0.0), parts.top.1 * factor);
     for (i, part) in parts.members.iter_mut().enumerate() {
-        let (steps, mut sum, mut range) = (&block.work.row(i)[..len], V::from(0.0), no_range());
-        for j in 0..len {
-            let step = steps[j] - means[j];
-            (sum, range) = (step.mul_add(g[j], sum), widened(range, step));
+        let (ahead, mut sum, mut range) = (block.ahead(i), V::from(0.0), no_range());
+        let steps = block.work.row_mut(i);
+        for ((step, &mean), &g) in steps.iter_mut().zip(means).zip(g) {
+            *step = (*step - mean) * factor;
+            (sum, range) = (step.mul_add(g, sum), widened(range, *step));
         }
         let pivot = lanes.sum(sum) * unit;
-        let sums = Centred::new(
-            (block.job, lanes),
-            (g, mass),
-            #[inline(always)]
-            |j| steps[j] - means[j],
-            Steps { pivot, range },
-            block.ahead(i),
-        );
+        let sums = Centred::new(lanes, g, Steps { steps, pivot, range }, ahead);
         (largest, drift) = (largest.max(sums.largest), drift.max(pivot.abs()));
         *part = Part::new::<true>(sums.linear * unit, sums.curved * unit, pivot - top_mean);
     }

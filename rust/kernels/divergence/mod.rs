@@ -28,15 +28,19 @@ fn step_rounding<V: Vector>(job: &Job, drift: V) -> V {
     drift.mul_add(2.5, if job.binary && job.probs { 1.0 } else { 0.0 }) * V::Real::ROUNDING
 }
 
+/// Steps that are off by `step` move KL by at most `step (√(2 KL rest) + min(KL, 2)) + step² rest`, where
+/// `rest` is the mass off the top class. The root and the square are below this plus a quarter of the tolerance.
+#[inline(always)]
+fn drift_error<V: Vector>(step: V, rest: V) -> V {
+    step * step * rest * (2.0 / V::Real::TOLERANCE)
+}
+
 /// `kl`, or NaN where it may miss the promised accuracy. `error` is that of its sums.
 #[inline(always)]
 fn vouched<V: Vector>(job: &Job, parts: &Parts<V>, kl: V, error: V) -> V {
     let tolerance = V::Real::TOLERANCE;
     let step = step_rounding(job, parts.drift);
-    // The rounding of steps moves KL by at most step (√(2 KL rest) + min(KL, 2)) + step² rest. The root is below
-    // a quarter of the tolerance plus the second term here, which covers the square as well.
-    let rest = parts.log_mass.abs().min(1.0);
-    let drifted = step * (step * (2.0 / tolerance)).mul_add(rest, kl.min(2.0));
+    let drifted = step.mul_add(kl.min(2.0), drift_error(step, parts.log_mass.abs().min(1.0)));
     // What remains of the tolerance is for the rounding of g and of large steps.
     let allowed = kl.mul_add(0.45 * tolerance, 0.5e-30);
     let sound = (error + parts.faint + drifted).le(allowed) & parts.top.0.abs().lt(f64::INFINITY);
@@ -48,6 +52,7 @@ pub fn kl<V: Vector>(tile: &mut Tile<V>, parts: &mut Parts<V>) -> Result<V, Stop
     V::enter(
         #[inline(always)]
         || {
+            parts.fit(tile.weights().len())?;
             tile.stream(
                 parts,
                 #[inline(always)]
@@ -69,6 +74,7 @@ pub fn information<V: Vector>(
     V::enter(
         #[inline(always)]
         || {
+            parts.fit(tile.weights().len())?;
             tile.stream(
                 parts,
                 #[inline(always)]

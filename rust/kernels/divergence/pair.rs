@@ -2,9 +2,10 @@
 
 use super::centred::{Centred, Steps, no_range, widened};
 use super::parts::{BOOST, Part, Parts, boosted_weight, depth, faint, step};
+use super::{drift_error, step_rounding};
 use crate::layout::{Block, Line};
 use crate::simd::math::{Reduced, boosted, ln, log_in_range, remainder};
-use crate::simd::{Mask, Real, Vector, fitted_pipeline};
+use crate::simd::{Mask, Real, Vector, pipeline};
 
 /// The top probability of a block, or more if dividing by it could overflow.
 #[inline(always)]
@@ -26,7 +27,7 @@ struct Sums<V> {
     largest: V,
 }
 
-/// Three short loops keep their sums in registers, where one long one would not.
+/// Short loops keep their sums in registers, where one long one would not.
 #[inline(always)]
 fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
     block.prepare(2);
@@ -36,16 +37,13 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
     let (first, second) = (block.values.line(first), block.values.line(second));
     let [g, steps] = &mut block.per_class;
     let (g, steps) = (&mut g[..len], &mut steps[..len]);
-    // Only the last vector is likely to hold masks. If another does, the mean is NaN.
-    let (top, mut range) = take_steps::<V, PROBS>(first, second, steps, len - 1);
-    let top = lanes.max(top);
+    let top = lanes.largest(first);
     // What g is measured from stays finite in a block that is wholly masked.
     let base = match PROBS {
         true => V::from(BOOST.exp2()) / least_top(top),
         false => top.max(-V::Real::LARGEST),
     };
-    let (mut mass, mut mean) = (zero, zero);
-    fitted_pipeline::<V, _, _>(
+    pipeline(
         len,
         #[inline(always)]
         |j| {
@@ -56,63 +54,59 @@ fn sums<V: Vector, const PROBS: bool>(block: &mut Block<V>) -> Sums<V> {
         |_, gap| Reduced::new(gap, boosted(BOOST)),
         #[inline(always)]
         |j, gap| {
-            let weight =
-                if PROBS { first.get(j).mul_add(base, V::Real::SMALLEST) } else { gap.rough_exp() };
-            (g[j], mass, mean) = (weight, mass + weight, steps[j].mul_add(weight, mean));
+            g[j] =
+                if PROBS { first.get(j).mul_add(base, V::Real::SMALLEST) } else { gap.rough_exp() }
         },
     );
-    if mean.is_nan().any() {
-        (_, range) = take_steps::<V, PROBS>(first, second, steps, 0);
-        mean = zero;
-        for (&g, &step) in g.iter().zip(&*steps) {
-            mean = step.mul_add(g, mean);
-        }
+    // Only the last vector is likely to hold masks. If another does, the mean is NaN.
+    let (mut mass, mut mean, mut range) = take_steps::<V, PROBS>(first, second, g, steps, len - 1);
+    if !PROBS && mean.is_nan().any() {
+        (mass, mean, range) = take_steps::<V, PROBS>(first, second, g, steps, 0);
     }
     let mass = lanes.sum(mass);
     let pivot = lanes.sum(mean) / mass;
-    let Centred { linear, curved, largest, delicate } = Centred::new(
-        (block.job, lanes),
-        (g, mass),
-        #[inline(always)]
-        |j| steps[j],
-        Steps { pivot, range },
-        second_ahead,
-    );
-    // This is off by roundings of the top class. The bound on the error is made of it.
+    let Centred { linear, curved, largest } =
+        Centred::new(lanes, g, Steps { steps, pivot, range }, second_ahead);
+    // This is off by roundings of the top class, which matters where R is as small as the error
+    // that they would hide.
     let mut rest = mass - BOOST.exp2();
-    let tiny = delicate & rest.abs().lt(BOOST.exp2() / 2.0);
+    let hidden = drift_error(step_rounding(block.job, pivot.abs()), mass * V::Real::ROUNDING);
+    let tiny = (curved * (0.01 * V::Real::TOLERANCE)).lt(hidden * (len + 4) as f64);
     if tiny.any() {
         let mut lower = zero;
         for (j, &g) in g.iter().enumerate() {
             lower += g.unless(first.get(j).eq(top));
         }
-        rest = V::select(tiny, lanes.sum(lower), rest);
+        rest = V::select(tiny & rest.abs().lt(BOOST.exp2() / 2.0), lanes.sum(lower), rest);
     }
     Sums { top, pivot, mass, rest, linear, curved, largest: lanes.max(largest) }
 }
 
-/// Fills `steps`, and returns each lane's largest value in `first` and its range of steps. Masks are
-/// minded from vector `masks_from` on.
+/// Fills `steps`, and returns each lane's `Σ g`, `Σ g step` and range of steps. Masks are minded from
+/// vector `masks_from` on.
 #[inline(always)]
 fn take_steps<V: Vector, const PROBS: bool>(
     first: Line<V>,
     second: Line<V>,
+    g: &[V],
     steps: &mut [V],
     masks_from: usize,
-) -> (V, [V; 2]) {
-    let (mut top, mut range) = (first.get(0), no_range());
-    let masks_from = if PROBS { 0 } else { masks_from };
+) -> (V, V, [V; 2]) {
+    let (mut mass, mut mean, mut range) = (V::from(0.0), V::from(0.0), no_range());
+    let (masks_from, steps) =
+        (if PROBS { 0 } else { masks_from.min(g.len()) }, &mut steps[..g.len()]);
     macro_rules! each {
         ($range:expr, $step:expr) => {
             for j in $range {
-                let step = $step(first.get(j), second.get(j));
-                (top, range, steps[j]) = (top.max(first.get(j)), widened(range, step), step);
+                steps[j] = $step(first.get(j), second.get(j));
+                (mass, mean) = (mass + g[j], steps[j].mul_add(g[j], mean));
+                range = widened(range, steps[j]);
             }
         };
     }
     each!(0..masks_from, plain_step);
-    each!(masks_from..steps.len(), step::<V, PROBS>);
-    (top, range)
+    each!(masks_from..g.len(), step::<V, PROBS>);
+    (mass, mean, range)
 }
 
 #[inline(always)]

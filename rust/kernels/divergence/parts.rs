@@ -76,11 +76,21 @@ impl<V: Vector> State for Parts<V> {
 }
 
 impl<V: Vector> Parts<V> {
-    pub fn new(members: usize) -> Result<Self, Stop> {
+    pub fn empty() -> Self {
         let zero = V::from(0.0);
-        let members =
-            PerMember::new(members, Part { kl: zero, error: zero, drift: zero, shift: zero })?;
-        Ok(Parts { top: (zero, zero), log_mass: zero, faint: zero, drift: zero, members })
+        Parts {
+            top: (zero, zero),
+            log_mass: zero,
+            faint: zero,
+            drift: zero,
+            members: PerMember::NONE,
+        }
+    }
+
+    #[inline(always)]
+    pub fn fit(&mut self, members: usize) -> Result<(), Stop> {
+        let zero = V::from(0.0);
+        self.members.fit(members, Part { kl: zero, error: zero, drift: zero, shift: zero })
     }
 }
 

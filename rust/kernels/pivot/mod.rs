@@ -32,6 +32,8 @@ pub struct Sums<V> {
     /// `rest` for the members' mean x.
     centre: V,
     weighted: bool,
+    /// Whether a weight is so small that it could offset a finite mask, whose exponent overflows here.
+    faint: bool,
 }
 
 impl<V: Vector> State for Sums<V> {
@@ -48,13 +50,13 @@ fn add_power<V: Vector>(sum: V, y: V, boost: V) -> V {
 }
 
 impl<V: Vector> Sums<V> {
-    pub fn new(members: &[Member]) -> Result<Self, Stop> {
-        let zero = V::from(0.0);
-        Ok(Sums {
-            members: PerMember::new(members.len(), Row { pivot: zero, rest: zero })?,
-            centre: zero,
+    pub fn new(members: &[Member]) -> Self {
+        Sums {
+            members: PerMember::NONE,
+            centre: V::from(0.0),
             weighted: members.iter().any(|member| member.weight != members[0].weight),
-        })
+            faint: members.iter().any(|member| member.weight * V::Real::LARGEST < 1e4),
+        }
     }
 
     #[inline(always)]
@@ -189,7 +191,11 @@ impl<V: Vector> Sums<V> {
         V::enter(
             #[inline(always)]
             || {
-                let job = tile.job;
+                let (job, nan) = (tile.job, V::from(f64::NAN));
+                if self.faint {
+                    return Ok((nan, nan.is_nan()));
+                }
+                self.members.fit(job.members.len(), Row { pivot: nan, rest: nan })?;
                 tile.stream(
                     self,
                     #[inline(always)]

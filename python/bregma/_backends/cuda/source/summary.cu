@@ -1,7 +1,7 @@
 // Each member's summary, and the measures that are means of them. Records: one for each member.
 
 struct Means {
-    real logsumexp = 0, entropy = 0, loss = 0;
+    real logsumexp = 0, entropy = 0, half_gain = 0;
 
     DEVICE void add(const Row& row, int member, const Summary& summary) {
         const real weight = weight_of(row.job, member);
@@ -10,7 +10,7 @@ struct Means {
         logsumexp =
             mul_add(summary.max + (log_sum == log_sum ? log_sum : summary.rest), weight, logsumexp);
         entropy = mul_add(mul_add(summary.moment, scale, log_sum), weight, entropy);
-        loss = mul_add(summary.cross_entropy(), weight, loss);
+        half_gain = mul_add(summary.cross_entropy(), -weight * HALF, half_gain);
         row.emit_confidence(scale, summary.rest * scale);  // wanted here only of a single member
     }
 
@@ -18,7 +18,7 @@ struct Means {
         row.emit(LOGSUMEXP, logsumexp);
         row.emit(EXPECTED_ENTROPY, entropy);
         row.emit(ENTROPY, entropy);  // likewise
-        row.emit_loss(LOG_ERROR, loss);
+        row.emit_loss(LOG_ERROR, 0 - twice(half_gain));
     }
 };
 
