@@ -69,6 +69,9 @@ impl Task for Run<'_> {
         let chunk =
             (CHUNK / tile_size).max(16.min(GIANT / tile_size)).min(most).max(1) * plan.instances;
         let Some(shape) = Paneling::of::<V>(job, &plan) else {
+            if instances <= chunk {
+                return Worker::<V>::new(job, None)?.work(0..instances);
+            }
             return team
                 .share(instances, chunk, || Worker::<V>::new(job, None), Worker::work)
                 .map(drop);
@@ -93,7 +96,7 @@ struct Worker<'a, V: Vector> {
     job: &'a Job<'a>,
     team: Option<&'a Team<'a>>,
     fast: (Tile<'a, V>, Kernels<V>),
-    careful: Option<Careful<'a, V::Double>>,
+    careful: Option<Box<Careful<'a, V::Double>>>,
     /// The instances that wait for each pass.
     queues: [Vec<usize>; Pass::COUNT],
 }
@@ -145,12 +148,13 @@ impl<'a, V: Vector> Worker<'a, V> {
         if last.is_empty() {
             return Ok(());
         }
-        let (tile, kernels) = match &mut self.careful {
+        let (tile, kernels) = &mut **match &mut self.careful {
             Some(careful) => careful,
-            // SAFETY: as in `new`.
-            None => self
-                .careful
-                .insert((unsafe { Tile::new(self.job, self.team)? }, Kernels::new(self.job))),
+            None => {
+                // SAFETY: as in `new`.
+                let tile = unsafe { Tile::new(self.job, self.team)? };
+                self.careful.insert(Box::new((tile, Kernels::new(self.job))))
+            }
         };
         for numbers in last.chunks(tile.capacity()) {
             // SAFETY: the first pass has written these instances' results.

@@ -21,15 +21,15 @@ def sum_tolerance(stack: Native) -> float:
 
 def refuse_unnamed(logits: Logits) -> None:
     """Raise if `input` was left out and sampled rows of an array all look like probabilities."""
-    if logits.input is not None or 0 in logits.instances:
+    if logits.input is not None:
         return
     start = 0
     for stack in logits.stacks:
-        members: Sequence[int] = range(stack.data.shape[0])
+        members: Sequence[int] = range(len(stack.data))
         if logits.weights is not None:
             members = [i for i in members if logits.weights[start + i]]
-            start += stack.data.shape[0]
-        if members and _look_like_probabilities(stack, members[:_SAMPLED_MEMBERS], logits.binary):
+            start += len(stack.data)
+        if members and stack.data.size and _look_like_probabilities(stack, members, logits.binary):
             raise ValueError(
                 "the rows look like probabilities, and read as logits they would give a wrong "
                 'result: pass input="probs", or input="logits" if they are logits'
@@ -43,7 +43,7 @@ def _look_like_probabilities(stack: Native, members: Sequence[int], binary: bool
     if total > 1.1 or (min(head) < 0 and not math.isnan(total)):
         return False
     _, *instances, classes = stack.data.shape
-    tolerance = sum_tolerance(stack)
+    tolerance, members = sum_tolerance(stack), members[:_SAMPLED_MEMBERS]
     count = math.prod(instances)
     rows = np.linspace(0, count - 1, min(count, _SAMPLED_ROWS * (4 if binary else 1)), dtype=int)
     seen = False
