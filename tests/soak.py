@@ -2,6 +2,7 @@
 
 A case is one seed: a shape, type, layout, scale, masks and non-finite values, all measures of it,
 and a comparison with `np.longdouble`. Where that is too near its own limit to judge, mpmath does.
+On the CPU, a tenth of the cases must also give the same bits as part of a larger batch.
 """
 
 import sys
@@ -134,6 +135,18 @@ def errors(name, got, exact, single):
     return np.where(same, 0, np.where(np.isnan(error) | (got < 0), np.inf, error))
 
 
+def measured(api, view, labels, weights, pair, kind, score):
+    got = api.uncertainty(view, weights=weights, input=kind).to_dict()
+    if len(pair) == 2:
+        got["kl_divergence"] = api.kl_divergence(view[pair[0]], view[pair[1]], input=kind)
+    if weights is None:
+        got["jackknife"] = api.bregman_information(view, input=kind, estimator="jackknife")
+    if score:
+        terms = api.decompose(view, labels, score=score, weights=weights, input=kind)
+        got |= {f"{score}_{term}": getattr(terms, term) for term in ["error", "bias", "variance"]}
+    return got
+
+
 def worst_error(seed, api=bg):
     """The largest error of one case, as a multiple of the tolerance, and its measure."""
     rng = np.random.default_rng(seed)
@@ -143,18 +156,17 @@ def worst_error(seed, api=bg):
         labels = rng.integers(values.shape[2], size=values.shape[1])
         labels[::2] = values[0, ::2].astype(float).argmax(-1)
         exacts = expected(values, weights, probs, labels)
-        got = api.uncertainty(view, weights=weights, input=kind).to_dict()
         pair = np.arange(2) if weights is None else np.flatnonzero(weights)[:2]
-        if len(pair) == 2:
-            got["kl_divergence"] = api.kl_divergence(view[pair[0]], view[pair[1]], input=kind)
-        if weights is None:
-            got["jackknife"] = api.bregman_information(view, input=kind, estimator="jackknife")
-        if seed % 3 == 0:
-            score = rng.choice(["log", "log", "brier"])
-            terms = api.decompose(view, labels, score=str(score), weights=weights, input=kind)
-            got |= {
-                f"{score}_{term}": getattr(terms, term) for term in ["error", "bias", "variance"]
-            }
+        score = str(rng.choice(["log", "log", "brier"])) if seed % 3 == 0 else None
+        got = measured(api, view, labels, weights, pair, kind, score)
+        if seed % 10 == 0 and values.size // len(labels) < 400 and api is bg:
+            picks = rng.integers(len(labels), size=rng.integers(257, 400))
+            batch = scatter(values[:, picks], rng)
+            for name, value in measured(
+                api, batch, labels[picks], weights, pair, kind, score
+            ).items():
+                if not np.array_equal(value, got[name][picks], equal_nan=True):
+                    return np.inf, f"{name} in a larger batch"
         worst, single = (0.0, ""), values.dtype != np.float64
         for name in exacts.keys() & got.keys():
             misses = errors(name, got[name], exacts[name], single)

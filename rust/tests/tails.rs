@@ -123,14 +123,17 @@ fn check_all(shapes: impl Iterator<Item = (usize, usize)>) {
 fn every_tail_of_a_row() {
     check_all(
         (2..=36)
-            .map(|classes| (64, classes))
+            .map(|classes| (if classes <= 24 { 320 } else { 64 }, classes))
             .chain((254..=290).chain(4090..4100).map(|classes| (2, classes))),
     );
 }
 
 #[test]
 fn every_tail_of_a_batch() {
-    check_all((1..=66).flat_map(|instances| [(instances, 2), (instances, 3), (instances, 27)]));
+    // Larger batches of short rows get wider vectors.
+    let batches = (1..=34).chain(257..=321);
+    check_all(batches.flat_map(|instances| [(instances, 2), (instances, 3)]));
+    check_all((1..=34).map(|instances| (instances, 27)));
 }
 
 #[test]

@@ -89,7 +89,9 @@ def test_a_weight_small_enough_to_offset_a_mask(api, dtype):
     logits[2, :, 3] = np.finfo(dtype).min
     weights = np.array([1, 1, 8 / float(np.finfo(dtype).max)])
     got = api.bregman_information(logits, weights=weights)
-    assert_promised("bregman_information", got, exact("bregman_information", logits, weights=weights))
+    assert_promised(
+        "bregman_information", got, exact("bregman_information", logits, weights=weights)
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

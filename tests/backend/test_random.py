@@ -8,7 +8,12 @@ import soak
 
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs extended precision")
 @pytest.mark.parametrize(
-    "seeds", [range(400), [7867, 12275, 605634, 606300, 609414], pytest.param(range(400, 3000), marks=pytest.mark.large)]
+    "seeds",
+    [
+        range(400),
+        [7867, 12275, 605634, 606300, 609414],
+        pytest.param(range(400, 3000), marks=pytest.mark.large),
+    ],
 )
 def test_random_cases(api, seeds):
     error, name, seed = max((*soak.worst_error(seed, api), seed) for seed in seeds)

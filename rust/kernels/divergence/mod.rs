@@ -19,7 +19,7 @@ mod parts;
 pub use parts::Parts;
 
 use crate::Stop;
-use crate::layout::{Job, Tile};
+use crate::layout::{Block, Job, Tile};
 use crate::simd::{Real, Vector};
 
 /// How far a step may be off: it is rounded at the size of the `drift`, and `1 - p` at the size of 1.
@@ -47,18 +47,32 @@ fn vouched<V: Vector>(job: &Job, parts: &Parts<V>, kl: V, error: V) -> V {
     V::select(sound, kl.abs(), f64::NAN)
 }
 
+/// Leaves in `parts` what `sweep` makes of all the tile's blocks.
+#[inline(always)]
+fn gather<'a, V: Vector>(
+    tile: &mut Tile<'a, V>,
+    parts: &mut Parts<V>,
+    sweep: impl Fn(&mut Block<'a, V>, &mut Parts<V>) + Sync,
+) -> Result<(), Stop> {
+    parts.fit(tile.weights().len())?;
+    tile.stream(
+        parts,
+        sweep,
+        #[inline(always)]
+        |total, other| parts::merge(total, other),
+    )
+}
+
 /// KL of the first member from the second.
 pub fn kl<V: Vector>(tile: &mut Tile<V>, parts: &mut Parts<V>) -> Result<V, Stop> {
     V::enter(
         #[inline(always)]
         || {
-            parts.fit(tile.weights().len())?;
-            tile.stream(
+            gather(
+                tile,
                 parts,
                 #[inline(always)]
                 |block, parts| pair::sweep(block, parts),
-                #[inline(always)]
-                |total, other| parts::merge(total, other),
             )?;
             Ok(vouched(tile.job, parts, parts.members[1].kl, parts.members[1].error))
         },
@@ -74,13 +88,11 @@ pub fn information<V: Vector>(
     V::enter(
         #[inline(always)]
         || {
-            parts.fit(tile.weights().len())?;
-            tile.stream(
+            gather(
+                tile,
                 parts,
                 #[inline(always)]
                 |block, parts| members::sweep(block, parts, left_out),
-                #[inline(always)]
-                |total, other| parts::merge(total, other),
             )?;
             let (mut kl, mut error) = (V::from(0.0), V::from(0.0));
             for (part, &weight) in parts.members.iter().zip(tile.weights()) {
