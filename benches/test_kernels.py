@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 from scipy import special
@@ -46,6 +47,14 @@ def test_bregman_information(benchmark, shape, who):
     on_arrays = {"numpy": work.numpy_information, "scipy": scipy_information}
     ours = on_arrays.get(who, bg.bregman_information)
     run(benchmark, who, ours, work.torch_information, ensemble(shape))
+
+
+@pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
+def test_ten_times_the_size(benchmark, shape, times):
+    benchmark.group = f"bregman_information {label(shape)}, and ten times the instances"
+    logits = np.tile(ensemble(shape), (1, times, 1))
+    benchmark.pedantic(bg.bregman_information, (logits,), rounds=5, warmup_rounds=1)
 
 
 @pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])

@@ -51,6 +51,16 @@ def draw(rng):
     return values, weights, probs
 
 
+def repeat(values, weights, probs, rng):
+    """A few of the members and classes many times over, so that roundings all fall to one side."""
+    members, classes = [(2, 250), (4, 3000), (500, 2), (120, 17)][rng.integers(4)]
+    which = rng.integers(min(3, len(values)), size=members)
+    values = values[which, :2]
+    if not probs:
+        values = values[..., rng.integers(min(3, values.shape[2]), size=classes)]
+    return values, None if weights is None else weights[which] + 0.1
+
+
 def scatter(values, rng):
     """The same values, with their axes in any order in memory, and perhaps strided or reversed."""
     order, steps = rng.permutation(3), rng.choice([1, 1, 1, 2, -1], 3)
@@ -152,6 +162,8 @@ def worst_error(seed, api=bg):
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"):
         values, weights, probs = draw(rng)
+        if seed % 25 == 1:
+            values, weights = repeat(values, weights, probs, rng)
         view, kind = scatter(values, rng), "probs" if probs else "logits"
         labels = rng.integers(values.shape[2], size=values.shape[1])
         labels[::2] = values[0, ::2].astype(float).argmax(-1)

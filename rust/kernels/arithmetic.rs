@@ -1,5 +1,6 @@
 //! The arithmetic pool `a = mean pᵢ`: its logarithm, entropy and top class.
 
+use super::sum::{Sum, advance_classes};
 use super::summary::{Summary, spoilt};
 use super::survey::exponentiate;
 use crate::Stop;
@@ -14,13 +15,13 @@ pub const OUTPUTS: &[Output] = &[Entropy, Confidence, Prediction, Arithmetic];
 #[inline(always)]
 pub fn mix<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
     exponentiate(block, members);
-    let pool = &mut block.per_class[1][..block.len];
-    pool.fill(V::from(0.0));
-    for (i, (member, &weight)) in members.iter().zip(&block.weights).enumerate() {
-        let share = member.scale * V::splat(weight);
-        for (a, &e) in pool.iter_mut().zip(block.work.row(i)) {
+    block.per_class[1][..block.len].fill(V::from(0.0));
+    for (i, member) in members.iter().enumerate() {
+        let share = member.scale * V::splat(block.weights[i]);
+        for (a, &e) in block.per_class[1].iter_mut().zip(block.work.row(i)) {
             *a = e.mul_add(share, *a);
         }
+        advance_classes(block, i);
     }
 }
 
@@ -93,20 +94,21 @@ impl<V: Vector> Peak<V> {
             |j| pool[j].min(level),
         );
         let (mut k, step) = lanes.numbering::<V>();
-        let [mut runner_up, mut rest, mut rest_log] = [V::from(0.0); 3];
-        for &a in pool {
+        let (mut runner_up, [mut rest, mut rest_log]) = (V::from(0.0), [Sum::new(); 2]);
+        for (j, &a) in pool.iter().enumerate() {
             let other = a.unless(k.eq(class));
-            (runner_up, rest, k) = (runner_up.max(other), rest + other, k + step);
+            (runner_up, k) = (runner_up.max(other), k + step);
+            rest.advance(j, rest.run + other);
             if entropy {
-                rest_log = other.mul_add(log_floored(a), rest_log);
+                rest_log.add_product(j, other, log_floored(a));
             }
         }
         Peak {
             top: lanes.max(top),
             class: class + block.classes.start as f64,
             runner_up: lanes.max(runner_up),
-            rest: lanes.sum(rest),
-            rest_log: lanes.sum(rest_log),
+            rest: lanes.sum(rest.total()),
+            rest_log: lanes.sum(rest_log.total()),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The geometric pool `g = softmax(mean zᵢ)`.
 
+use super::sum::Sum;
 use super::summary::Summary;
 use super::survey::{Survey, doubled};
 use crate::Stop;
@@ -15,12 +16,12 @@ pub const OUTPUTS: &[Output] = &[LogBias, Geometric];
 pub fn average<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
     let logits = logits!(block);
     for (j, mean) in block.per_class[1][..block.len].iter_mut().enumerate() {
-        let mut half = V::from(0.0);
-        for ((z, member), &weight) in logits.column(j).zip(members).zip(&block.weights) {
-            let weight = if members.len() == 1 { V::from(0.5) } else { V::splat(weight) * 0.5 };
-            half = (z - member.max).mul_add(weight, half);
+        let mut half = Sum::new();
+        for (i, (z, member)) in logits.column(j).zip(members).enumerate() {
+            let weight = if members.len() == 1 { V::from(1.0) } else { V::splat(block.weights[i]) };
+            half.add_product(i, z - member.max, weight * 0.5);
         }
-        *mean = doubled(half);
+        *mean = doubled(half.total());
     }
 }
 

@@ -14,6 +14,7 @@ mod passes;
 mod pivot;
 mod probabilities;
 mod quadratic;
+mod sum;
 mod summary;
 mod survey;
 mod textbook;

@@ -1,5 +1,6 @@
 //! One softmax row in a few numbers.
 
+use super::sum::Sum;
 use crate::layout::{Ahead, Lanes, Line};
 use crate::simd::math::{Reduced, boosted, exp, log1p, vanishing};
 use crate::simd::{Mask, Real, Vector, pipeline};
@@ -52,7 +53,7 @@ impl<V: Vector> Summary<V> {
         let (shift, zero) = (max.max(-V::Real::LARGEST), V::from(0.0));
         // A sum that starts at 1 is never less than a term, so what each addition rounds away can be
         // had exactly. That keeps the digits of small terms beside the top class's 1.
-        let (mut sum, mut lost, mut moment) = (V::from(1.0), zero, zero);
+        let (mut sum, mut lost, mut moment) = (V::from(1.0), zero, Sum::new());
         pipeline(
             row.count(),
             #[inline(always)]
@@ -72,7 +73,7 @@ impl<V: Vector> Summary<V> {
                     exps[j] = e;
                 }
                 if EXTRAS & MOMENT != 0 {
-                    moment = e.mul_add(-u, moment);
+                    moment.add_product(j, e, -u);
                 }
                 e
             },
@@ -90,7 +91,7 @@ impl<V: Vector> Summary<V> {
             }
             rest = V::select(max.eq(f64::INFINITY), lanes.sum(nan), rest);
         }
-        let moment = if EXTRAS & MOMENT != 0 { lanes.sum(moment) } else { zero };
+        let moment = if EXTRAS & MOMENT != 0 { lanes.sum(moment.total()) } else { zero };
         Summary { max, rest, moment, ..Self::empty() }
     }
 

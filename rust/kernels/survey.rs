@@ -1,6 +1,7 @@
 //! The one pass with an exponential per logit: a [`Summary`] of each member and of their mean, and
 //! the measures that are means of those.
 
+use super::sum::{Sum, advance_classes};
 use super::summary::{EXPS, Extras, MEAN, MOMENT, Summary, fall, merge_all};
 use crate::Stop;
 use crate::layout::Output::*;
@@ -79,6 +80,9 @@ impl<V: Vector> Survey<V> {
                     if let Some(label) = label {
                         *member = member.with_label(block.lanes, row, label);
                     }
+                    if EXTRAS & MEAN != 0 {
+                        advance_classes(block, i);
+                    }
                 }
             },
         )
@@ -115,15 +119,14 @@ impl<V: Vector> Survey<V> {
     fn merge(&mut self, other: &Self, scope: Scope, members: &[Member]) {
         // Each side measured its logits from its own maxima, which now may rise.
         if scope.centre {
-            let (mut later, mut own_fall, mut later_fall) =
-                (other.centre, V::from(0.0), V::from(0.0));
-            for ((a, b), member) in self.members.iter().zip(other.members.iter()).zip(members) {
-                let high = a.max.max(b.max);
-                own_fall = fall(high, a.max).mul_add(member.weight, own_fall);
-                later_fall = fall(high, b.max).mul_add(member.weight, later_fall);
+            let (mut later, mut own_fall, mut later_fall) = (other.centre, Sum::new(), Sum::new());
+            for (i, (a, b)) in self.members.iter().zip(other.members.iter()).enumerate() {
+                let (high, weight) = (a.max.max(b.max), V::from(members[i].weight));
+                own_fall.add_product(i, fall(high, a.max), weight);
+                later_fall.add_product(i, fall(high, b.max), weight);
             }
-            self.centre.lower(own_fall);
-            later.lower(later_fall);
+            self.centre.lower(own_fall.total());
+            later.lower(later_fall.total());
             self.centre.merge(&later);
         }
         merge_all(&mut self.members, &other.members);
@@ -187,10 +190,10 @@ impl<V: Vector> Survey<V> {
 
     #[inline(always)]
     pub fn mean(&self, tile: &Tile<V>, value: impl Fn(&Summary<V>) -> V) -> V {
-        let mut mean = V::from(0.0);
-        for (member, &weight) in self.members.iter().zip(tile.weights()) {
-            mean = value(member).mul_add(V::splat(weight), mean);
+        let mut mean = Sum::new();
+        for (i, (member, &weight)) in self.members.iter().zip(tile.weights()).enumerate() {
+            mean.add_product(i, value(member), V::splat(weight));
         }
-        mean
+        mean.total()
     }
 }

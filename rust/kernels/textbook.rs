@@ -4,6 +4,7 @@
 //! confidence alone costs no digits. What does is members that nearly agree. Each function returns
 //! NaN where its error may exceed the promised accuracy.
 
+use super::sum;
 use super::survey::Survey;
 use crate::layout::{Job, Tile};
 use crate::simd::{Real, Vector};
@@ -32,8 +33,8 @@ fn depth<V: Vector>(mass: V, classes: usize) -> V {
 /// members' log-sum-exps, and the centre's as `log_sum` above its `top`.
 #[inline(always)]
 pub fn information<V: Vector>(job: &Job, mean: V, log_sum: V, top: V) -> V {
-    // Each logit is rounded at its own size, and a sum over members rounds once for each.
-    let summing = (job.members.len() as f64).sqrt();
+    // Each logit is rounded at its own size, and so is their sum over members.
+    let summing = sum::roundings(job.members.len());
     let roundings = depth(mean, job.classes)
         .mul_add(2.0, depth(log_sum, job.classes) * (1.0 + summing))
         + (mean + log_sum - top) * (4.0 + V::Real::POWER_ROUNDINGS + summing);
@@ -60,6 +61,6 @@ pub fn mutual_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>, entropy
         |row| row.entropy(),
     );
     // The rounding of u moves both entropies alike, but the pool's long sum is its own.
-    let roundings = entropy * (24.0 + 2.0 * (survey.members.len() as f64).sqrt());
+    let roundings = entropy * (24.0 + 2.0 * sum::roundings(survey.members.len()));
     vouched(entropy - expected, roundings, V::from(0.0))
 }

@@ -34,6 +34,8 @@ pub struct Block<'a, V: Vector> {
     pub work: Rows<V>,
     /// For kernels: two rows.
     pub per_class: [Vec<V>; 2],
+    /// For kernels: a row that staging leaves alone.
+    pub carried: Vec<V>,
     ahead: Vec<Ahead>,
     /// Whether the array's own rows are vectors already.
     in_place: bool,
@@ -84,7 +86,8 @@ impl<'a, V: Vector> Block<'a, V> {
             values: Rows::new(members, plan.vectors)?,
             logs: Rows::new(if job.probs { members } else { 0 }, plan.vectors)?,
             work: Rows::new(members, plan.vectors)?,
-            per_class: [row.clone(), row],
+            per_class: [row.clone(), row.clone()],
+            carried: row,
             ahead,
             plan,
             selection: Selection::new(job),

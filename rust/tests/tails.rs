@@ -33,30 +33,61 @@ fn textbook(output: Output, p: &[f64], q: &[f64], label: usize) -> Vec<f64> {
 
 /// `values` as the bytes of `kind`, which holds them exactly.
 fn encode(values: &[f64], kind: Kind) -> Box<[u8]> {
-    let bytes = |&value: &f64| match kind {
-        Kind::F64 => value.to_ne_bytes().to_vec(),
-        Kind::F32 => (value as f32).to_ne_bytes().to_vec(),
-        _ => half::f16::from_f64(value).to_ne_bytes().to_vec(),
-    };
-    values.iter().flat_map(bytes).collect()
+    let mut bytes = Vec::new();
+    for &value in values {
+        match kind {
+            Kind::F64 => bytes.extend(value.to_ne_bytes()),
+            Kind::F32 => bytes.extend((value as f32).to_ne_bytes()),
+            _ => bytes.extend(half::f16::from_f64(value).to_ne_bytes()),
+        }
+    }
+    bytes.into()
+}
+
+const OUTPUTS: [Output; 5] = [
+    Output::KlDivergence,
+    Output::BregmanInformation,
+    Output::MutualInformation,
+    Output::LogError,
+    Output::Geometric,
+];
+
+/// Two members in C order, and what each of `OUTPUTS` should be.
+struct Case {
+    shape: (usize, usize),
+    members: [Vec<f64>; 2],
+    labels: Box<[i64]>,
+    expected: [Vec<f64>; 5],
+}
+
+impl Case {
+    fn new((instances, classes): (usize, usize)) -> Self {
+        let size = instances * classes;
+        let mut p: Vec<f64> =
+            scattered().take(2 * size).map(|u| (u * 1024.0).floor() / 256.0).collect();
+        let mut q = p.split_off(size);
+        // One instance for each of the later passes: close members, and a mask in one member alone.
+        (0..classes).for_each(|k| q[k] = p[k] + (k % 2) as f64 / 256.0);
+        p[size - 1] = f64::NEG_INFINITY;
+        let labels: Box<[i64]> = (0..instances).map(|n| (n % (classes - 1)) as i64).collect();
+        let expected = OUTPUTS.map(|output| {
+            let rows = p.chunks(classes).zip(q.chunks(classes)).zip(&labels);
+            rows.flat_map(|((p, q), &label)| textbook(output, p, q, label as usize)).collect()
+        });
+        Case { shape: (instances, classes), members: [p, q], labels, expected }
+    }
 }
 
 /// With `interleaved`, both members are one allocation, in which they take turns.
-fn check(
-    (set, kind): (InstructionSet, Kind),
-    (instances, classes): (usize, usize),
-    transposed: bool,
-    interleaved: bool,
-) {
-    let size = instances * classes;
-    let mut values: Vec<f64> =
-        scattered().take(2 * size).map(|u| (u * 1024.0).floor() / 256.0).collect();
-    let (p, q) = values.split_at_mut(size);
+fn check(case: &Case, set: InstructionSet, kind: Kind, transposed: bool, interleaved: bool) {
+    let (instances, classes) = case.shape;
     let place = |n: usize, k: usize| if transposed { k * instances + n } else { n * classes + k };
-    // One instance for each of the later passes: close members, and a mask in one member alone.
-    (0..classes).for_each(|k| q[place(0, k)] = p[place(0, k)] + (k % 2) as f64 / 256.0);
-    p[place(instances - 1, classes - 1)] = f64::NEG_INFINITY;
-    let both: Vec<f64> = p.iter().zip(&*q).flat_map(|(&p, &q)| [p, q]).collect();
+    let [p, q] = &case.members.clone().map(|rows| {
+        let mut placed = rows.clone();
+        rows.iter().enumerate().for_each(|(i, &z)| placed[place(i / classes, i % classes)] = z);
+        placed
+    });
+    let both: Vec<f64> = p.iter().zip(q).flat_map(|(&p, &q)| [p, q]).collect();
     let stored = [encode(p, kind), encode(q, kind), encode(&both, kind)];
     let (first, second, spacing) = match interleaved {
         true => (&stored[2][..], &stored[2][kind.size()..], 2 * kind.size()),
@@ -70,34 +101,22 @@ fn check(
         weight: 0.5,
         half: kind == Kind::F16,
     };
-    let labels: Box<[i64]> = (0..instances).map(|n| (n % (classes - 1)) as i64).collect();
-    for output in [
-        Output::KlDivergence,
-        Output::BregmanInformation,
-        Output::MutualInformation,
-        Output::LogError,
-        Output::Geometric,
-    ] {
-        let mut got = vec![0.0f64; if output.is_per_class() { size } else { instances }];
+    for (output, expected) in OUTPUTS.into_iter().zip(&case.expected) {
+        let mut got = vec![0.0f64; expected.len()];
         let mut job = Job {
             members: vec![member(first), member(second)],
             axes: vec![Axes::new([(instances, bytes(1, 0))])],
             classes,
             probs: false,
             binary: false,
-            labels: Some(Labels { values: &labels, ignored: None }),
+            labels: Some(Labels { values: &case.labels, ignored: None }),
             sinks: [None; _],
         };
         job.sinks[output as usize] =
             Some(Sink { base: got.as_mut_ptr().cast(), kind: SinkType::F64 });
         // SAFETY: the job describes `stored`, `labels` and `got`.
         unsafe { driver::run(&job, set, &Team::alone(&|| false)) }.unwrap();
-        let row = |member: &[f64], n: usize| {
-            (0..classes).map(|k| member[place(n, k)]).collect::<Vec<_>>()
-        };
-        let expected = (0..instances)
-            .flat_map(|n| textbook(output, &row(p, n), &row(q, n), labels[n] as usize));
-        for (got, expected) in got.into_iter().zip(expected) {
+        for (got, &expected) in got.into_iter().zip(expected) {
             let near = got == expected || (got - expected).abs() <= 1e-4 * expected.abs() + 1e-12;
             assert!(
                 near,
@@ -108,11 +127,11 @@ fn check(
 }
 
 fn check_all(shapes: impl Iterator<Item = (usize, usize)>) {
-    for (instances, classes) in shapes {
+    for case in shapes.map(Case::new) {
         for set in sets() {
             for kind in [Kind::F16, Kind::F32, Kind::F64] {
                 for order in 0..4 {
-                    check((set, kind), (instances, classes), order % 2 == 1, order > 1);
+                    check(&case, set, kind, order % 2 == 1, order > 1);
                 }
             }
         }

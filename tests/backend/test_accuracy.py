@@ -237,6 +237,25 @@ def test_whole_blocks_under_a_finite_mask(api, hiding, mask, dtype):
     assert_promised("kl_divergence", got, exact("kl_divergence", short[::2]))
 
 
+@pytest.mark.parametrize(
+    ("leads", "members", "classes"),
+    [
+        ([10.792, 7.402], [1, 1], [2, 254]),
+        ([10.667, 7.339], [1, 1], [2, 254]),
+        ([9.502, 6.868], [1, 1], [2, 254]),
+        ([11.289, 13.128], [1, 1], [1, 249]),
+        ([29.545, 35.707], [1, 499], [1, 1]),
+    ],
+)
+def test_repeated_values(api, leads, members, classes):
+    """Equal terms all round to the same side, and with these leads as far as they can."""
+    few = np.float32([[[lead, 0]] for lead in leads])
+    got = api.uncertainty(np.repeat(np.repeat(few, members, 0), classes, 2))
+    for name in MEASURES[:4]:
+        expected = exact(name, few + np.log(classes), weights=np.array(members))
+        assert_promised(name, getattr(got, name), expected, single=True)
+
+
 @pytest.mark.parametrize("copies", [150, 2000])
 def test_many_members(api, copies):
     few = ensemble((3, 2, 40))

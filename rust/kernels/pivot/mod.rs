@@ -8,6 +8,7 @@ mod sweeps;
 
 use std::f64::consts::{LN_2, LOG2_E};
 
+use super::sum::{Sum, advance_classes};
 use super::textbook;
 use crate::Stop;
 use crate::layout::{Block, Line, Member, PerMember, State, Tile};
@@ -108,6 +109,7 @@ impl<V: Vector> Sums<V> {
                     rest: lanes.sum(sum) * origin.exponent(pivot).mul_add(-LN_2 * unit, unit),
                 }
             };
+            advance_classes(block, i);
         }
         let [mantissas, total] = &mut block.per_class;
         if PROBS && !WEIGHTED {
@@ -116,11 +118,11 @@ impl<V: Vector> Sums<V> {
         let share = if WEIGHTED { V::from(1.0) } else { V::splat(block.weights[0]) };
         let lowest = if PROBS { V::from(1.0 - V::Real::EXPONENT_BIAS) / share } else { zero };
         let at_pivot = V::select(masked, lowest, lanes.pick(Line::of(&total[..len]), class));
-        let mut centre = zero;
-        for (&total, &boost) in total.iter().zip(block.work.row(0)) {
-            centre = add_power(centre, (total - at_pivot) * share, boost);
+        let mut centre = Sum::new();
+        for (j, (&total, &boost)) in total.iter().zip(block.work.row(0)).enumerate() {
+            centre.advance(j, add_power(centre.run, (total - at_pivot) * share, boost));
         }
-        self.centre = lanes.sum(centre) * V::Real::POWER_UNIT;
+        self.centre = lanes.sum(centre.total()) * V::Real::POWER_UNIT;
         if PROBS && !block.whole {
             for member in self.members.iter_mut() {
                 member.pivot = ln(member.pivot);
@@ -135,7 +137,7 @@ impl<V: Vector> Sums<V> {
         let first = block.values.row(0);
         let factor = V::select(first[1].gt(first[0]), -LOG2_E, LOG2_E);
         let (zero, boost, range) = (V::from(0.0), boosted::<V>(0.0), V::Real::EXPONENT_BIAS);
-        let (mut mean, mut total) = (zero, zero);
+        let (mut mean, mut total) = (Sum::new(), zero);
         for (i, member) in self.members.iter_mut().enumerate() {
             let (handle, mut ahead) = block.glance(i, false);
             ahead.fetch::<V>();
@@ -144,12 +146,12 @@ impl<V: Vector> Sums<V> {
             let y = (row.get(1) - row.get(0)) * factor;
             member.rest =
                 Power::new(y.within(-range, range), boost).add_to(zero) * V::Real::POWER_UNIT;
-            mean = y.mul_add(V::splat(block.weights[i]), mean);
+            mean.add_product(i, y, V::splat(block.weights[i]));
             total += row.get(0) + row.get(1);
         }
         self.members[0].pivot = zero;
         // A difference hides a logit of +inf.
-        let mean = V::select(total.lt(f64::INFINITY), mean, f64::NAN);
+        let mean = V::select(total.lt(f64::INFINITY), mean.total(), f64::NAN);
         self.centre = add_power(zero, mean, boost) * V::Real::POWER_UNIT;
     }
 
@@ -157,8 +159,8 @@ impl<V: Vector> Sums<V> {
     #[inline(always)]
     fn merge(&mut self, other: &Self, members: &[Member]) {
         let swap = other.members[0].pivot.gt(self.members[0].pivot);
-        let (mut mean, range) = (V::from(0.0), V::Real::EXP_RANGE);
-        for ((a, b), member) in self.members.iter_mut().zip(other.members.iter()).zip(members) {
+        let (mut mean, range) = (Sum::new(), V::Real::EXP_RANGE);
+        for (i, (a, b)) in self.members.iter_mut().zip(other.members.iter()).enumerate() {
             let (pivot, rest) =
                 (V::swap_if(swap, a.pivot, b.pivot), V::swap_if(swap, a.rest, b.rest));
             let x = pivot.1 - pivot.0;
@@ -166,24 +168,25 @@ impl<V: Vector> Sums<V> {
             let lost = x.gt(range) | (x.lt(-range) & rest.1.gt(1e7));
             let rest = V::select(lost, f64::NAN, (rest.1 + 1.0).mul_add(exp(x), rest.0));
             *a = Row { pivot: pivot.0, rest };
-            mean = x.mul_add(member.weight, mean);
+            mean.add_product(i, x, V::from(members[i].weight));
         }
         let centre = V::swap_if(swap, self.centre, other.centre);
-        self.centre = (centre.1 + 1.0).mul_add(exp(mean), centre.0);
+        self.centre = (centre.1 + 1.0).mul_add(exp(mean.total()), centre.0);
     }
 
     /// The mean of `ln(1 + rest)`, where up to `SHARING` members of one weight share a logarithm.
     #[inline(always)]
     fn mean_log<const SHARING: usize>(&self, weights: &[V::Real]) -> V {
         // `product` is Π(1 + rest) - 1.
-        let (mut mean, mut product) = (V::from(0.0), V::from(0.0));
+        let (mut mean, mut product) = (Sum::new(), V::from(0.0));
         for (i, (member, &weight)) in self.members.iter().zip(weights).enumerate() {
             product = product.mul_add(member.rest, product + member.rest);
             if (i + 1) % SHARING == 0 || weights.get(i + 1) != Some(&weight) {
-                (mean, product) = (log1p(product).mul_add(V::splat(weight), mean), V::from(0.0));
+                mean.add_product(i, log1p(product), V::splat(weight));
+                product = V::from(0.0);
             }
         }
-        mean
+        mean.total()
     }
 
     /// NaN where the result may miss the promised accuracy, and where that is for want of range.

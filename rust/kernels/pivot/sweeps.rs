@@ -3,6 +3,7 @@
 
 use std::f64::consts::LOG2_E;
 
+use crate::kernels::sum::Sum;
 use crate::layout::{Ahead, Line};
 use crate::simd::math::{Origin, Power, boosted, ln};
 use crate::simd::{Real, Vector, fitted_pipeline};
@@ -20,7 +21,7 @@ pub fn powers<V: Vector, const WEIGHTED: bool>(
     total: &mut [V],
     mut ahead: Ahead,
 ) -> V {
-    let (mut sum, total) = (V::from(0.0), &mut total[..boosts.len()]);
+    let (mut sum, total) = (Sum::new(), &mut total[..boosts.len()]);
     fitted_pipeline::<V, _, _>(
         boosts.len(),
         #[inline(always)]
@@ -34,9 +35,9 @@ pub fn powers<V: Vector, const WEIGHTED: bool>(
         #[inline(always)]
         |j, y| Power::new(y, boosts[j]),
         #[inline(always)]
-        |_, power| sum = power.add_to(sum),
+        |j, power| sum.advance(j, power.add_to(sum.run)),
     );
-    sum
+    sum.total()
 }
 
 /// Of probabilities with weights.
@@ -48,13 +49,13 @@ pub fn logarithms<V: Vector>(
     total: &mut [V],
     mut ahead: Ahead,
 ) -> V {
-    let (mut sum, weight) = (V::from(0.0), weight * LOG2_E);
+    let (mut sum, weight) = (Sum::new(), weight * LOG2_E);
     for (j, (boost, total)) in boosts.iter().zip(total).enumerate() {
         ahead.fetch::<V>();
-        sum = row.get(j).mul_add(boost.low_bits_as_exponent(), sum);
+        sum.add_product(j, row.get(j), boost.low_bits_as_exponent());
         *total = ln(row.get(j)).mul_add(weight, *total);
     }
-    sum
+    sum.total()
 }
 
 #[inline(always)]
@@ -72,17 +73,17 @@ pub fn products<V: Vector>(
     total: &mut [V],
     mut ahead: Ahead,
 ) -> V {
-    let mut sum = V::from(0.0);
+    let mut sum = Sum::new();
     for (j, ((boost, mantissa), total)) in boosts.iter().zip(mantissas).zip(total).enumerate() {
         ahead.fetch::<V>();
-        sum = row.get(j).mul_add(boost.low_bits_as_exponent(), sum);
+        sum.add_product(j, row.get(j), boost.low_bits_as_exponent());
         let product = row.get(j) * *mantissa;
         let exponent = product.split().0;
         // Scaling, unlike splitting, keeps 0 and NaN.
         *mantissa = product * (boosted::<V>(0.0) - exponent).low_bits_as_exponent() * LIFT.exp2();
         *total += exponent;
     }
-    sum
+    sum.total()
 }
 
 #[inline(always)]
