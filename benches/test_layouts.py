@@ -1,5 +1,7 @@
 """What layout, type, content and threads cost, beside the plain float32 array of the same size."""
 
+import timeit
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -54,7 +56,19 @@ VARIANTS = {
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_variants(benchmark, shape, who):
     benchmark.group = f"variants of {shape}"
-    logits, options = VARIANTS[who](ensemble(shape))
-    bg.set_threads(1 if who == "one thread" else None)
-    benchmark.pedantic(bg.bregman_information, (logits,), options, rounds=5, warmup_rounds=1)
+    plain, plain_times = ensemble(shape), []
+    logits, options = VARIANTS[who](plain)
+
+    def time_plain():
+        """In turns with the variant, since a shared machine's pace drifts by more than they differ."""
+        bg.set_threads(None)
+        plain_times.append(timeit.timeit(lambda: bg.bregman_information(plain), number=1))
+        bg.set_threads(1 if who == "one thread" else None)
+
+    benchmark.pedantic(
+        lambda: bg.bregman_information(logits, **options), setup=time_plain, rounds=21
+    )
     bg.set_threads(None)
+    benchmark.extra_info["times_plain"] = round(
+        benchmark.stats["median"] / np.median(plain_times), 2
+    )
