@@ -60,7 +60,7 @@ def test_variants(benchmark, shape, who):
     logits, options = VARIANTS[who](plain)
 
     def time_plain():
-        """In turns with the variant, since a shared machine's pace drifts by more than they differ."""
+        """In turns with the variant, since the pace of a shared machine drifts."""
         bg.set_threads(None)
         plain_times.append(timeit.timeit(lambda: bg.bregman_information(plain), number=1))
         bg.set_threads(1 if who == "one thread" else None)
