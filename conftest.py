@@ -11,9 +11,10 @@ os.environ["MPLBACKEND"] = "Agg"  # no windows
 _NEEDS = {"plot": "matplotlib", "sklearn": "sklearn", "torch": "torch"}
 
 collect_ignore = [
-    f"python/bregma/{folder}"
-    for folder, package in _NEEDS.items()
+    f"python/bregma/{path}"
+    for name, package in _NEEDS.items()
     if importlib.util.find_spec(package) is None
+    for path in (f"{name}.py", f"_frontends/{name}")
 ]
 
 

@@ -14,7 +14,7 @@ import torch
 import bregma as bg
 from bregma._backends.cuda import describe
 from bregma._boundary.libraries import unwrap
-from bregma._workloads import SHAPES, torch_information
+from bregma._support.workloads import SHAPES, torch_information
 
 PEERS = ["CuPy", "PyTorch", "torch.compile"]
 

@@ -8,7 +8,7 @@ import torch
 from scipy import special
 
 import bregma as bg
-from bregma import _workloads as work
+from bregma._support import workloads as work
 
 MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
 AWKWARD = [

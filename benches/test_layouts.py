@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import bregma as bg
-from bregma._workloads import ensemble
+from bregma._support.workloads import ensemble
 
 SHAPES = [
     (16, 600_001, 2),

@@ -125,7 +125,7 @@ def save_each(folder, form, arrays):
 
 def small_blocks(monkeypatch, size=1000):
     """Make small arrays take the paths of large ones: many blocks, and maps."""
-    from bregma.files import sources, streaming
+    from bregma._frontends.files import sources, streaming
 
     for module in (sources, streaming):
         monkeypatch.setattr(module, "COPIED_BYTES", size)

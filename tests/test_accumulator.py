@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import bregma as bg
-from bregma.accumulator import extended
+from bregma._measures.accumulator import extended
 
 INF = np.inf
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from bregma._atomic import replacing
+from bregma._support.atomic import replacing
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links and permission bits")
 

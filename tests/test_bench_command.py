@@ -3,7 +3,7 @@ import pytest
 from click.testing import CliRunner
 
 import bregma as bg
-from bregma import _workloads
+from bregma._support import workloads
 from bregma.cli import main
 
 
@@ -15,11 +15,11 @@ def test_bench_prints_a_rate_for_each_shape_and_runner():
 
 
 def test_the_peers_compute_what_bregma_does():
-    logits = _workloads.ensemble((4, 30, 6), margin=0).astype(float)
+    logits = workloads.ensemble((4, 30, 6), margin=0).astype(float)
     ours = bg.uncertainty(
         logits, ["bregman_information", "mutual_information", "entropy", "confidence"]
     )
-    np.testing.assert_allclose(_workloads.numpy_information(logits), ours.bregman_information)
+    np.testing.assert_allclose(workloads.numpy_information(logits), ours.bregman_information)
     tensor = pytest.importorskip("torch").from_numpy(logits)
-    np.testing.assert_allclose(_workloads.torch_uncertainty(tensor), list(ours.to_dict().values()))
-    np.testing.assert_allclose(_workloads.torch_kl(*tensor[:2]), bg.kl_divergence(*logits[:2]))
+    np.testing.assert_allclose(workloads.torch_uncertainty(tensor), list(ours.to_dict().values()))
+    np.testing.assert_allclose(workloads.torch_kl(*tensor[:2]), bg.kl_divergence(*logits[:2]))

@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 import bregma as bg
-from bregma._boundary.logits import pair
-from bregma.comparison import Comparison, per_instance
+from bregma._boundary.ensemble import pair
+from bregma._measures.comparison import Comparison, per_instance
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bregma as bg
-from bregma.files.formats import text
+from bregma._frontends.files.formats import text
 from saving import small_blocks
 
 pytest.importorskip("pyarrow")

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import bregma as bg
-from bregma.files import sources, streaming
-from bregma.files.layout import Reading, open_dataset
+from bregma._frontends.files import sources, streaming
+from bregma._frontends.files.layout import Reading, open_dataset
 from saving import logits, save, save_each, small_blocks
 
 PEAK = """
@@ -48,7 +48,7 @@ def test_scoring_imports_nothing_heavy(tmp_path):
     script = "import sys, bregma.cli; bregma.cli.main(standalone_mode=False); print(*sys.modules)"
     words = ["score", save(tmp_path, "plain.npy", logits(2, 3, 4)), "-o", tmp_path / "out.csv"]
     loaded = subprocess.check_output([sys.executable, "-c", script, *words], text=True).split()
-    assert "bregma.files" in loaded
+    assert "bregma._frontends.files" in loaded
     assert not {"scipy", "pandas", "pyarrow", "torch", "dask", "tqdm", "matplotlib"} & {*loaded}
 
 

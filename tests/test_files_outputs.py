@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bregma as bg
-from bregma.files import outputs
+from bregma._frontends.files import outputs
 from saving import list_column, logits, save, save_each, small_blocks
 
 Z = logits(3, 61, 5)

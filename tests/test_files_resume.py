@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bregma as bg
-from bregma.files import scoring
+from bregma._frontends.files import scoring
 from saving import logits, refusal, run, save_each
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")

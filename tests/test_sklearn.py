@@ -29,7 +29,8 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bregma as bg
-from bregma.sklearn import AbstainingClassifier, classifier
+from bregma._frontends.sklearn import classifier
+from bregma.sklearn import AbstainingClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:the threshold .* tied")
 

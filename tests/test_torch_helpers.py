@@ -7,7 +7,8 @@ import pytest
 from scipy.special import logsumexp
 
 import bregma as bg
-from bregma.torch import score_augmented, score_dropout, score_ensemble, scoring
+from bregma._frontends.torch import scoring
+from bregma.torch import score_augmented, score_dropout, score_ensemble
 
 torch = pytest.importorskip("torch")
 nn, DataLoader, TensorDataset = (

@@ -4,49 +4,49 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._core import __version__
-from .ensembles import Uncertainty, bregman_information, pool, uncertainty
-from .predictions import (
-    confidence,
-    cross_entropy,
-    entropy,
-    js_divergence,
-    kl_divergence,
-    logsumexp,
-)
-from .runtime import get_threads, instruction_set, set_threads
+from ._dispatch import bregman_information, kl_divergence
+from ._measures.ensembles import Uncertainty, pool, uncertainty
+from ._measures.predictions import confidence, cross_entropy, entropy, js_divergence, logsumexp
+from ._support.threads import get_threads, instruction_set, set_threads
 
 if TYPE_CHECKING:
     from . import beliefs, families, metrics, scores
     from . import plot as plot
     from . import sklearn as sklearn
     from . import torch as torch
-    from .accumulator import Accumulator
-    from .approximation import approximate, point_estimate, rank_approximations, update_belief
-    from .comparison import compare
-    from .decomposition import decompose, ensemble_curve, total_information
-    from .files import score_files
-    from .generators import ConvexFunction, bregman_divergence
-    from .regions import confidence_region
-    from .thresholds import Threshold, quantile
+    from ._frontends.files.scoring import score_files
+    from ._measures.accumulator.accumulator import Accumulator
+    from ._measures.comparison import compare
+    from ._measures.thresholds.quantiles import quantile
+    from ._measures.thresholds.threshold import Threshold
+    from ._theory.approximation.estimates import point_estimate, rank_approximations
+    from ._theory.approximation.projection import approximate
+    from ._theory.approximation.update import update_belief
+    from ._theory.decomposition.curve import ensemble_curve
+    from ._theory.decomposition.terms import decompose
+    from ._theory.decomposition.total import total_information
+    from ._theory.generators.convex import ConvexFunction
+    from ._theory.generators.divergence import bregman_divergence
+    from ._theory.regions.region import confidence_region
 
 # Imported on first use, so that `import bregma` costs little more than `import numpy`.
 _SUBMODULES = ("beliefs", "families", "metrics", "plot", "scores", "sklearn", "torch")
 _HOMES = {
-    "Accumulator": "accumulator",
-    "ConvexFunction": "generators",
-    "Threshold": "thresholds",
-    "approximate": "approximation",
-    "bregman_divergence": "generators",
-    "compare": "comparison",
-    "confidence_region": "regions",
-    "decompose": "decomposition",
-    "ensemble_curve": "decomposition",
-    "point_estimate": "approximation",
-    "quantile": "thresholds",
-    "rank_approximations": "approximation",
-    "score_files": "files",
-    "total_information": "decomposition",
-    "update_belief": "approximation",
+    "Accumulator": "_measures.accumulator.accumulator",
+    "ConvexFunction": "_theory.generators.convex",
+    "Threshold": "_measures.thresholds.threshold",
+    "approximate": "_theory.approximation.projection",
+    "bregman_divergence": "_theory.generators.divergence",
+    "compare": "_measures.comparison",
+    "confidence_region": "_theory.regions.region",
+    "decompose": "_theory.decomposition.terms",
+    "ensemble_curve": "_theory.decomposition.curve",
+    "point_estimate": "_theory.approximation.estimates",
+    "quantile": "_measures.thresholds.quantiles",
+    "rank_approximations": "_theory.approximation.estimates",
+    "score_files": "_frontends.files.scoring",
+    "total_information": "_theory.decomposition.total",
+    "update_belief": "_theory.approximation.update",
 }
 
 __all__ = [

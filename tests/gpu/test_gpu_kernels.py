@@ -6,10 +6,11 @@ import pytest
 from devices import to_device
 
 import bregma as bg
-from bregma._backends import contract, cuda, reduce
+from bregma._backends import contract, cuda
 from bregma._backends.cuda import launcher, outputs
 from bregma._backends.cuda.variants import OUTPUTS, Route, every_variant
-from bregma._boundary import logits as boundary
+from bregma._backends.dispatch import reduce
+from bregma._boundary import ensemble as boundary
 from reference import assert_promised, ensemble, exact, softmax
 
 TOGETHER = [name for name in OUTPUTS if name != "kl_divergence"]

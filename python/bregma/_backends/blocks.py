@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from .._boundary.libraries import Array
-from .._boundary.logits import Logits
-from . import reduce
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array
+
 from .contract import InstanceError
+from .dispatch import reduce
 
 
 def reduce_block(

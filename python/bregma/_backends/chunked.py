@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._boundary.chunked import Chunked
-from .._boundary.libraries import Array, Native
-from .._boundary.logits import Logits
-from .._boundary.probabilities import refuse_unnamed
+from bregma._boundary.chunked import Chunked
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array, Native
+from bregma._boundary.probabilities import refuse_unnamed
+
 from . import contract
 from .blocks import reduce_block
 

@@ -5,8 +5,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from .._boundary.libraries import Array
-from .._boundary.logits import Logits
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array
 
 Side: TypeAlias = Literal["left", "right"]
 

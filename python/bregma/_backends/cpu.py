@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _core
-from .._boundary.libraries import Array
-from .._boundary.logits import Logits
-from .._boundary.probabilities import refuse_unnamed
+from bregma import _core
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array
+from bregma._boundary.probabilities import refuse_unnamed
+
 from . import contract
 
 

@@ -12,8 +12,9 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from .._boundary.libraries import Array, Native, plain, to_numpy, unwrap
-from .._boundary.logits import Logits
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array, Native, plain, to_numpy, unwrap
+
 from . import contract
 from .blocks import reduce_block
 

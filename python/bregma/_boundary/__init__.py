@@ -1,1 +1,1 @@
-"""The array boundary: any input becomes one description, and results return to its library."""
+"""Layer 1: settles what a caller's arrays mean, and hands results back in the caller's library."""

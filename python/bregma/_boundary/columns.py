@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require
+from bregma._support.extras import require
+
 from .chunked import Chunked
 
 pa = require("pyarrow", "arrow")

@@ -1,6 +1,6 @@
 """Telling distributions from arrays."""
 
-_HOMES = ("scipy.stats", "bregma.beliefs", "bregma.approximation")
+_HOMES = ("scipy.stats", "bregma._theory.beliefs", "bregma._theory.approximation")
 
 
 def is_distribution(value: object) -> bool:

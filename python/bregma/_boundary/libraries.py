@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._extras import require
+from bregma._support.extras import require
 
 Array: TypeAlias = Any
 """An array of any supported library. Past the boundary: NumPy, CuPy or Dask."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .ensemble import Logits
 from .libraries import Native, to_numpy
-from .logits import Logits
 
 _HEAD = slice(8)
 _SAMPLED_ROWS = 16

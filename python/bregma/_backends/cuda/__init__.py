@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._boundary.device import require_cupy
-from ..._boundary.libraries import Array
-from ..._boundary.logits import Logits
-from ..._boundary.probabilities import refuse_unnamed
-from .. import contract, cpu
+from bregma._backends import contract, cpu
+from bregma._boundary.device import require_cupy
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array
+from bregma._boundary.probabilities import refuse_unnamed
+
 from .cards import describe
 from .launcher import Launcher
 from .outputs import fill

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from ..._boundary.device import require_cupy
+from bregma._boundary.device import require_cupy
 
 
 def require_card() -> ModuleType:

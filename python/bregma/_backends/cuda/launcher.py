@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._boundary.device import require_cupy
-from ..._boundary.libraries import Array
-from ..._boundary.logits import Logits
+from bregma._boundary.device import require_cupy
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array
+
 from .members import SIZES, STATUS_WORDS, Members
 from .tiling import WARP, Tiling, choose, resident_members
 from .variants import JOB, OPTIONS, OUTPUTS, Kind, Mode, Route, Variant, slot_choices

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._boundary.libraries import Array, Native
-from ..._boundary.logits import Logits
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array, Native
+
 from .variants import MEMBER, Kind
 
 SIZES = {Kind.F16: 2, Kind.BF16: 2, Kind.F32: 4, Kind.F64: 8}

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..._boundary.libraries import Array
-from .. import contract
+from bregma._backends import contract
+from bregma._boundary.libraries import Array
+
 from .launcher import Launcher
 from .variants import Mode
 

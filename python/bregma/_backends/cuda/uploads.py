@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._boundary.device import require_cupy
-from ..._boundary.libraries import Array, Native
+from bregma._boundary.device import require_cupy
+from bregma._boundary.libraries import Array, Native
+
 from .cards import require_card
 
 _BUFFER_BYTES = 1 << 24

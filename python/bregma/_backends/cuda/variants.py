@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import contract
+from bregma._backends import contract
 
 OUTPUTS = (*contract.PER_INSTANCE, *contract.LABELLED, *contract.PER_CLASS)
 OPTIONS = ("--std=c++17", "--fmad=false")

@@ -1,0 +1,1 @@
+"""Layer 5: files, the command, plots, scikit-learn and PyTorch."""

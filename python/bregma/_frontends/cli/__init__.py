@@ -1,0 +1,1 @@
+"""The commands of `bregma`, each in the module of its name."""

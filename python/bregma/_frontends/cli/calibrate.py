@@ -1,0 +1,76 @@
+"""`bregma calibrate`."""
+
+import click
+
+from bregma._frontends.files.layout import Reading, open_dataset
+from bregma._frontends.files.outputs import check_output
+from bregma._frontends.files.scoring import check_measures, compute_measures
+from bregma._frontends.files.streaming import joined
+from bregma._measures.thresholds.threshold import Method, Threshold
+
+from . import options
+from .command import Command
+from .report import computed
+
+
+@click.command(cls=Command)
+@options.files
+@click.option("-o", "--output", required=True, metavar="T.json", help="The threshold file.")
+@click.option("--keep", default=0.9, show_default=True, help="The share of such data to keep.")
+@click.option(
+    "--measure",
+    type=click.Choice(options.SCORES),
+    default="bregman_information",
+    show_default=True,
+    help="Low confidence is flagged, and high values of the others.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["quantile", "conformal"]),
+    default="quantile",
+    show_default=True,
+    help="A conformal threshold keeps that share of new data on average.",
+)
+@click.option(
+    "--guarantee",
+    type=float,
+    help="With --method conformal, keep at least that share with this probability.",
+)
+@options.weights
+@options.reading
+def calibrate(
+    files: tuple[str, ...],
+    reading: Reading,
+    output: str,
+    keep: float,
+    measure: str,
+    method: Method,
+    guarantee: float | None,
+    progress: bool | None,
+) -> None:
+    """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
+
+    FILE... is read as by `bregma score`.
+    """
+    Threshold(0, keep, method=method, guarantee=guarantee)  # checks them before the work
+    dataset = open_dataset(files, reading)
+    check_measures([measure], dataset)
+    check_output(output, files)
+    blocks = computed(
+        dataset, lambda logits, _: compute_measures([measure], logits), progress=progress
+    )
+    scores = joined(blocks)[measure]
+    threshold = Threshold.fit(
+        scores,
+        keep,
+        method=method,
+        guarantee=guarantee,
+        measure=measure,
+        members=dataset.members,
+        classes=dataset.classes,
+    )
+    threshold.save(output)
+    side = "above" if threshold.reject == "high" else "below"
+    kept = 1 - threshold.flag(scores).mean()
+    click.echo(f"Flag {measure} {side} {threshold.value:.6g}, which keeps {kept:.1%} of these")
+    click.echo(f"Wrote {output}")

@@ -1,0 +1,155 @@
+"""Options that several commands take."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import click
+
+from bregma._frontends.files.layout import Reading
+from bregma._measures.ensembles import MEASURES, measure_names
+from bregma._support.threads import set_threads
+
+from .command import Words
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+SCORES = tuple(name for name in MEASURES if name != "prediction")
+"""The measures that can be thresholded."""
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda f, wrap: wrap(f), decorators[::-1], function)
+
+
+def _split(words: tuple[str, ...]) -> list[str]:
+    return [part for word in words for part in re.split(r"[,\s]+", word) if part]
+
+
+def _measures(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> Any:
+    names = [name.replace("-", "_") for name in _split(words)]
+    try:
+        return measure_names(None if names == ["all"] else names) if words else None
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _weights(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> Any:
+    try:
+        return [float(part) for part in _split(words)] if words else None
+    except ValueError:
+        raise click.BadParameter(f"expected numbers, got {' '.join(words)}") from None
+
+
+def _is_measure(word: str) -> object:
+    return word in MEASURES or (re.fullmatch(r"\w[\w,-]*", word) and not os.path.exists(word))
+
+
+files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+
+
+def measures(default: str) -> Decorator:
+    return click.option(
+        "--measures",
+        cls=Words,
+        accepts=_is_measure,
+        callback=_measures,
+        metavar="NAME...",
+        help=f"Any of {', '.join(MEASURES)}, with commas or spaces between; or all. "
+        f"[default: {default}]",
+    )
+
+
+def per_instance_output(columns: str) -> Decorator:
+    return click.option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help=f"Also write each instance's {columns} to a .npz, .csv or .parquet file.",
+    )
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+
+labels = together(
+    click.option(
+        "--labels",
+        cls=Words,
+        metavar="FILE...",
+        help="Class numbers, one per instance. Several files follow one another.",
+    ),
+    click.option(
+        "--labels-key",
+        metavar="NAME",
+        help="The array or column of labels: in --labels, or else beside the logits.",
+    ),
+    click.option(
+        "--ignore-index", default=-100, show_default=True, help="The label of instances to skip."
+    ),
+)
+
+_READING = together(
+    click.option("--members", is_flag=True, help="Each file is one member."),
+    click.option("--shards", is_flag=True, help="Each file holds all members for some instances."),
+    click.option(
+        "--key",
+        metavar="NAME",
+        help="The array or columns of logits: a name, a pattern with *, or several with commas.",
+    ),
+    click.option(
+        "--input",
+        type=click.Choice(["logits", "probs"]),
+        help="What the values are. If left out, rows that look like probabilities are an error.",
+    ),
+    click.option("--member-axis", type=int, help="The axis of the members.  [default: 0]"),
+    click.option(
+        "--class-axis", default=-1, show_default=True, help="The axis of the classes in each file."
+    ),
+    click.option("--binary", is_flag=True, help="One logit per instance, and no class axis."),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a CSV file has a header, where its first line could be either.",
+    ),
+    click.option(
+        "--sparse", is_flag=True, help="Read chunks that Zarr or HDF5 lacks as the fill value."
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        default="cpu",
+        show_default=True,
+        help="Where to compute.",
+    ),
+    click.option(
+        "--threads", type=click.IntRange(min=1), help="The most CPU threads.  [default: all]"
+    ),
+    click.option(
+        "--progress/--no-progress", default=None, help="Show a bar.  [default: on a terminal]"
+    ),
+)
+
+weights = click.option(
+    "--weights",
+    cls=Words,
+    accepts=re.compile(r"-?[\d.][\d.,eE+-]*").fullmatch,
+    callback=_weights,
+    metavar="NUMBER...",
+    help="One per member, with commas or spaces between.",
+)
+
+
+def reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options on how to read files, which reach `command` as one `reading`."""
+
+    @functools.wraps(command)
+    def gather(threads: int | None, **options: Any) -> None:
+        if threads is not None:
+            set_threads(threads)
+        names = [field.name for field in dataclasses.fields(Reading) if field.name in options]
+        command(reading=Reading(**{name: options.pop(name) for name in names}), **options)
+
+    return _READING(gather)

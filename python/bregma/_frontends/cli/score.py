@@ -1,0 +1,114 @@
+"""`bregma score`."""
+
+import dataclasses
+import math
+
+import click
+import numpy as np
+
+from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.scoring import Job
+from bregma._frontends.files.streaming import Columns, length
+from bregma._measures.ensembles import MEASURES
+from bregma._support.tables import table
+
+from . import options
+from .command import Command
+from .report import announced
+
+
+@click.command(cls=Command)
+@options.files
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help="A .npy (one measure), .npz, .csv or .parquet file. Without it, print a summary.",
+)
+@options.measures("the threshold's, or bregman_information")
+@click.option("--threshold", metavar="T.json", help="From calibrate. Adds the column flagged.")
+@click.option(
+    "--measure",
+    type=click.Choice(MEASURES),
+    metavar="NAME",
+    help="The threshold's measure, if its file records none.",
+)
+@click.option("--id-column", "--id", metavar="NAME", help="A column or array to carry to OUT.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread shards over this Dask cluster.")
+@click.option(
+    "--resume/--no-resume",
+    default=True,
+    help="Keep the shards that an interrupted run finished.  [default: resume]",
+)
+@options.weights
+@options.reading
+def score(
+    files: tuple[str, ...],
+    reading: Reading,
+    output: str | None,
+    measures: list[str] | None,
+    threshold: str | None,
+    measure: str | None,
+    scheduler: str | None,
+    resume: bool,
+    progress: bool | None,
+) -> None:
+    """Measure the uncertainty of each instance, and flag those past a threshold.
+
+    One FILE holds (members, ..., classes), and several 2-D files are one member each. Several with
+    more axes need --members or --shards. Formats: .npy, .npz, .safetensors, .pt, .parquet, .arrow,
+    .h5, .zarr and .csv. OUT has one row per instance, in input order.
+    """
+    job = Job(files, reading, output, measures, threshold, measure, scheduler, resume)
+    summaries = {name: _Summary() for name in job.measures if output is None}
+    count = flagged = 0
+    with announced(job.dataset) as see:
+
+        def watch(block: Columns) -> None:
+            nonlocal count, flagged
+            see(block)
+            count += length(block)
+            flagged += int(np.count_nonzero(block.get("flagged", 0)))
+            for name, summary in summaries.items():
+                summary.add(block[name][block[name] >= 0] if name == "prediction" else block[name])
+
+        job.run(watch, progress)
+    if output is None:
+        rows = [[name, *summary.cells(name, count)] for name, summary in summaries.items()]
+        click.echo(table(["measure", "mean", "min", "max", "NaN"], rows))
+    if job.threshold is not None:
+        side = "above" if job.threshold.reject == "high" else "below"
+        click.echo(
+            f"Flagged {flagged:,} of {count:,} ({flagged / max(count, 1):.1%}): "
+            f"{job.threshold.measure} {side} {job.threshold.value:.6g}"
+        )
+    if output is not None:
+        lost = job.threshold is not None and output.lower().endswith(".npy")
+        note = ", which holds the scores only: for the flags, write .npz, .csv or .parquet" * lost
+        click.echo(f"Wrote {output}{note}")
+
+
+@dataclasses.dataclass
+class _Summary:
+    """Running figures of the values that are not NaN."""
+
+    count: int = 0
+    total: float = 0.0
+    least: float = math.inf
+    most: float = -math.inf
+
+    def add(self, values: np.ndarray) -> None:
+        if math.isnan(values.max(initial=0)):
+            values = values[~np.isnan(values)]
+        if len(values):
+            self.count += len(values)
+            with np.errstate(over="ignore"):
+                self.total += float(values.sum(dtype=np.float64))
+            self.least = min(self.least, values.min().item())
+            self.most = max(self.most, values.max().item())
+
+    def cells(self, name: str, instances: int) -> list[object]:
+        if not self.count:
+            return [None, None, None, instances]
+        mean = None if name == "prediction" else self.total / self.count
+        return [mean, self.least, self.most, instances - self.count]

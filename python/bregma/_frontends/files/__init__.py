@@ -1,0 +1,1 @@
+"""Logits in files: formats, streaming in bounded memory, outputs, resuming and clusters."""

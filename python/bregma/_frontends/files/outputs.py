@@ -1,0 +1,151 @@
+"""Writing columns of results, block by block."""
+
+import contextlib
+import csv
+import io
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, TypeAlias
+
+import numpy as np
+
+from bregma._support.extras import require
+
+from .layout import Path
+from .streaming import Columns, joined, length
+
+Writer: TypeAlias = Callable[[IO[bytes], Iterable[Columns]], None]
+
+_ROWS = 1 << 16
+# What a spreadsheet would run as a formula. A plain signed number is harmless.
+_FORMULA = re.compile(r"(?![+-][\d.]+\Z)(\s*[=+\-@]|[\t\r\n])")
+
+
+def check_output(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before any work, a place that cannot be written or that holds an input."""
+    target = os.path.realpath(output)
+    for path in inputs:
+        same = os.path.exists(target) and os.path.exists(path) and os.path.samefile(target, path)
+        if same or target.startswith(os.path.realpath(path) + os.sep):
+            raise ValueError(f"the output {output} would overwrite the input {path}: rename it")
+    if not os.path.isdir(os.path.dirname(target)):
+        raise ValueError(f"the folder of the output {output} does not exist: create it")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise ValueError(f"the output {output} is a folder or device: name a file")
+
+
+def writer_for(output: Path, columns: Sequence[str]) -> Writer:
+    """The writer that the name's ending calls for, if it can hold these columns."""
+    writers: dict[str, Writer] = {".npy": _npy, ".npz": _npz, ".csv": _csv, ".parquet": _parquet}
+    ending = os.path.splitext(output)[1].lower()
+    if ending not in writers:
+        raise ValueError(f"expected an output that ends in {', '.join(writers)}, got {output}")
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"the ids cannot be named {columns[0]!r}, as a column of results is")
+    if ending == ".npy" and len(set(columns) - {"flagged"}) > 1:
+        raise ValueError(
+            f"a .npy file holds one measure, but there are the columns {', '.join(columns)}: "
+            "write .npz, .csv or .parquet"
+        )
+    if ending == ".parquet":
+        require("pyarrow.parquet", "arrow")
+    return writers[ending]
+
+
+def gathered(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    """Blocks of about 65,536 rows, whether those that come are tiny or huge. At least one."""
+    held: list[Columns] = []
+    count = 0
+    for block in blocks:
+        for start in range(0, max(1, length(block)), _ROWS):
+            held.append({name: values[start : start + _ROWS] for name, values in block.items()})
+            count += length(held[-1])
+            if count >= _ROWS or len(held) >= 1024:
+                yield held[0] if len(held) == 1 else joined(held)
+                held, count = [], 0
+    if held:
+        yield joined(held)
+
+
+def _npy_header(file: IO[bytes], dtype: np.dtype, count: int) -> None:
+    """NumPy pads a header so that its length does not depend on `count`."""
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": (count,)}
+    np.lib.format.write_array_header_1_0(file, fields)
+
+
+def _npy(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+    count = 0
+    for block in blocks:
+        values = next(iter(block.values()))
+        if not file.tell():
+            _npy_header(file, values.dtype, 0)
+        file.write(np.ascontiguousarray(values).data)
+        count += len(values)
+    file.seek(0)
+    _npy_header(file, values.dtype, count)
+
+
+def _npz(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+    """A zip file takes one column after another, so each waits in a temporary file."""
+    with contextlib.ExitStack() as stack:
+        waiting: dict[str, IO[bytes]] = {}
+        types: dict[str, np.dtype] = {}
+        count = pieces = 0
+        for block in gathered(blocks):
+            for name, values in block.items():
+                piece = values.astype(str) if values.dtype.hasobject else values
+                if name not in waiting:
+                    folder = os.path.dirname(file.name)
+                    waiting[name] = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                types[name] = np.promote_types(types.get(name, piece.dtype), piece.dtype)
+                _npy_header(waiting[name], piece.dtype, len(piece))
+                waiting[name].write(np.ascontiguousarray(piece).view(np.uint8).data)
+            count, pieces = count + length(block), pieces + 1
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+        for name, column in waiting.items():
+            column.seek(0)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                _npy_header(entry, types[name], count)
+                for _ in range(pieces):
+                    entry.write(np.load(column).astype(types[name], copy=False).tobytes())
+
+
+def _csv(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+    for block in gathered(blocks):
+        text = io.StringIO()
+        if not file.tell():
+            csv.writer(text, lineterminator="\n").writerow(map(_defused, block))
+        writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(zip(*map(_cells, block.values()), strict=True))
+        file.write(text.getvalue().encode())
+
+
+def _cells(values: np.ndarray) -> Iterable[object]:
+    if values.dtype.hasobject:
+        return map(_defused, values)
+    return (values.view(np.uint8) if values.dtype == bool else values).tolist()
+
+
+def _defused(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _parquet(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+    pa, parquet = require("pyarrow", "arrow"), require("pyarrow.parquet", "arrow")
+    with contextlib.ExitStack() as stack:
+        writer = None
+        for block in gathered(blocks):
+            table = pa.table(
+                {
+                    n: pa.array(v, pa.string() if v.dtype.hasobject else None)
+                    for n, v in block.items()
+                }
+            )
+            if writer is None:
+                writer = stack.enter_context(
+                    parquet.ParquetWriter(file, table.schema, use_dictionary=False)
+                )
+            writer.write_table(table)

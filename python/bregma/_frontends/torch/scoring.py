@@ -1,0 +1,210 @@
+"""Three ways to make an ensemble of PyTorch models, and the one loop that scores them."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from bregma._boundary.ensemble import Input
+from bregma._measures.ensembles import Uncertainty, measure_names, uncertainty
+from bregma._support.extras import require
+
+from .batches import Forward, Member, batches, member
+from .modes import dropout_layers, evaluating
+from .running import running_measures
+
+Measures: TypeAlias = str | Iterable[str] | None
+
+_DEFAULT = ("bregman_information", "confidence", "prediction")
+_HELD_BYTES = 1 << 28
+_HELD_MEMBERS = 16  # running sums in float64 take as much room as this many members
+
+
+def score_ensemble(
+    models: Iterable[Any],
+    data: Any,
+    measures: Measures = _DEFAULT,
+    *,
+    forward: Forward | None = None,
+    binary: bool = False,
+    input: Input = None,
+) -> Uncertainty:
+    """The uncertainty of an ensemble of models on each instance of `data`.
+
+    Args:
+        models: Two or more. Each gets its batches on the device of its parameters.
+        data: A `DataLoader` that does not shuffle, any iterable of batches, or one tensor. A model
+            gets a tensor as it is, the first item of a tuple or list, or a dict as keywords. It
+            gives logits `(batch, ..., classes)`, or something with `logits`.
+        measures: As for `bg.uncertainty`; None means all.
+        forward: `forward(model, batch)` gives the logits, where those rules do not fit.
+        binary: The models give one logit per instance, as `(batch,)` or `(batch, 1)`.
+        input: `"probs"` if the models end in a softmax or sigmoid.
+
+    Returns:
+        The measures as CPU tensors, in the order of `data`.
+
+    Examples:
+        >>> import bregma as bg, torch
+        >>> models = [torch.nn.Linear(4, 3) for _ in range(5)]
+        >>> loader = torch.utils.data.DataLoader(torch.randn(100, 4), batch_size=32)
+        >>> bg.torch.score_ensemble(models, loader).bregman_information.shape
+        torch.Size([100])
+    """
+    nn = require("torch", "torch").nn
+    if isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList):
+        raise TypeError(
+            "expected a list of models, got one: pass several, or use score_dropout or "
+            "score_augmented"
+        )
+    models = list(models)
+    members = [member(model, forward) for model in models]
+    with evaluating(models):
+        return _score(members, data, measures, binary, input, "pass separately trained models")
+
+
+def score_dropout(
+    model: Any,
+    data: Any,
+    measures: Measures = _DEFAULT,
+    *,
+    passes: int = 32,
+    layers: Iterable[Any] = (),
+    forward: Forward | None = None,
+    binary: bool = False,
+    input: Input = None,
+) -> Uncertainty:
+    """The uncertainty over passes with dropout on, and all else in evaluation mode.
+
+    It turns on dropout and stochastic-depth modules, and the dropout of PyTorch's attention and
+    recurrent layers. A model with none is an error. `torch.manual_seed` makes the result repeat.
+    The other arguments are those of `score_ensemble`.
+
+    Args:
+        model: A `torch.nn.Module`.
+        data: The batches.
+        measures: Which to compute.
+        passes: The number of members.
+        layers: More modules to put in training mode, without their children: those that call
+            `F.dropout(..., training=self.training)` themselves.
+
+    Examples:
+        >>> import bregma as bg, torch
+        >>> model = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(40, 3)).eval()
+        >>> result = bg.torch.score_dropout(model, torch.randn(8, 40))
+        >>> bool((result.bregman_information > 0).all()), model[0].training
+        (True, False)
+    """
+    members = [member(model, forward)] * operator.index(passes)
+    with evaluating([model], dropout_layers(model, layers)):
+        return _score(
+            members, data, measures, binary, input, "its dropout never reaches the logits"
+        )
+
+
+def score_augmented(
+    model: Any,
+    data: Any,
+    augment: Callable[[Any], Any] | Sequence[Callable[[Any], Any]],
+    measures: Measures = _DEFAULT,
+    *,
+    passes: int | None = None,
+    forward: Forward | None = None,
+    binary: bool = False,
+    input: Input = None,
+) -> Uncertainty:
+    """The uncertainty of one model over test-time augmentations.
+
+    The other arguments are those of `score_ensemble`.
+
+    Args:
+        model: The model.
+        data: The batches.
+        augment: A random function of the model's input for a whole batch, or a list of functions,
+            one per member. Each gets a copy to change; with `forward`, of the whole batch.
+        measures: Which to compute.
+        passes: How often to apply each function: by default 20 for one, and once for a list.
+
+    Examples:
+        >>> import bregma as bg, torch
+        >>> model, rows = torch.nn.Linear(4, 3), torch.ones(2, 4)
+        >>> bg.torch.score_augmented(model, rows, [torch.clone, torch.neg]).confidence.dtype
+        torch.float64
+    """
+    functions, usual = (list(augment), 1) if isinstance(augment, list | tuple) else ([augment], 20)
+    members = [member(model, forward, each) for each in functions]
+    members *= operator.index(usual if passes is None else passes)
+    with evaluating([model]):
+        return _score(members, data, measures, binary, input, "pass a random function, or several")
+
+
+def _score(
+    members: Sequence[Member], data: Any, measures: Measures, binary: bool, input: Input, cure: str
+) -> Uncertainty:
+    torch, names = require("torch", "torch"), measure_names(measures)
+    if len(members) < 2:
+        raise ValueError(f"expected at least 2 models or passes, got {len(members)}")
+    outputs = _Outputs(members, binary)
+    parts: list[dict[str, Any]] = []
+    for batch in batches(data):
+        part = outputs.measure(batch, names, input)
+        if parts and (shape := part[names[0]].shape[1:]) != parts[0][names[0]].shape[1:]:
+            raise ValueError(
+                f"expected results of one shape per instance, got "
+                f"{tuple(parts[0][names[0]].shape[1:])} and {tuple(shape)}: pad the batches alike, "
+                "or pass a forward= that gives (tokens, classes) for the real tokens"
+            )
+        parts.append({name: part[name].cpu() for name in names})
+        input = input or "logits"  # or a small last batch might look like probabilities by chance
+    if not parts:
+        raise ValueError("expected at least one batch, got none: is the iterator used up?")
+    result = {name: torch.cat([part[name] for part in parts]) for name in names}
+    if not outputs.differ and result[names[0]].numel():
+        raise ValueError(f"all {len(members)} members gave the same logits everywhere: {cure}")
+    return Uncertainty(**result)
+
+
+class _Outputs:
+    """Runs the members on batches, and notes whether they ever differ."""
+
+    def __init__(self, members: Sequence[Member], binary: bool) -> None:
+        self._members, self._binary, self.differ = members, binary, False
+
+    def measure(self, batch: Any, names: list[str], input: Input) -> dict[str, Any]:
+        # A compiled model may write its next output over this one.
+        first, count = self._logits(self._members[0], batch).clone(), len(self._members)
+        logits = self._all(first, batch)
+        if count <= _HELD_MEMBERS or count * first.nbytes <= _HELD_BYTES:
+            held = first.new_empty((count, *first.shape))
+            for i, each in enumerate(logits):
+                if each.dtype != held.dtype:
+                    held = held.double() if max(each.itemsize, held.itemsize) == 8 else held.float()
+                held[i] = each
+            return uncertainty(
+                held, names, member_axis=0, binary=self._binary, input=input
+            ).to_dict()
+        measures = running_measures(logits, self._binary, input)
+        if first.element_size() < 8:
+            narrow = set(names) - {"confidence", "prediction"}
+            measures |= {name: measures[name].float() for name in narrow}
+        return measures
+
+    def _all(self, first: Any, batch: Any) -> Iterator[Any]:
+        yield first
+        for run in self._members[1:]:
+            logits = self._logits(run, batch).to(first.device)
+            if logits.shape != first.shape:
+                raise ValueError(
+                    f"expected members of one shape, got {tuple(first.shape)} and "
+                    f"{tuple(logits.shape)}"
+                )
+            self.differ = self.differ or not logits.equal(first)
+            yield logits
+
+    def _logits(self, run: Member, batch: Any) -> Any:
+        logits = run(batch)
+        if logits.ndim < 2 - self._binary:
+            raise ValueError(
+                f"expected logits of shape (batch, ..., classes), got {tuple(logits.shape)}: pass "
+                "batches of instances, and binary=True for one logit per instance"
+            )
+        return logits.squeeze(-1) if self._binary and logits.ndim > 1 else logits

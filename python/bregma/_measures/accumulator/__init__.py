@@ -1,0 +1,1 @@
+"""Measures of members that arrive one at a time."""

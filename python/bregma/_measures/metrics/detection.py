@@ -1,0 +1,87 @@
+"""How well a score tells outliers, the positive class, from inliers."""
+
+import numpy as np
+
+from bregma._backends.contract import Side
+from bregma._backends.dispatch import backend_of
+from bregma._boundary.libraries import Array
+from bregma._boundary.scores import Reject, in_memory, read_scores
+from bregma._measures.thresholds.quantiles import shares
+from bregma._measures.thresholds.ranks import count_of
+
+from .ordering import check_numbers, key_type, keys
+
+
+def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
+    """The area under the ROC curve: `P(outlier > inlier) + P(outlier = inlier) / 2`.
+
+    The pairs are counted in integers, so the result is rounded once.
+
+    Args:
+        inliers: The scores of in-domain instances: any shape, at least one, no NaN.
+        outliers: Those of the instances that should be flagged.
+        reject: `"low"` if low scores are the uncertain ones, as for confidence.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.metrics.auroc([50, 52], [51, 53])
+        0.75
+    """
+    negatives, positives = _sorted_keys(inliers, outliers, reject)
+    below = int(_search(negatives, positives, "left").sum())
+    up_to = int(_search(negatives, positives, "right").sum())
+    return (below + up_to) / (2 * len(negatives) * len(positives))
+
+
+def average_precision(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
+    """The mean, over outliers, of the precision when flagging from that outlier's score upwards.
+
+    This is scikit-learn's definition, with no interpolation. The arguments are those of `auroc`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> round(bg.metrics.average_precision([50, 52], [51, 53]), 4)
+        0.8333
+    """
+    negatives, positives = _sorted_keys(inliers, outliers, reject)
+    true = len(positives) - _search(positives, positives, "left")
+    false = len(negatives) - _search(negatives, positives, "left")
+    return float((true / (true + false)).mean())
+
+
+def fpr_at_tpr(
+    inliers: Array, outliers: Array, tpr: float = 0.95, *, reject: Reject = "high"
+) -> float:
+    """The least share of inliers that must be flagged to flag the share `tpr` of outliers.
+
+    It is a point of the ROC curve, not interpolated. The other arguments are those of `auroc`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.metrics.fpr_at_tpr([50, 52], [51, 53])
+        0.5
+    """
+    share = float(shares(tpr, "tpr"))
+    negatives, positives = _sorted_keys(inliers, outliers, reject)
+    caught = count_of(share, len(positives))
+    if not caught:
+        return 0.0
+    passed = int(_search(negatives, positives[-caught:][:1], "left")[0])
+    return (len(negatives) - passed) / len(negatives)
+
+
+def _sorted_keys(inliers: Array, outliers: Array, reject: Reject) -> list[Array]:
+    groups = in_memory(read_scores(inliers, "inliers").data, read_scores(outliers, "outliers").data)
+    dtype = key_type(*groups)
+    ordered = []
+    for group, name in zip(groups, ("inliers", "outliers"), strict=True):
+        check_numbers(group, name)
+        ordered.append(keys(group, reject, dtype))
+        ordered[-1].sort()
+    return ordered
+
+
+def _search(haystack: Array, needles: Array, side: Side) -> Array:
+    if haystack.dtype.kind != "f":
+        return np.searchsorted(haystack, needles, side)
+    return backend_of(haystack).search_sorted(haystack, needles, side)

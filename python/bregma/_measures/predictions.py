@@ -1,0 +1,110 @@
+"""Functions of one prediction, and divergences between two."""
+
+import operator
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from bregma._backends.dispatch import reduce
+from bregma._boundary.ensemble import Input, Logits, as_stack, class_labels, pair, single
+from bregma._boundary.libraries import Array, unwrap
+
+
+def _one(logits: Logits, output: str) -> Array:
+    return logits.wrap(reduce(logits, [output])[0])
+
+
+def logsumexp(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """`log Σ exp(x)` along `axis`, with SciPy's results for infinities, NaN and an empty axis.
+
+    `axis` may also be several axes, or None for all.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(f"{bg.logsumexp([0, -50, -50]):.7e}")
+        3.8574997e-22
+    """
+    if axis is None or isinstance(axis, tuple):
+        native = unwrap(x, "x")
+        ndim = native.data.ndim
+        # One axis at a time from the last, since joining them might copy the array.
+        for each in sorted(normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))[::-1]:
+            x = logsumexp(x, each)
+        return x if ndim and axis != () else logsumexp(native._replace(data=native.data[..., None]))
+    rows = as_stack(x, axis, name="x")
+    *shape, length = rows.data.shape
+    if not length:
+        dtype = np.float32 if rows.single else np.float64
+        masked = np.full_like(rows.data, -np.inf, dtype, shape=(*shape, 1))
+        rows = rows._replace(data=masked, bfloat16=False)
+    return _one(Logits([rows]), "logsumexp")
+
+
+def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:
+    """The entropy of each prediction, in nats.
+
+    Args:
+        logits: `(..., classes)`. `-inf` masks a class.
+        axis: Where the classes are.
+        binary: One logit per instance, and no class axis.
+        input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an error.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(round(bg.entropy([3, float("-inf"), 3]), 4))
+        0.6931
+    """
+    return _one(single(logits, axis=axis, binary=binary, input=input), "expected_entropy")
+
+
+def confidence(
+    logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+) -> Array:
+    """The probability of the top class. The arguments are those of `entropy`.
+
+    The result is always float64 and comes from the mass off the top class, so that confident
+    predictions still rank.
+
+    Examples:
+        >>> import bregma as bg, numpy as np
+        >>> print(f"{1 - bg.confidence(np.float32([25, 0])):.3e}")
+        1.389e-11
+    """
+    return _one(single(logits, axis=axis, binary=binary, input=input), "confidence")
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    *,
+    ignore_index: int | None = -100,
+    axis: int = -1,
+    binary: bool = False,
+    input: Input = None,
+) -> Array:
+    """`-log p[label]` for each instance. The other arguments are those of `entropy`.
+
+    An instance labelled `ignore_index` gives 0, whatever its row holds. Any other label out of
+    range is an error.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.cross_entropy([[2, 0], [2, 0]], [1, -100]).round(4)
+        array([2.1269, 0.    ])
+    """
+    model = single(logits, axis=axis, binary=binary, input=input)
+    ignored = None if ignore_index is None else operator.index(ignore_index)
+    return model.wrap(reduce(model, ["log_error"], class_labels(labels, model), ignored)[0])
+
+
+def js_divergence(
+    p: Array, q: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+) -> Array:
+    """The Jensen-Shannon divergence, between 0 and ln 2. Arguments as for `kl_divergence`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> print(round(bg.js_divergence([1, 0], [0, 1], input="probs"), 4))
+        0.6931
+    """
+    return _one(pair(p, q, axis=axis, binary=binary, input=input), "mutual_information")

@@ -1,0 +1,1 @@
+"""Exact quantiles, and thresholds that flag uncertain instances."""

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of ensembles. Every layer may use them."""

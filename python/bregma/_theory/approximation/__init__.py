@@ -1,0 +1,1 @@
+"""Approximating a belief by KL(belief‖q), after Leike and Enßlin."""

@@ -1,0 +1,1 @@
+"""Distributions of any origin behind one interface, `Belief`."""

@@ -1,0 +1,1 @@
+"""The bias-variance decomposition, after Gruber and Buettner."""

@@ -1,0 +1,32 @@
+"""Means over instances, and the tables that results print as."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from bregma._boundary.libraries import Array, is_lazy, unwrap
+from bregma._support.tables import table
+
+
+def mean_over(values: Array, counted: Array, axes: int) -> Array:
+    """The float64 mean over the first `axes` axes of `values`, which are 0 where not counted.
+
+    With no instance to count it is NaN.
+    """
+    count = math.prod(values.shape[:axes]) if counted is None else counted.sum()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return values.sum(axis=tuple(range(axes)), dtype=np.float64) / count
+
+
+def summary(title: str, terms: Mapping[str, Array], counted: Array = None) -> str:
+    """A table of the terms' means. Printing computes nothing that is lazy."""
+    arrays = {name: unwrap(value).data for name, value in terms.items()}
+    first = next(iter(arrays.values()))
+    if is_lazy(first):
+        return table([title, "shape"], [(name, f"{a.shape}, lazy") for name, a in arrays.items()])
+    count = first.size if counted is None else int(counted.sum())
+    return table(
+        [title, f"mean of {count:,}" if first.ndim else "value"],
+        [(name, float(mean_over(a, counted, a.ndim))) for name, a in arrays.items()],
+    )

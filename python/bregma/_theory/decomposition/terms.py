@@ -1,0 +1,140 @@
+"""The bias-variance decomposition of any strictly proper score (Gruber and Buettner)."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bregma._boundary.ensemble import Input
+from bregma._boundary.libraries import Array, Wrap, unwrap
+from bregma._theory.scores.base import Terms
+from bregma._theory.scores.lookup import resolve
+
+from .summary import mean_over, summary
+
+TERMS = ("error", "noise", "bias", "variance")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class MeanTerms(Mapping[str, Array]):
+    """The four terms averaged over instances, as attributes and as a mapping."""
+
+    error: Array
+    noise: Array
+    bias: Array
+    variance: Array
+
+    def __getitem__(self, name: str) -> Array:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(TERMS)
+
+    def __len__(self) -> int:
+        return len(TERMS)
+
+    def to_dict(self) -> dict[str, Array]:
+        """The four terms by name."""
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return summary("mean", self)
+
+
+class Decomposition:
+    """`error = noise + bias + variance`, for each instance.
+
+    Attributes:
+        error: The members' mean loss.
+        noise: The loss of predicting the truth itself; 0 for observed outcomes.
+        bias: What averaging the members cannot remove.
+        variance: What it does remove: the Bregman Information of the members.
+        center: The central prediction, in the form of one member's.
+    """
+
+    def __init__(self, score: str, terms: Terms, wrap: Wrap) -> None:
+        self.error, self.noise, self.bias, self.variance, self.center = map(wrap, terms[:5])
+        self._score, self._counted = score, terms.counted
+
+    def mean(self) -> MeanTerms:
+        """The terms averaged in float64. Instances with an ignored label do not count."""
+        natives = [unwrap(term) for term in self.to_dict().values()]
+        return MeanTerms(*(n.wrap(mean_over(n.data, self._counted, n.data.ndim)) for n in natives))
+
+    def to_dict(self) -> dict[str, Array]:
+        """The four per-instance terms by name."""
+        return {name: getattr(self, name) for name in TERMS}
+
+    def __repr__(self) -> str:
+        return summary(self._score, self.to_dict(), self._counted)
+
+
+def decompose(
+    predictions: Array,
+    outcomes: Array = None,
+    *,
+    truth: Any = None,
+    score: Any = "log",
+    member_axis: int | None = None,
+    class_axis: int = -1,
+    binary: bool = False,
+    weights: Array = None,
+    input: Input = None,
+    ignore_index: int | None = -100,
+) -> Decomposition:
+    """Split an ensemble's mean loss into noise, bias and variance, each from its own formula.
+
+    | `score` | `predictions` | `truth` |
+    |---|---|---|
+    | `"log"`, `"brier"`, `"spherical"` | logits `(members, ..., classes)` | class probabilities |
+    | `"squared"` | numbers `(members, ...)` | the true value, or a distribution |
+    | a family | natural parameters | its natural parameter, or a distribution |
+    | `scores.GridLogScore(points)` | log-densities `(members, ..., points)` | a log-density |
+    | `"crps"` | samples `(members, ..., draws)` | samples |
+    | `scores.ProperScore(...)` | probabilities | class probabilities |
+
+    Args:
+        predictions: An array with the members first, or a list of one array per member.
+        outcomes: What was observed, one per instance. Noise then counts as bias.
+        truth: The distribution of outcomes, if it is known. Give this or `outcomes`. For
+            `Categorical()` and `Bernoulli()` it is probabilities too, never logits.
+        score: See the table.
+        member_axis: Where the members are, if not first.
+        class_axis: Where the classes, parameters, points or draws are. In `truth` and in the
+            centre they come last.
+        binary: One logit per instance. `truth` is then the probability of class 1.
+        weights: One non-negative number per member.
+        input: `"logits"` or `"probs"`, for classifiers.
+        ignore_index: A class label whose instances give 0 and count in no mean.
+
+    Returns:
+        Per-instance `.error`, `.noise`, `.bias`, `.variance` and `.center`, and `.mean()`. An
+        instance with NaN in a member or in its outcome gives NaN.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.decompose([[0.2], [0.6]], [0], score="squared")
+        squared   mean of 1
+        error           0.2
+        noise             0
+        bias           0.16
+        variance       0.04
+    """
+    if (outcomes is None) == (truth is None):
+        raise ValueError(
+            "expected exactly one of outcomes (what was observed) and truth= (its distribution), "
+            f"got {'neither' if truth is None else 'both'}"
+        )
+    rule = resolve(score)
+    members = rule.read(
+        predictions,
+        member_axis=member_axis,
+        class_axis=class_axis,
+        binary=binary,
+        weights=weights,
+        input=input,
+    )
+    if truth is None:
+        terms = rule.observed(members, outcomes, ignore_index)
+    else:
+        terms = rule.expected(members, truth)
+    return Decomposition(repr(rule), terms, members.wrap)

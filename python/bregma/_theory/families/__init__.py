@@ -1,0 +1,1 @@
+"""The exponential families of `bregma.families`."""

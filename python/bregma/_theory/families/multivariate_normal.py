@@ -1,0 +1,238 @@
+"""Normal distributions of several variables."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from bregma._boundary.libraries import Array, is_lazy
+from bregma._theory.numerics.remainders import burg
+
+from .base import Expectations, Family, Params
+from .normal import LOG_2PI, fit_moments, normal_divergence, normal_log_likelihood
+from .packing import pack
+
+
+class MultivariateNormal(Family):
+    """Normal distributions of d variables, with a `"full"` or `"diagonal"` covariance.
+
+    For a precision matrix Λ, θ is Λ mean followed by -Λ/2: all d² entries of it row by row, or its
+    diagonal. The usual parameters are `mean` `(..., d)` and `covariance` `(..., d, d)`, or for the
+    diagonal family `variance` `(..., d)`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.families.MultivariateNormal("diagonal").natural(mean=[1, 2], variance=[1, 4])
+        array([ 1.   ,  0.5  , -0.5  , -0.125])
+    """
+
+    parameter_ndim = 1
+    event_ndim = 1
+    domain = "a positive definite covariance"
+    location = "mean"
+
+    def __new__(cls, covariance: Literal["full", "diagonal"] = "full") -> "MultivariateNormal":
+        diagonal = cls is MultivariateNormal and str(covariance) == "diagonal"
+        return super().__new__(_Diagonal if diagonal else cls)
+
+    def __init__(self, covariance: Literal["full", "diagonal"] = "full") -> None:
+        if str(covariance) not in ("full", "diagonal"):
+            raise ValueError(f'expected covariance="full" or "diagonal", got {covariance!r}')
+        self.covariance = covariance
+
+    def event_shape(self, size: int) -> tuple[int]:
+        d = math.isqrt(size)
+        if d * (d + 1) != size:
+            raise ValueError(
+                f"expected d + d² natural parameters of {self!r} along the last axis, got {size}: "
+                "pack the usual parameters with the family's natural()"
+            )
+        return (d,)
+
+    def statistic(self, y: Array) -> Array:
+        return _join(y, y[..., :, None] * y[..., None, :])
+
+    def log_partition(self, theta: Array) -> Array:
+        shift, precision = self._split(theta)
+        quadratic = (shift * _solve(precision, shift)).sum(axis=-1)
+        return 0.5 * (quadratic - np.linalg.slogdet(precision)[1])
+
+    def gradient(self, theta: Array) -> Array:
+        mean, covariance = self.params(theta).values()
+        return _join(mean, covariance + mean[..., :, None] * mean[..., None, :])
+
+    def log_base(self, y: Array) -> Array:
+        return -0.5 * LOG_2PI * y.shape[-1]
+
+    def in_domain(self, x: Array) -> Array:
+        return _positive_definite(self._split(x)[1])
+
+    def natural(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Array:
+        if covariance is None or variance is not None:
+            raise TypeError(f"expected mean= and covariance= for {self!r}")
+        return pack(_from_covariance, mean=(mean, "finite"), covariance=(covariance, "finite"))
+
+    def params(self, theta: Array) -> Params:
+        shift, precision = self._split(theta)
+        return {"mean": _solve(precision, shift), "covariance": np.linalg.inv(precision)}
+
+    def distribution(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Any:
+        from scipy import stats
+
+        if np.ndim(mean) > 1:
+            raise ValueError(
+                f"SciPy has no batch of multivariate normals, and this one has shape "
+                f"{np.shape(mean)[:-1]}: use the parameters, or approximate one belief at a time"
+            )
+        matrix = np.diag(variance) if covariance is None else covariance
+        # Given a matrix, SciPy calls variables of very different scales singular.
+        factor = stats.Covariance.from_cholesky(np.linalg.cholesky(matrix))
+        return stats.multivariate_normal(mean, factor)
+
+    def divergence(self, x: Array, y: Array) -> Array:
+        (shift, first), (_, second) = self._split(x), self._split(y)
+        shift_step, step = self._split(y - x)
+        gap = shift_step - (step @ _solve(first, shift)[..., None])[..., 0]
+        whiten = np.linalg.inv(np.linalg.cholesky(first))
+        # Eigenvalues of the whitened step serve close matrices; far ones need the factors' ratio.
+        steps = np.linalg.eigvalsh(whiten @ step @ whiten.swapaxes(-1, -2))
+        close = burg(np.ones_like(steps), 1 + steps, steps).sum(axis=-1)
+        squares = (whiten @ np.linalg.cholesky(second)) ** 2
+        far = burg(np.ones_like(steps), _diagonal(squares)).sum(axis=-1)
+        far = far + np.tril(squares, -1).sum(axis=(-2, -1))
+        return 0.5 * (np.where(far < 0.01, close, far) + (gap * _solve(second, gap)).sum(axis=-1))
+
+    def log_likelihood(self, theta: Array, y: Array) -> Array:
+        shift, precision = self._split(theta)
+        offset = y - _solve(precision, shift)
+        distance = (offset * (precision @ offset[..., None])[..., 0]).sum(axis=-1)
+        return 0.5 * (np.linalg.slogdet(precision)[1] - distance) + self.log_base(y)
+
+    def entropy(self, theta: Array) -> Array:
+        shift, precision = self._split(theta)
+        return 0.5 * (shift.shape[-1] * (1 + LOG_2PI) - np.linalg.slogdet(precision)[1])
+
+    def fit(self, belief: Expectations) -> Params:
+        covariance = belief.covariance()
+        self.require(np.isfinite(covariance).all(axis=(-2, -1)), "its covariance is not finite")
+        self.require(
+            _positive_definite(covariance, 1e-14),
+            "its covariance is singular, as it is with fewer than d + 1 samples",
+        )
+        return {"mean": belief.mean(), "covariance": covariance}
+
+    def _split(self, theta: Array) -> tuple[Array, Array]:
+        (d,) = self.event_shape(theta.shape[-1])
+        half = theta[..., d:].reshape(*theta.shape[:-1], d, d)
+        return theta[..., :d], -(half + half.swapaxes(-1, -2))
+
+    def _outside(self, point: np.ndarray) -> str:
+        return (
+            f"expected natural parameters of {self!r} with {self.domain}, got "
+            f"{np.array2string(point, threshold=12)}: pack them with the family's natural()"
+        )
+
+    def __repr__(self) -> str:
+        return f"MultivariateNormal(covariance={self.covariance!r})"
+
+
+class _Diagonal(MultivariateNormal):
+    domain = "variance > 0"
+
+    def event_shape(self, size: int) -> tuple[int]:
+        if size % 2:
+            raise ValueError(
+                f"expected an even number of natural parameters of {self!r}, got {size}: pack the "
+                "usual parameters with the family's natural()"
+            )
+        return (size // 2,)
+
+    def statistic(self, y: Array) -> Array:
+        return np.concatenate([y, y * y], axis=-1)
+
+    def log_partition(self, theta: Array) -> Array:
+        a, b = self._split(theta)
+        return (-a * a / (4 * b) - 0.5 * np.log(-2 * b)).sum(axis=-1)
+
+    def gradient(self, theta: Array) -> Array:
+        mean, variance = self.params(theta).values()
+        return np.concatenate([mean, mean * mean + variance], axis=-1)
+
+    def in_domain(self, x: Array) -> Array:
+        return (self._split(x)[1] < 0).all(axis=-1)
+
+    def natural(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Array:
+        if variance is None or covariance is not None:
+            raise TypeError(f"expected mean= and variance=, each (..., d), for {self!r}")
+        return pack(
+            lambda m, v: np.concatenate(np.broadcast_arrays(m / v, -0.5 / v), axis=-1),
+            mean=(mean, "finite"),
+            variance=(variance, "positive and finite"),
+        )
+
+    def params(self, theta: Array) -> Params:
+        a, b = self._split(theta)
+        return {"mean": -0.5 * a / b, "variance": -0.5 / b}
+
+    def divergence(self, x: Array, y: Array) -> Array:
+        return normal_divergence(*self._split(x), *self._split(y)).sum(axis=-1)
+
+    def log_likelihood(self, theta: Array, y: Array) -> Array:
+        return normal_log_likelihood(*self._split(theta), y).sum(axis=-1)
+
+    def entropy(self, theta: Array) -> Array:
+        return 0.5 * (1 + LOG_2PI - np.log(-2 * self._split(theta)[1])).sum(axis=-1)
+
+    def fit(self, belief: Expectations) -> Params:
+        return fit_moments(self, belief)
+
+    def _split(self, theta: Array) -> tuple[Array, Array]:
+        (d,) = self.event_shape(theta.shape[-1])
+        return theta[..., :d], theta[..., d:]
+
+
+def _from_covariance(mean: Array, covariance: Array) -> Array:
+    if not mean.ndim or covariance.shape[-2:] != 2 * mean.shape[-1:]:
+        raise ValueError(
+            f"expected mean (..., d) and covariance (..., d, d), got {mean.shape} and "
+            f"{covariance.shape}"
+        )
+    if is_lazy(covariance):
+        whole = covariance.rechunk({-2: -1, -1: -1})
+        precision = whole.map_blocks(_precision, dtype=np.float64)
+    else:
+        precision = _precision(covariance)
+    return _join((precision * mean[..., None, :]).sum(axis=-1), -0.5 * precision)
+
+
+def _precision(covariance: Array) -> Array:
+    missing = np.isnan(covariance).any(axis=(-2, -1), keepdims=True)
+    identity = np.asarray(np.eye(covariance.shape[-1]), like=covariance)
+    matrix = np.where(missing, identity, covariance)
+    scale = np.sqrt(np.abs(_diagonal(matrix)))
+    skew = np.abs(matrix - matrix.swapaxes(-1, -2)) > 1e-5 * scale[..., None] * scale[..., None, :]
+    if skew.any() or not _positive_definite(matrix).all():
+        raise ValueError("expected covariance to be symmetric and positive definite")
+    return np.where(missing, np.nan, np.linalg.inv(matrix))
+
+
+def _positive_definite(matrix: Array, margin: float = 1e-15) -> Array:
+    diagonal = _diagonal(matrix)
+    usable = (diagonal > 0).all(axis=-1) & np.isfinite(matrix).all(axis=(-2, -1))
+    scale = np.sqrt(np.where(usable[..., None], diagonal, 1.0))
+    correlation = np.where(usable[..., None, None], matrix, 0.0)
+    correlation = correlation / scale[..., None] / scale[..., None, :]
+    return np.linalg.eigvalsh(correlation)[..., 0] > margin * matrix.shape[-1]
+
+
+def _diagonal(matrix: Array) -> Array:
+    return matrix.diagonal(axis1=-2, axis2=-1)
+
+
+def _solve(matrix: Array, vector: Array) -> Array:
+    return np.linalg.solve(matrix, vector[..., None])[..., 0]
+
+
+def _join(vector: Array, matrix: Array) -> Array:
+    flat = matrix.reshape(*matrix.shape[:-2], matrix.shape[-1] ** 2)
+    return np.concatenate([vector, np.broadcast_to(flat, (*vector.shape[:-1], flat.shape[-1]))], -1)

@@ -1,0 +1,189 @@
+"""Normal distributions of one variable."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bregma._boundary.libraries import Array
+from bregma._theory.numerics.remainders import burg
+from bregma._theory.slabs import average
+
+from .base import Expectations, Family, Params
+from .packing import columns, pack
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+class Normal(Family):
+    """Normal distributions: `Normal()` with `mean` and `variance`, or `Normal(sigma=...)`.
+
+    With both unknown, θ = (mean/variance, -1/(2 variance)) and T(y) = (y, y²). With a known
+    `sigma`, θ = mean/sigma and T(y) = y/sigma, and the only usual parameter is `mean`.
+
+    Examples:
+        >>> import bregma as bg
+        >>> bg.families.Normal().natural(mean=3, variance=2)
+        array([ 1.5 , -0.25])
+        >>> bg.families.Normal(sigma=2).natural(mean=[1, 3])
+        array([0.5, 1.5])
+    """
+
+    parameter_ndim = 1
+    size = 2
+    domain = "variance > 0"
+    location = "mean"
+
+    def __new__(cls, sigma: float | None = None) -> "Normal":
+        return super().__new__(_KnownSigma if cls is Normal and sigma is not None else cls)
+
+    def __init__(self, sigma: float | None = None) -> None:
+        self.sigma = sigma
+
+    def statistic(self, y: Array) -> Array:
+        return columns(y, y * y)
+
+    def log_partition(self, theta: Array) -> Array:
+        a, b = theta[..., 0], theta[..., 1]
+        return -a * a / (4 * b) - 0.5 * np.log(-2 * b)
+
+    def gradient(self, theta: Array) -> Array:
+        mean, variance = self.params(theta).values()
+        return columns(mean, mean * mean + variance)
+
+    def log_base(self, y: Array) -> Array:
+        return -0.5 * LOG_2PI
+
+    def in_domain(self, x: Array) -> Array:
+        return x[..., 1] < 0
+
+    def natural(self, *, mean: Array, variance: Array = None) -> Array:
+        if variance is None:
+            raise TypeError(
+                "expected mean= and variance=; for a known spread use Normal(sigma=...)"
+            )
+        return pack(
+            lambda m, v: columns(m / v, -0.5 / v),
+            mean=(mean, "finite"),
+            variance=(variance, "positive and finite"),
+        )
+
+    def params(self, theta: Array) -> Params:
+        variance = -0.5 / theta[..., 1]
+        return {"mean": theta[..., 0] * variance, "variance": variance}
+
+    def distribution(self, *, mean: Array, variance: Array = None) -> Any:
+        from scipy import stats
+
+        return stats.norm(mean, self.sigma or np.sqrt(variance))
+
+    def divergence(self, x: Array, y: Array) -> Array:
+        return normal_divergence(x[..., 0], x[..., 1], y[..., 0], y[..., 1])
+
+    def log_likelihood(self, theta: Array, y: Array) -> Array:
+        return normal_log_likelihood(theta[..., 0], theta[..., 1], y)
+
+    def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
+        if weights is not None or self.sigma:
+            return super().mean_log_likelihood(theta, y, weights)
+        # Logarithms are most of the cost, so take one of the product wherever that is safe.
+        a, b = theta[..., 0], theta[..., 1]
+        logs, limit = np.log(np.abs(b.prod(axis=0))) / len(b), 2.0 ** (1000 / len(b))
+        unsafe = (b.min(axis=0) < -limit) | (b.max(axis=0) > -1 / limit)
+        if unsafe.any():
+            logs[unsafe] = average(np.log(-b[:, unsafe]))
+        return average(_exponent(a, b, y)) + 0.5 * (logs - math.log(math.pi))
+
+    def entropy(self, theta: Array) -> Array:
+        return 0.5 * (1 + LOG_2PI - np.log(-2 * theta[..., 1]))
+
+    def fit(self, belief: Expectations) -> Params:
+        return fit_moments(self, belief)
+
+
+class _KnownSigma(Normal):
+    parameter_ndim = 0
+    domain = "a finite mean"
+    sigma: float
+
+    def __init__(self, sigma: float) -> None:
+        if np.ndim(sigma) or not 0 < sigma < math.inf:
+            raise ValueError(f"expected sigma to be one positive, finite number, got {sigma!r}")
+        self.sigma = float(sigma)
+
+    def statistic(self, y: Array) -> Array:
+        return y / self.sigma
+
+    def log_partition(self, theta: Array) -> Array:
+        return 0.5 * theta * theta
+
+    def gradient(self, theta: Array) -> Array:
+        return theta
+
+    def log_base(self, y: Array) -> Array:
+        return self.log_likelihood(0.0, y)
+
+    def in_domain(self, x: Array) -> Array:
+        return np.isfinite(x)
+
+    def natural(self, *, mean: Array, variance: Array = None) -> Array:
+        if variance is not None:
+            raise TypeError(f"{self!r} takes only mean=; for a free variance use Normal()")
+        return pack(lambda m: m / self.sigma, mean=(mean, "finite"))
+
+    def params(self, theta: Array) -> Params:
+        return {"mean": theta * self.sigma}
+
+    def divergence(self, x: Array, y: Array) -> Array:
+        return 0.5 * (y - x) ** 2
+
+    def log_likelihood(self, theta: Array, y: Array) -> Array:
+        return -0.5 * (y / self.sigma - theta) ** 2 - (0.5 * LOG_2PI + math.log(self.sigma))
+
+    def entropy(self, theta: Array) -> Array:
+        return np.full_like(theta, 0.5 * (1 + LOG_2PI) + math.log(self.sigma))
+
+    def fit(self, belief: Expectations) -> Params:
+        mean, variance = belief.moments()
+        self.require(np.isfinite(mean + variance), "its mean or variance is not finite")
+        return {"mean": mean}
+
+    def __repr__(self) -> str:
+        return f"Normal(sigma={self.sigma})"
+
+
+def normal_divergence(a: Array, b: Array, other_a: Array, other_b: Array) -> Array:
+    """KL between normals with natural parameters (a, b) and (other_a, other_b).
+
+    The means are never subtracted: `gap`, their difference times the second precision, comes from
+    differences of the stored numbers, which are exact for close members.
+    """
+    gap = other_b - b
+    gap *= -a / b
+    gap += other_a - a
+    gap *= gap / other_b
+    gap *= -0.5
+    gap += burg(b, other_b)
+    gap *= 0.5
+    return gap
+
+
+def normal_log_likelihood(a: Array, b: Array, y: Array) -> Array:
+    """The log-density at `y` of the normal with natural parameters (a, b)."""
+    return _exponent(a, b, y) + 0.5 * np.log(b * (-1 / math.pi))
+
+
+def _exponent(a: Array, b: Array, y: Array) -> Array:
+    distance = a / b + 2 * y
+    distance *= distance
+    distance *= b
+    distance *= 0.25
+    return distance
+
+
+def fit_moments(family: Family, belief: Expectations) -> Params:
+    mean, variance = belief.moments()
+    if variance.size and not 0 < variance.min() <= variance.max() < np.inf:
+        family.require(np.isfinite(variance), "its variance is not finite")
+        family.require(variance > 0, "it has no spread")
+    return {"mean": mean, "variance": variance}

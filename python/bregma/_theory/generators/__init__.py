@@ -1,0 +1,1 @@
+"""Bregman divergences and Bregman Information for any convex function."""

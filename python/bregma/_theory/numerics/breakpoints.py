@@ -1,0 +1,167 @@
+"""Points that bracket the mass of a density at every scale, for quadrature to start from."""
+
+import warnings
+
+import numpy as np
+
+from .sums import Ends, Function, Shape, aligned
+
+_MOST_PEAKS = 512
+_OFFSETS = np.exp2(np.arange(-960.0, 300))
+_NEGLIGIBLE = 45  # in nats, below the largest share of the mass
+_LEVELS = np.array([1e-14, 1e-10, 1e-6, 1e-3, 0.05, 0.5])
+
+
+def from_quantiles(lower: Function, upper: Function, batch: Shape) -> np.ndarray:
+    """Breakpoints from the inverses of a distribution function and of its complement."""
+    levels = aligned(_LEVELS, batch)
+    with warnings.catch_warnings(action="ignore"):  # rough quantiles will do
+        below, above = lower(levels), upper(levels[:-1])
+    points = np.concatenate([below, above])
+    return distinct(np.where(np.abs(points) < 1e200, points, below[-1]))
+
+
+def search(
+    log_density: Function, low: float, high: float, hints: np.ndarray
+) -> tuple[np.ndarray, Ends]:
+    """Breakpoints for a density that is known only as a function, and where it starts and stops.
+
+    A log-density points to its peaks from far away, so every local maximum of a wide scan is
+    climbed. Around each, points at doubling distances are kept while they hold any mass.
+    """
+
+    def height(x: np.ndarray) -> np.ndarray:
+        values = log_density(x.ravel()).reshape(x.shape)
+        return np.where(values < np.inf, values, -np.inf)
+
+    for fineness in (1, 40):
+        x = _scan(low, high, hints, fineness)
+        values = np.concatenate([height(part) for part in np.array_split(x, 8 * fineness)])
+        if values.max() > -np.inf:
+            break
+    else:
+        raise ValueError(
+            f"found no point between {low:g} and {high:g} where the log-density is finite: pass "
+            "modes= to say where its mass is, and compute the logarithm directly, not as log(pdf)"
+        )
+    held = np.flatnonzero(values > -np.inf)
+    if held[0] > 0:
+        low = float(_jumps(height, x[held[:1]], x[held[:1] - 1])[0])
+    if held[-1] < len(x) - 1:
+        high = float(_jumps(height, x[held[-1:]], x[held[-1:] + 1])[0])
+    peaks, heights = _peaks(height, x, values)
+    order = np.argsort(-heights)[:_MOST_PEAKS]
+    order = order[heights[order] >= heights.max() - 750]
+    ladders = [_ladder(height, peaks[i], heights[i], low, high) for i in order]
+    most = max(mass.max() for _, mass in ladders)
+    groups = []
+    for points, mass in ladders:
+        holds = np.flatnonzero(mass >= most - _NEGLIGIBLE)
+        if len(holds):
+            groups.append(points[max(holds[0] - 1, 0) : holds[-1] + 2])
+    breaks = np.clip(merged(groups, [peaks[order[0]]], ()), low, high)
+    # Quadrature can overlook a jump that lies just beside one of its own cuts.
+    rises = np.nan_to_num(np.abs(np.diff(values)))
+    slopes = np.r_[0, rises / np.diff(x), 0]
+    sudden = (rises > 1e-6) & (slopes[1:-1] / 8 > np.maximum(slopes[:-2], slopes[2:]))
+    sudden = np.flatnonzero(sudden & (x[1:] > breaks[0]) & (x[:-1] < breaks[-1]))[:_MOST_PEAKS]
+    if len(sudden):
+        breaks = distinct(np.r_[breaks, _jumps(height, x[sudden], x[sudden + 1])])
+    return np.clip(breaks, low, high), (low, high)
+
+
+def _peaks(height: Function, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The local maxima of a scan, each climbed to its top, and their heights."""
+    rounded = np.round(values * 256)  # so that rounding noise on a level stretch makes no peaks
+    starts = np.flatnonzero(np.r_[True, rounded[1:] != rounded[:-1], True])
+    levels = np.r_[-np.inf, rounded[starts[:-1]], -np.inf]
+    tops = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:]))
+    first, after = starts[tops], starts[tops + 1]
+    peaks, heights = climb(height, x[np.maximum(first - 1, 0)], x[np.minimum(after, len(x) - 1)])
+    better = heights > values[first]
+    return np.where(better, peaks, x[first]), np.where(better, heights, values[first])
+
+
+def _jumps(height: Function, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where the height jumps between each pair of points, by bisection."""
+    at_first, at_second = (np.maximum(height(x), -1e300) for x in (first, second))
+    for _ in range(56):
+        middle = first / 2 + second / 2
+        level = np.maximum(height(middle), -1e300)
+        early = np.abs(level - at_first) > np.abs(level - at_second)
+        first, at_first = np.where(early, first, middle), np.where(early, at_first, level)
+        second, at_second = np.where(early, middle, second), np.where(early, level, at_second)
+    return np.where(np.abs(second) < 1e-270, 0.0, second)
+
+
+def climb(height: Function, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The highest point of each interval `(n, *batch)`, and its height, by repeated zooming."""
+    fractions = aligned(np.linspace(0, 1, 17), low.shape)
+    for _ in range(19):
+        x = np.minimum(low + (high - low) * fractions, high)
+        values = height(x.reshape(-1, *low.shape[1:])).reshape(x.shape)
+        top = values.max(axis=0)
+        # The middle of a flat top, which rounding makes of every smooth peak.
+        level = values == top
+        best = ((level.argmax(axis=0) + 16 - level[::-1].argmax(axis=0)) // 2)[None]
+        best = np.where(np.take_along_axis(level, best, 0), best, level.argmax(axis=0))
+        peak, low, high = (
+            np.take_along_axis(x, np.clip(best + shift, 0, 16), 0)[0] for shift in (0, -1, 1)
+        )
+    return peak, top
+
+
+def _scan(low: float, high: float, hints: np.ndarray, fineness: int) -> np.ndarray:
+    """Distances from 0 and from each end in steps of 0.1% at ordinary sizes, and any hints."""
+    exponents = np.r_[
+        np.arange(-280, -20, 2.0), np.arange(-20, 60, 0.02), np.arange(-3, 10, 5e-4 / fineness)
+    ]
+    distances = 10.0**exponents
+    parts = [hints, np.zeros(1)]
+    for anchor in {0.0, *(end for end in (low, high) if np.isfinite(end))}:
+        parts += [anchor - distances, anchor + distances]
+    if np.isfinite(high - low):
+        parts.append(np.linspace(low, high, 8192 * fineness + 1))
+    x = np.concatenate(parts)
+    return np.unique(x[(x > low) & (x < high)])
+
+
+def _ladder(
+    height: Function, peak: float, top: float, low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted points around a peak, and the log of the mass per doubling of distance at each."""
+    sides = []
+    for sign, end in ((-1, low), (1, high)):
+        x = np.unique(peak + sign * _OFFSETS)[::sign]
+        x = x[(x != peak) & (sign * x < sign * end)]
+        values = height(x) if len(x) else x
+        fallen = np.flatnonzero(values < top - 0.25)
+        start = max(fallen[0] - 1, 0) if len(fallen) else max(len(x) - 2, 0)
+        sides.append((x[start:], (values + np.log(np.abs(x - peak)))[start:]))
+    (left, left_mass), (right, right_mass) = sides
+    return np.r_[left[::-1], peak, right], np.r_[left_mass[::-1], -np.inf, right_mass]
+
+
+def merged(groups: list[np.ndarray], exact: list[np.ndarray], batch: Shape) -> np.ndarray:
+    """One sorted set of breakpoints for several densities, without near repeats.
+
+    Each point moves to a multiple of a power of two below the distance to its neighbours, so that
+    the points of overlapping densities coincide. The finite `exact` points stay where they are.
+    """
+    snapped = []
+    for group in groups:
+        gaps = np.diff(aligned(group, batch), axis=0, prepend=-np.inf, append=np.inf)
+        step = np.exp2(np.floor(np.log2(np.minimum(gaps[:-1], gaps[1:]))))
+        moved = np.round(aligned(group, batch) / step) * step
+        moved = np.where(np.isfinite(moved), moved, aligned(group, batch))
+        snapped.append(np.broadcast_to(moved, (len(group), *batch)))
+    snapped += [np.where(np.isfinite(point), point, snapped[0][:1]) for point in exact]
+    return distinct(np.concatenate(snapped))
+
+
+def distinct(points: np.ndarray) -> np.ndarray:
+    """Sorted along axis 0 without repeats. Shorter members of a batch repeat their last point."""
+    points = np.sort(points, axis=0)
+    repeat = np.diff(points, axis=0, prepend=-np.inf) == 0
+    count = int(np.max((~repeat).sum(axis=0), initial=2))
+    return np.sort(np.where(repeat, points[-1], points), axis=0)[:count]

@@ -1,0 +1,1 @@
+"""The proper scores that `decompose` takes."""

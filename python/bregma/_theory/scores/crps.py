@@ -1,0 +1,94 @@
+"""The continuous ranked probability score of samples.
+
+CRPS(F, y) = ∫ (F(x) - [y <= x])² dx is a squared distance between distribution functions. So the
+centre is their mean, the variance is ∫ Var F_i(x) dx, and all terms come from one sort.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bregma._backends.slabs import map_slabs, per_instance
+from bregma._boundary.distributions import is_distribution
+from bregma._boundary.ensemble import Logits
+from bregma._boundary.libraries import Array, Native, unwrap
+from bregma._theory.slabs import average, load, only_where
+
+from .base import Score, Terms, term_outputs
+
+
+class Crps(Score):
+    def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
+        return _map(members, per_instance(outcomes, "outcomes", members))
+
+    def expected(self, members: Logits, truth: Any) -> Terms:
+        shape: tuple[int, ...] = () if is_distribution(truth) else unwrap(truth, "truth").data.shape
+        if len(shape) not in (1, len(members.instances) + 1) or not shape[-1]:
+            raise ValueError(
+                f"expected truth to hold draws from the true distribution, of shape "
+                f"{(*members.instances, 'draws')}, got {shape or type(truth).__name__}"
+            )
+        return _map(members, per_instance(truth, "truth", members, shape[-1:]))
+
+    def __repr__(self) -> str:
+        return "crps"
+
+
+def _map(members: Logits, target: Native) -> Terms:
+    def slab(part: Logits, rows: Array) -> list[Array]:
+        x, weights = load(part)
+        good = np.isfinite(x).all(axis=(0, 2)) & np.isfinite(rows).all(axis=-1)
+        return only_where(good, lambda x, y: _terms(x, weights, y[0]), x, rows[None])
+
+    count = members.members if members.weights is None else np.count_nonzero(members.weights)
+    outputs = term_outputs(members, (int(count) * members.classes,))
+    cost = 2 * (members.members * members.classes + target.data.shape[-1])
+    return Terms(*map_slabs(slab, members, [target], outputs, cost=cost))
+
+
+def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
+    count, n, draws = x.shape
+    x = np.sort(x, axis=-1)
+    pooled = np.concatenate([x.swapaxes(0, 1).reshape(n, count * draws), y], axis=-1)
+    order = np.argsort(pooled, axis=-1, kind="stable")
+    pooled = np.take_along_axis(pooled, order, axis=-1)
+    gaps = np.diff(pooled, axis=-1)
+
+    def running(per_draw: np.ndarray, per_truth: float = 0.0) -> Array:
+        """The sum of a number given to each draw, up to each gap."""
+        flat = np.r_[np.broadcast_to(per_draw, (count, draws)).ravel(), [per_truth] * y.shape[-1]]
+        return np.cumsum(np.asarray(flat, like=x)[order], axis=-1)[:, :-1]
+
+    # Equal members have weight 1, so that these sums are whole numbers and exact.
+    shares = np.ones((count, 1)) if weights is None else (weights / weights.max())[:, None]
+    odd = 2.0 * np.arange(draws) + 1  # adding these gives the squares of the members' counts
+    total, below = float(shares.sum()), running(shares)
+    spread = total * running(shares * odd) - below**2
+    if weights is not None:
+        level = count * running(odd) == running(np.ones(1)) ** 2
+        spread = np.where(level, 0.0, np.maximum(spread, 0.0))
+    mean_cdf, true_cdf = below / (total * draws), running(np.zeros(1), 1.0) / y.shape[-1]
+
+    levels = np.arange(1, draws, like=x) / draws
+    own = average((np.diff(x, axis=-1) * (levels * (1 - levels))).sum(axis=-1), weights)
+    distance = mean_cdf * (1 - true_cdf) + true_cdf * (1 - mean_cdf)
+    error = (gaps * distance).sum(axis=-1) - own  # mean E|X - Y| - E|X - X'|/2
+    noise = (gaps * true_cdf * (1 - true_cdf)).sum(axis=-1)
+    bias = (gaps * (mean_cdf - true_cdf) ** 2).sum(axis=-1)
+    variance = (gaps * spread).sum(axis=-1) / (total * draws) ** 2
+    return [
+        np.maximum(error, 0.0),
+        noise,
+        bias,
+        variance,
+        _quantiles(pooled, mean_cdf, count * draws),
+    ]
+
+
+def _quantiles(pooled: Array, cdf: Array, count: int) -> Array:
+    """`count` evenly spaced quantiles of each row: for equal weights, all members' draws."""
+    rows = np.arange(len(pooled), like=pooled)[:, None]
+    levels = (np.arange(count, like=pooled) + 0.5) / count
+    # Offsets make all rows one increasing sequence, for a single search.
+    places = np.searchsorted((cdf + 2 * rows).ravel(), (levels + 2 * rows).ravel())
+    return pooled[rows, places.reshape(len(pooled), count) - cdf.shape[-1] * rows]

@@ -1,0 +1,30 @@
+"""What `score=` stands for."""
+
+from typing import Any
+
+from bregma._theory.families.base import Family
+from bregma._theory.generators.named import LogSumExp
+
+from .base import Score
+from .classes import KERNELS, ClassScore
+from .crps import Crps
+from .parametric import LogLikelihood, SquaredError
+
+_NAMED: dict[str, Score] = {
+    **{name: ClassScore(name) for name in KERNELS},
+    "squared": SquaredError(),
+    "crps": Crps(),
+}
+
+
+def resolve(score: Any) -> Score:
+    if isinstance(score, Score):
+        return score
+    if isinstance(score, Family):
+        return ClassScore("log", score) if isinstance(score, LogSumExp) else LogLikelihood(score)
+    if isinstance(score, str) and score in _NAMED:
+        return _NAMED[score]
+    raise (ValueError if isinstance(score, str) else TypeError)(
+        f"expected a score among {', '.join(map(repr, _NAMED))}, a family such as "
+        f"bg.families.Normal(), or one of bg.scores; got {score!r}"
+    )

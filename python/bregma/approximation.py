@@ -1,0 +1,5 @@
+"""The type of what `approximate` returns."""
+
+from ._theory.approximation.projection import Approximation
+
+__all__ = ["Approximation"]
