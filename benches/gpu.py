@@ -12,7 +12,7 @@ import cupy
 import torch
 
 import bregma as bg
-from bregma._backends.cuda import describe
+from bregma._backends.cuda.cards import describe_card
 from bregma._boundary.libraries import unwrap
 from bregma._support.workloads import SHAPES, torch_information
 
@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--gigabytes", type=float, default=4, help="of logits in each shape")
     parser.add_argument("--rounds", type=int, default=20)
     args = parser.parse_args()
-    card = describe()
+    card = describe_card()
     if card.startswith("none") or not torch.cuda.is_available():
         raise SystemExit(f"this needs a GPU that both CuPy and PyTorch see. GPU: {card}")
     print(f"{card}; PyTorch {torch.__version__}")

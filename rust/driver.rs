@@ -1,5 +1,5 @@
-//! Runs a job on logits: picks the precision, shares the instances among threads, and gives those
-//! that the fast kernels doubt to the careful ones.
+//! Runs a job on logits: shares the instances among threads, and gives those that the fast kernels
+//! doubt to the careful ones.
 
 use std::ops::Range;
 
@@ -28,10 +28,7 @@ pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<(), Sto
             return Err(Stop::BadLabel(instance));
         }
     }
-    // Sums over more members would lose digits in `f32`.
-    let single =
-        job.members.iter().all(|member| member.source.kind.is_single()) && job.members.len() <= 512;
-    match single {
+    match job.in_float32 {
         // Short rows spend much of their time between loops, which wider tiles spread out, if there
         // are enough to repay their buffers. Each lane is an instance, so no result depends on this.
         true if job.classes <= 24 && job.instances() > 256 => {

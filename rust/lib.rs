@@ -1,6 +1,7 @@
 //! The array kernels of bregma. Each layer uses only those listed before it.
 //!
 //! - [`simd`]: vectors on the instruction set chosen at run time, and their exponential and logarithm.
+//! - [`float_mode`]: the default floating-point mode, whatever the caller has set.
 //! - [`team`]: threads, and stopping them.
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
@@ -8,6 +9,7 @@
 //! - `python`: the binding.
 
 pub mod driver;
+pub mod float_mode;
 pub mod kernels;
 pub mod layout;
 #[cfg(feature = "python")]

@@ -4,13 +4,14 @@
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use numpy::{
-    PyArray1, PyArrayDescrMethods, PyArrayMethods, PyReadwriteArray1, PyUntypedArray,
-    PyUntypedArrayMethods,
+    PyArray1, PyArrayDescrMethods, PyArrayMethods, PyReadonlyArray1, PyReadwriteArray1,
+    PyUntypedArray, PyUntypedArrayMethods,
 };
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
+use crate::float_mode::StandardFloatMode;
 use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Source};
 use crate::select::{self, Scores};
 use crate::simd::{InstructionSet, Real};
@@ -104,19 +105,32 @@ fn finished<R: Send>(
     size: usize,
     body: impl FnOnce(&Team) -> Result<R, Stop> + Send,
 ) -> PyResult<R> {
+    let _mode = StandardFloatMode::enter();
     Ok(detached(py, size, body)?.expect("only signals and memory stop this work"))
 }
 
-/// The members of positive weight, the heaviest first, and the distinct instance axes among them.
-fn members(
-    stacks: &[(Array, bool, Bound<PyAny>)],
-    weights: Option<&[f64]>,
-) -> PyResult<(Vec<Member>, Vec<Axes>)> {
-    let count: usize = stacks.iter().map(|(array, ..)| array.shape()[0]).sum();
+/// What the kernels need of `bregma._boundary.ensemble.Ensemble`, which has settled all of it.
+#[derive(FromPyObject)]
+struct Ensemble<'py> {
+    /// Each array, whether it holds bfloat16 bits, and what only Python needs.
+    stacks: Vec<(Array<'py>, bool, Bound<'py, PyAny>)>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    /// What the values are, and whether one of them stands for two classes.
+    encoding: (PyBackedStr, bool),
+    in_float32: bool,
+    sum_tolerance: f64,
+    ignore_index: Option<i64>,
+}
+
+/// Where each member lies, and the distinct instance axes among them.
+fn members(ensemble: &Ensemble) -> PyResult<(Vec<Member>, Vec<Axes>)> {
+    let count: usize = ensemble.stacks.iter().map(|(array, ..)| array.shape()[0]).sum();
+    let weights = ensemble.weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    require(count > 0, "a member")?;
     require(weights.is_none_or(|weights| weights.len() == count), "a weight for each member")?;
     let (mut members, mut layouts) = (Vec::new(), Vec::new());
     members.try_reserve_exact(count).map_err(|_| PyMemoryError::new_err("too many members"))?;
-    for (array, bfloat16, _) in stacks {
+    for (array, bfloat16, _) in &ensemble.stacks {
         let (first, all) = (source(array, *bfloat16)?, axes(array));
         let instances = Axes::new(all[1..all.len() - 1].iter().copied());
         let axes = layouts.iter().position(|known| *known == instances).unwrap_or_else(|| {
@@ -127,45 +141,46 @@ fn members(
             let source =
                 Source { base: first.base.wrapping_offset(i as isize * all[0].1), ..first };
             let weight = weights.map_or(1.0 / count as f64, |weights| weights[members.len()]);
-            let half = matches!(source.kind, Kind::F16 | Kind::Bf16);
-            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight, half });
+            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight });
         }
     }
-    members.retain(|member| member.weight > 0.0);
-    require(!members.is_empty(), "a member")?;
-    let heaviest =
-        (0..members.len()).rev().max_by(|&a, &b| members[a].weight.total_cmp(&members[b].weight));
-    members.swap(0, heaviest.unwrap_or(0));
     Ok((members, layouts))
 }
 
 /// Fills `results`. Returns the kind and instance of the first fault in the input, if any.
 #[pyfunction]
-#[expect(clippy::too_many_arguments, reason = "keywords or a class would slow small calls")]
 fn reduce(
     py: Python,
-    stacks: Vec<(Array, bool, Bound<PyAny>)>,
-    weights: Option<Vec<f64>>,
-    probs: bool,
-    binary: bool,
-    labels: Option<numpy::PyReadonlyArray1<i64>>,
-    ignore_index: Option<i64>,
+    ensemble: Ensemble,
+    labels: Option<PyReadonlyArray1<i64>>,
     outputs: Vec<PyBackedStr>,
     results: Vec<Array>,
 ) -> PyResult<Option<(&'static str, usize)>> {
+    let _mode = StandardFloatMode::enter();
+    let Ensemble { ref stacks, encoding: (ref kind, binary), ignore_index, .. } = ensemble;
     require(!stacks.is_empty() && stacks.iter().all(|(array, ..)| array.ndim() >= 2), "stacks")?;
     let shape = &stacks[0].0.shape()[1..];
     require(stacks.iter().all(|(array, ..)| array.shape()[1..] == *shape), "stacks of one shape")?;
     let stored = shape[shape.len() - 1];
     require(if binary { stored == 1 } else { stored >= 1 }, "a class axis")?;
-    let (members, axes) = members(&stacks, weights.as_deref())?;
+    let (members, axes) = members(&ensemble)?;
     let labels = labels
         .as_ref()
         .map(|labels| labels.as_slice())
         .transpose()?
         .map(|values| Labels { values, ignored: ignore_index });
     let classes = if binary { 2 } else { stored };
-    let mut job = Job { members, axes, classes, probs, binary, labels, sinks: [None; _] };
+    let mut job = Job {
+        members,
+        axes,
+        classes,
+        in_float32: ensemble.in_float32,
+        probs: &**kind == "probs",
+        sum_tolerance: ensemble.sum_tolerance,
+        binary,
+        labels,
+        sinks: [None; _],
+    };
     let instances = job.instances();
     require(
         labels.is_none_or(|labels| labels.values.len() == instances),
@@ -233,6 +248,26 @@ fn search_sorted(
     }
 }
 
+/// A context manager that holds the calling thread in the default floating-point mode.
+#[pyclass]
+struct FloatModeContext(Option<StandardFloatMode>);
+
+#[pymethods]
+impl FloatModeContext {
+    #[new]
+    fn new() -> Self {
+        FloatModeContext(None)
+    }
+
+    fn __enter__(&mut self) {
+        self.0.get_or_insert_with(StandardFloatMode::enter);
+    }
+
+    fn __exit__(&mut self, _type: Py<PyAny>, _error: Py<PyAny>, _traceback: Py<PyAny>) {
+        self.0 = None;
+    }
+}
+
 #[pyfunction]
 fn set_threads(count: Option<usize>) {
     team::set_threads(count);
@@ -252,7 +287,8 @@ fn instruction_set() -> PyResult<&'static str> {
 mod _core {
     #[pymodule_export]
     use super::{
-        count_nan, instruction_set, order_statistics, reduce, search_sorted, set_threads, threads,
+        FloatModeContext, count_nan, instruction_set, order_statistics, reduce, search_sorted,
+        set_threads, threads,
     };
 
     #[pymodule_export]

@@ -27,10 +27,13 @@ if TYPE_CHECKING:
     from ._theory.decomposition.total import total_information
     from ._theory.generators.convex import ConvexFunction
     from ._theory.generators.divergence import bregman_divergence
-    from ._theory.regions.region import confidence_region
+    from ._theory.regions import confidence_region
 
 # Imported on first use, so that `import bregma` costs little more than `import numpy`.
-_SUBMODULES = ("beliefs", "families", "metrics", "plot", "scores", "sklearn", "torch")
+_SUBMODULES = (
+    *("approximation", "beliefs", "comparison", "decomposition", "families", "metrics"),
+    *("plot", "regions", "scores", "sklearn", "torch"),
+)
 _HOMES = {
     "Accumulator": "_measures.accumulator.accumulator",
     "ConvexFunction": "_theory.generators.convex",
@@ -38,7 +41,7 @@ _HOMES = {
     "approximate": "_theory.approximation.projection",
     "bregman_divergence": "_theory.generators.divergence",
     "compare": "_measures.comparison",
-    "confidence_region": "_theory.regions.region",
+    "confidence_region": "_theory.regions",
     "decompose": "_theory.decomposition.terms",
     "ensemble_curve": "_theory.decomposition.curve",
     "point_estimate": "_theory.approximation.estimates",

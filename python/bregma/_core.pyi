@@ -5,13 +5,13 @@ import numpy as np
 
 __version__: str
 
+class FloatModeContext:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
 def reduce(
-    stacks: Sequence[tuple[np.ndarray, bool, Any]],
-    weights: Sequence[float] | None,
-    probs: bool,
-    binary: bool,
+    ensemble: Any,
     labels: np.ndarray | None,
-    ignore_index: int | None,
     outputs: Sequence[str],
     results: Sequence[np.ndarray],
 ) -> tuple[Literal["label", "probs"], int] | None: ...

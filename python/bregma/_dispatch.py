@@ -6,9 +6,11 @@ They import the theory layer on use, so that arrays of logits never pay for impo
 from typing import Any, Literal
 
 from ._backends.dispatch import reduce
+from ._boundary.description import Input
 from ._boundary.distributions import is_distribution
-from ._boundary.ensemble import Input, ensemble, pair
-from ._boundary.libraries import Array
+from ._boundary.ensemble import ensemble, pair
+from ._boundary.native import Array
+from ._measures.ensembles import estimator_output
 
 
 def bregman_information(
@@ -46,34 +48,14 @@ def bregman_information(
         >>> bg.bregman_information([[[2, 0], [5, 0]], [[0, 2], [5, 0]]]).round(4)
         array([0.4338, 0.    ])
     """
-    if estimator not in ("plugin", "jackknife"):
-        raise ValueError(f'expected estimator="plugin" or "jackknife", got {estimator!r}')
-    if estimator == "jackknife" and weights is not None:
-        raise ValueError(
-            'the jackknife needs equal members: drop weights= or use estimator="plugin"'
-        )
+    name = estimator_output(estimator, weights)
     if not (isinstance(generator, str) and generator == "logsumexp"):
-        from ._theory.generators.divergence import information
+        from ._theory.generators.spaces import space_of
 
-        return information(
-            logits,
-            generator,
-            member_axis=member_axis,
-            class_axis=class_axis,
-            binary=binary,
-            weights=weights,
-            input=input,
-            jackknife=estimator == "jackknife",
-        )
-    members = ensemble(
-        logits,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-    )
-    name = "bregman_information" if estimator == "plugin" else "jackknife"
+        space = space_of(generator, logits, class_axis)
+        members = space.read(logits, member_axis, class_axis, binary, weights, input)
+        return members.wrap(space.information(members, name == "jackknife"))
+    members = ensemble(logits, member_axis, class_axis, binary, weights, input)
     return members.wrap(reduce(members, [name])[0])
 
 
@@ -95,5 +77,5 @@ def kl_divergence(
         from ._theory.approximation.losses import divergence
 
         return divergence(p, q)
-    both = pair(p, q, axis=axis, binary=binary, input=input)
+    both = pair(p, q, axis, binary, input)
     return both.wrap(reduce(both, ["kl_divergence"])[0])

@@ -1,5 +1,5 @@
 """The type of what `confidence_region` returns."""
 
-from ._theory.regions.region import ConfidenceRegion
+from ._theory.regions import ConfidenceRegion
 
 __all__ = ["ConfidenceRegion"]

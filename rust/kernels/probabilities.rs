@@ -33,8 +33,8 @@ pub fn check<V: Vector>(tile: &mut Tile<V>, sums: &mut PerMember<V>) -> Result<(
                 |totals, parts| add_all(totals, parts),
             )?;
             let mut wrong = 0;
-            for (member, &sum) in tile.job.members.iter().zip(sums.iter()) {
-                let missed = (sum - 1.0).abs().gt(if member.half { 2e-2 } else { 1e-3 });
+            for &sum in sums.iter() {
+                let missed = (sum - 1.0).abs().gt(tile.job.sum_tolerance);
                 wrong |= (missed & sum.lt(f64::INFINITY)).bits();
             }
             let job = tile.job;

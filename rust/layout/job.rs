@@ -4,7 +4,7 @@ use super::{Axes, Source};
 
 macro_rules! outputs {
     ($($variant:ident = $name:literal,)*) => {
-        /// The results on offer. `python/bregma/_backends/contract.py` defines them.
+        /// The results on offer. `python/bregma/_backends/outputs.py` defines them.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Output { $($variant,)* }
 
@@ -129,8 +129,6 @@ pub struct Member {
     pub axes: usize,
     /// Positive. The weights of a job sum to 1.
     pub weight: f64,
-    /// Whether its values were rounded to 16 bits.
-    pub half: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -146,7 +144,11 @@ pub struct Job<'a> {
     /// At least one, all with the same count.
     pub axes: Vec<Axes>,
     pub classes: usize,
+    /// Whether the fast kernels compute in `f32`.
+    pub in_float32: bool,
     pub probs: bool,
+    /// How far a row of probabilities may miss a sum of 1.
+    pub sum_tolerance: f64,
     /// One stored value stands for two classes: z for `[0, z]`, and p for `[1 - p, p]`.
     pub binary: bool,
     pub labels: Option<Labels<'a>>,

@@ -99,7 +99,6 @@ fn check(case: &Case, set: InstructionSet, kind: Kind, transposed: bool, interle
         class_stride: bytes(0, 1),
         axes: 0,
         weight: 0.5,
-        half: kind == Kind::F16,
     };
     for (output, expected) in OUTPUTS.into_iter().zip(&case.expected) {
         let mut got = vec![0.0f64; expected.len()];
@@ -107,7 +106,9 @@ fn check(case: &Case, set: InstructionSet, kind: Kind, transposed: bool, interle
             members: vec![member(first), member(second)],
             axes: vec![Axes::new([(instances, bytes(1, 0))])],
             classes,
+            in_float32: kind.is_single(),
             probs: false,
+            sum_tolerance: 0.0,
             binary: false,
             labels: Some(Labels { values: &case.labels, ignored: None }),
             sinks: [None; _],

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import bregma
-from bregma._backends.cuda.cards import describe, require_card
+from bregma._backends.cuda.cards import describe_card, require_card
 
 
 @functools.cache
@@ -63,6 +63,6 @@ class OnDevice:
 
 
 if __name__ == "__main__":  # prints the back end that this machine can test
-    card = describe()
+    card = describe_card()
     print(f"GPU: {card}", file=sys.stderr)
     print("emulated" if card.startswith("none") else "cuda")

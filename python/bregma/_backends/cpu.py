@@ -5,37 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from bregma import _core
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
-from bregma._boundary.probabilities import refuse_unnamed
+from bregma._boundary.description import Ensemble
+from bregma._boundary.native import Array, to_numpy
 
 from . import contract
+from .outputs import allocate
 
 
-def reduce(
-    logits: Logits, outputs: Sequence[str], labels: Array, ignore_index: int | None
-) -> list[Array]:
-    refuse_unnamed(logits)
-    results = [
-        np.empty(contract.output_shape(name, logits), contract.output_type(name, logits))
-        for name in outputs
-    ]
-    fault = _core.reduce(
-        logits.stacks,
-        None if logits.weights is None else logits.weights.tolist(),
-        logits.input == "probs",
-        logits.binary,
-        None if labels is None else np.require(labels, np.int64, ["C", "A"]).reshape(-1),
-        ignore_index,
-        outputs,
-        results,
-    )
+def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
+    results, labels = allocate(outputs, members, np.empty), None
+    if members.extras and members.labels is not None:
+        labels = to_numpy(members.labels)
+    flat = None if labels is None else np.require(labels, np.int64, ["C", "A"]).reshape(-1)
+    fault = _core.reduce(members, flat, outputs, results)
     if fault is None:
         return results
     kind, instance = fault
-    if kind == "label":
-        raise contract.bad_label(instance, int(labels.flat[instance]), logits)
-    raise contract.not_probabilities(instance, logits)
+    if labels is not None and kind == "label":
+        raise contract.bad_label(instance, int(labels.flat[instance]), members)
+    raise contract.not_probabilities(instance, members)
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:

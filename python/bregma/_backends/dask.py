@@ -1,10 +1,9 @@
-"""Dask arrays: lazy, with each block handed to the back end of its own kind."""
+"""Dask arrays: a lazy map over their chunks, and order statistics without gathering them."""
 
-import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
@@ -12,36 +11,35 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native, plain, to_numpy, unwrap
+from bregma._boundary.description import Ensemble
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, Native, plain, to_numpy
 
-from . import contract
-from .blocks import reduce_block
+from .contract import located
+from .outputs import Layout
 
 
-def reduce(
-    logits: Logits, outputs: Sequence[str], labels: Array, ignore_index: int | None
+def map_chunks(
+    function: Callable[[Ensemble], Sequence[Array]], members: Ensemble, layouts: Sequence[Layout]
 ) -> list[Array]:
-    axes = tuple(f"instance{i}" for i in range(len(logits.instances)))
+    """`map_blocks` over the chunks of the instances, each with all of its members and classes."""
+    axes = tuple(f"instance{i}" for i in range(len(members.instances)))
     operands: list[Any] = []
-    for i, stack in enumerate(logits.stacks):
-        operands += [_whole_rows(as_lazy(stack.data)), (f"member{i}", *axes, f"class{i}")]
-    if labels is not None:
-        operands += [as_lazy(labels), axes]
+    for i, stack in enumerate(members.stacks):
+        operands += [_whole_rows(_as_lazy(stack.data)), (f"member{i}", *axes, f"class{i}")]
+    for name, (data, *_) in members.extras.items():
+        lazy, tail = _as_lazy(data), (name,) * (data.ndim - len(axes))
+        operands += [lazy.rechunk({-1: -1}) if tail else lazy, (*axes, *tail)]
     chunks, operands[::2] = da.unify_chunks(*operands, warn=False)
     for axis in axes:
         operands += [da.from_array(np.cumsum([0, *chunks[axis][:-1]]), chunks=1), (axis,)]
-    task = functools.partial(
-        _reduce_blocks,
-        dataclasses.replace(logits, stacks=[]),
-        [stack.bfloat16 for stack in logits.stacks],
-        tuple(outputs),
-        labels is not None,
-        ignore_index,
+    outline = members.holding(
+        [Native(None, stack.bfloat16, plain) for stack in members.stacks],
+        {name: Native(None, extra.bfloat16, plain) for name, extra in members.extras.items()},
     )
-    # Every output of a block comes from one task, so the logits are read once for all of them.
+    # Every result of a chunk comes from one task, so the logits are read once for all of them.
     bundles = da.blockwise(
-        task,
+        functools.partial(_run, function, outline),
         axes,
         *operands,
         align_arrays=False,
@@ -49,17 +47,16 @@ def reduce(
         token="bregma",
     )
     results = []
-    for i, name in enumerate(outputs):
-        extra = {"class": logits.classes} if name in contract.PER_CLASS else {}
-        index, dtype = (*axes, *extra), contract.output_type(name, logits)
-        meta = meta_from_array(operands[0], len(index), dtype)
+    for i, (tail, dtype) in enumerate(layouts):
+        new = {f"tail{axis}": length for axis, length in enumerate(tail)}
+        index, meta = (*axes, *new), meta_from_array(operands[0], len(axes) + len(tail), dtype)
         results.append(
-            da.blockwise(operator.getitem, index, bundles, axes, i, None, new_axes=extra, meta=meta)
+            da.blockwise(operator.getitem, index, bundles, axes, i, None, new_axes=new, meta=meta)
         )
     return results
 
 
-def as_lazy(data: Array) -> Array:
+def _as_lazy(data: Array) -> Array:
     """Any native array as Dask's. `da.from_array` would copy it."""
     if isinstance(data, da.Array):
         return data
@@ -73,29 +70,18 @@ def _whole_rows(data: Array) -> Array:
     return data.rechunk({**dict.fromkeys(range(1, data.ndim - 1), "auto"), data.ndim - 1: -1})
 
 
-def _reduce_blocks(
-    template: Logits,
-    bfloat16: list[bool],
-    outputs: Sequence[str],
-    labelled: bool,
-    ignore_index: int | None,
-    *blocks: Any,
-) -> list[Array]:
-    """`blocks` holds a list over member chunks for each stack, any labels, then the origin."""
-    stacks = [
-        Native(unwrap(block).data, flag, plain)
-        for flag, members in zip(bfloat16, blocks, strict=False)
-        for [block] in members
-    ]
-    rest = list(blocks[len(bfloat16) :])
-    labels = unwrap(rest.pop(0), "labels").data if labelled else None
-    origin = [int(start[0]) for start in rest]
-    logits = dataclasses.replace(template, stacks=stacks)
-    return reduce_block(logits, origin, outputs, labels, ignore_index)
-
-
-def count_nan(scores: Array) -> int:
-    return int(np.isnan(scores).sum().compute())
+def _run(
+    function: Callable[[Ensemble], Sequence[Array]], outline: Ensemble, *operands: Any
+) -> Sequence[Array]:
+    """`operands` holds a list of member chunks for each stack, the extras, and then the origin."""
+    rest = iter(operands)
+    stacks = [s.holding(unwrap(chunk).data) for s in outline.stacks for [chunk] in next(rest)]
+    extras = {
+        name: extra.holding(unwrap(chunk[0] if isinstance(chunk, list) else chunk, name).data)
+        for (name, extra), chunk in zip(outline.extras.items(), rest, strict=False)
+    }
+    with located([int(start[0]) for start in rest]):
+        return function(outline.holding(stacks, extras))
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:

@@ -1,36 +1,59 @@
-"""Back ends offer the same few kernels. Nothing above this package knows the device."""
+"""The kernels on any native array: each call goes to the back end of its device."""
 
-import importlib
+import functools
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
+from bregma._boundary.description import LOGITS, Ensemble, describe
+from bregma._boundary.native import Array, Native, is_lazy, on_device, plain
 
 from . import cpu
-from .contract import Backend
-
-# By the package that defines the array's type. The earliest entry wins among mixed arguments.
-_BY_PACKAGE = {"dask": "dask", "bregma": "chunked", "cupy": "cuda"}
-
-
-def backend_of(*arrays: Array) -> Backend:
-    """The back end for these native arrays."""
-    packages = {type(a).__module__.partition(".")[0] for a in arrays if type(a) is not np.ndarray}
-    for package, name in _BY_PACKAGE.items():
-        if package in packages:
-            return cast(Backend, importlib.import_module(f"{__package__}.{name}"))
-    return cpu
+from .blocks import map_blocks
+from .contract import Backend, Side
+from .outputs import layout
 
 
-def reduce(
-    logits: Logits, outputs: Sequence[str], labels: Array = None, ignore_index: int | None = None
-) -> list[Array]:
-    """The outputs that `contract` names, as native arrays; `logits.wrap` hands them back."""
-    on_host = labels is None or type(labels) is np.ndarray
-    for stack in logits.stacks:
-        on_host = on_host and type(stack.data) is np.ndarray
-    backend = cpu if on_host else backend_of(*[stack.data for stack in logits.stacks], labels)
-    return backend.reduce(logits, outputs, labels, ignore_index)
+def _backend(*arrays: Array) -> Backend:
+    if not any(map(on_device, arrays)):
+        return cpu
+    from . import cuda
+
+    return cuda
+
+
+def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
+    """The named entries of `OUTPUTS`, as native arrays. `members.wrap` hands them back."""
+    for native in (*members.stacks, *members.extras.values()) if members.extras else members.stacks:
+        if type(native.data) is not np.ndarray:
+            layouts = [layout(name, members) for name in outputs]
+            return map_blocks(functools.partial(_reduce, tuple(outputs)), members, layouts)
+    return cpu.reduce(members, outputs)
+
+
+def _reduce(outputs: Sequence[str], block: Ensemble) -> list[Array]:
+    return _backend(*(stack.data for stack in block.stacks)).reduce(block, outputs)
+
+
+def kernel(z: Array | list[Array], output: str, weights: Array = None) -> Array:
+    """One output for bregma's own logits `(members, ..., classes)`, or a list of such stacks."""
+    stacks = [Native(stack, False, plain) for stack in (z if isinstance(z, list) else [z])]
+    return reduce(describe(stacks, LOGITS, weights), [output])[0]
+
+
+def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
+    if is_lazy(scores):
+        from . import dask
+
+        return dask.order_statistics(scores, ranks)
+    return _backend(scores).order_statistics(scores, ranks)
+
+
+def count_nan(scores: Array) -> int:
+    if is_lazy(scores):
+        return int(np.isnan(scores).sum().compute())
+    return _backend(scores).count_nan(scores)
+
+
+def search_sorted(haystack: Array, needles: Array, side: Side) -> Array:
+    return _backend(haystack).search_sorted(haystack, needles, side)

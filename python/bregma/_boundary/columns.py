@@ -7,7 +7,7 @@ import numpy as np
 
 from bregma._support.extras import require
 
-from .chunked import Chunked
+from .piecewise import Piecewise
 
 pa = require("pyarrow", "arrow")
 pc = require("pyarrow.compute", "arrow")
@@ -24,7 +24,7 @@ _LISTS = (
 )
 
 
-def from_arrow(column: Any, name: str) -> np.ndarray | Chunked:
+def from_arrow(column: Any, name: str) -> np.ndarray | Piecewise:
     """A view of the column where its memory allows one. Nulls, at any level, read as NaN."""
     column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
     kind = column.type
@@ -51,7 +51,7 @@ def from_arrow(column: Any, name: str) -> np.ndarray | Chunked:
     breaks = _breaks(list(map(len, chunks)), [viewed and dtype == stored for viewed in whole], step)
     if len(breaks) <= 2:
         return load(0, len(column))
-    return Chunked(load, breaks, tuple((len(column), *shape)[axis] for axis in axes), dtype)
+    return Piecewise(load, breaks, tuple((len(column), *shape)[axis] for axis in axes), dtype)
 
 
 def _levels(kind: Any, name: str) -> tuple[list[Any], np.dtype]:

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .libraries import Array, Native, Wrap, type_error
+from .native import Array, Native, Wrap, type_error
 
 
 def require_cupy() -> ModuleType:

@@ -3,52 +3,13 @@
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bregma._support.extras import require
 
-Array: TypeAlias = Any
-"""An array of any supported library. Past the boundary: NumPy, CuPy or Dask."""
-
-Wrap: TypeAlias = Callable[[Array], Array]
-
-
-class Native(NamedTuple):
-    """A caller's array as NumPy, CuPy or Dask, all of which NumPy's functions accept."""
-
-    data: Array
-    bfloat16: bool
-    """Whether `data` holds bfloat16 bits as uint16: NumPy has no such type of its own."""
-    wrap: Wrap
-    """Hands a result back in the caller's library, on the caller's device."""
-
-    @property
-    def single(self) -> bool:
-        """Whether results for this array are float32."""
-        dtype = self.data.dtype
-        return self.bfloat16 or (dtype.kind == "f" and dtype.itemsize <= 4)
-
-    def values(self, index: Any = ...) -> Array:
-        """`data[index]` as ordinary numbers. Only bfloat16 is copied, to float32."""
-        part = self.data[index]
-        return (part.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else part
-
-
-def is_lazy(array: Array) -> bool:
-    """Whether this native array is Dask's."""
-    return hasattr(array, "__dask_graph__")
-
-
-def on_device(array: Array) -> bool:
-    """Whether this native array is on a GPU."""
-    return hasattr(array, "__cuda_array_interface__")
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    """A small native array on the host."""
-    return array.get() if on_device(array) else np.asarray(array)
+from .native import Array, Native, Wrap, common_wrap, plain, type_error
 
 
 def unwrap(array: Array, name: str = "logits") -> Native:
@@ -74,16 +35,6 @@ def unwrap(array: Array, name: str = "logits") -> Native:
     return _numeric(converted, name, plain)
 
 
-def common_wrap(arrays: list[Native]) -> Wrap:
-    """Where results go when arguments come from several libraries: the first that is not NumPy."""
-    return next((array.wrap for array in arrays if array.wrap is not plain), plain)
-
-
-def plain(result: Array) -> Array:
-    """A result as it is, but a NumPy scalar in place of an array with no axes."""
-    return result[()] if type(result) is np.ndarray and not result.ndim else result
-
-
 def _numeric(data: Array, name: str, wrap: Wrap) -> Native:
     dtype = data.dtype
     if dtype.kind in "fiub" and dtype.itemsize <= 8 and dtype.isbuiltin != 2:
@@ -91,13 +42,6 @@ def _numeric(data: Array, name: str, wrap: Wrap) -> Native:
     if dtype.name == "bfloat16":
         return Native(data.view(np.uint16), True, wrap)
     raise type_error(name, dtype)
-
-
-def type_error(name: str, dtype: object) -> TypeError:
-    return TypeError(
-        f"expected {name} of float64, float32, float16, bfloat16 or integers, got {dtype}: "
-        "convert to one of those"
-    )
 
 
 def _masked(array: Array, name: str) -> Native:

@@ -5,7 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .libraries import Array, Native, is_lazy, on_device, unwrap
+from .libraries import unwrap
+from .native import Array, Native, is_lazy, side_by_side
 
 Reject: TypeAlias = Literal["high", "low"]
 """Which end of the scores is the uncertain one."""
@@ -25,15 +26,6 @@ def in_memory(*arrays: Array) -> list[Array]:
     if any(map(is_lazy, arrays)):
         arrays = sys.modules["dask"].compute(*arrays)
     return side_by_side(*arrays)
-
-
-def side_by_side(*arrays: Array) -> list[Array]:
-    """Native arrays that can meet in one expression: if one is on a GPU, NumPy's go there."""
-    device = next(filter(on_device, arrays), None)
-    return [
-        np.asarray(a, like=device) if device is not None and isinstance(a, np.ndarray) else a
-        for a in arrays
-    ]
 
 
 def check_reject(reject: object) -> None:

@@ -1,17 +1,17 @@
 """What a quantised or distilled model lost against its reference."""
 
-import dataclasses
 import functools
 import math
-import operator
 from collections.abc import Mapping
 
 import numpy as np
 
-from bregma._backends.dispatch import backend_of, reduce
-from bregma._boundary.ensemble import Input, Logits, class_labels, pair
-from bregma._boundary.libraries import Array, Wrap, plain
-from bregma._boundary.scores import in_memory, side_by_side
+from bregma._backends.dispatch import count_nan, reduce
+from bregma._boundary.description import Ensemble, Input
+from bregma._boundary.ensemble import pair
+from bregma._boundary.labels import counted_instances, labelled
+from bregma._boundary.native import Array, Wrap, plain, side_by_side
+from bregma._boundary.scores import in_memory
 from bregma._support.tables import table
 
 from .thresholds.quantiles import quantile
@@ -33,7 +33,7 @@ def compare(
 
     Args:
         reference: The original model's logits, `(..., classes)`.
-        candidate: Those of the quantised or distilled model. Instance axes broadcast.
+        candidate: Those of the quantised or distilled model, in the same shape.
         labels: One class number per instance, for the perplexities. For a language model that is
             the next token: nothing is shifted for you.
         ignore_index: Instances with this label count in no figure of the summary.
@@ -47,37 +47,29 @@ def compare(
         >>> result.count, round(result.mean_kl, 4), result.top1_agreement
         (2, 0.2169, 0.5)
     """
-    models = pair(reference, candidate, axis=axis, binary=binary, input=input)
-    return Comparison(per_instance(models, labels, ignore_index), models.wrap)
+    models = pair(reference, candidate, axis, binary, input, broadcast=False)
+    return Comparison(comparison_columns(models, labels, ignore_index), models.wrap)
 
 
-def per_instance(
-    models: Logits, labels: Array = None, ignore_index: int | None = -100
+def comparison_columns(
+    models: Ensemble, labels: Array = None, ignore_index: int | None = -100
 ) -> dict[str, Array]:
     """The native columns that `Comparison` summarises. Those of several chunks may be concatenated.
 
     They are `kl` and `agrees`, and with labels `reference_loss`, `candidate_loss` and `counted`.
     """
-    outputs = ["prediction"]
+    [kl], outputs = reduce(models, ["kl_divergence"]), ["prediction"]
     if labels is not None:
-        labels = class_labels(labels, models)
-        outputs.append("log_error")
-    ignored = None if ignore_index is None else operator.index(ignore_index)
-    [kl] = reduce(models, ["kl_divergence"])
+        models, outputs = labelled(models, labels, ignore_index), [*outputs, "log_error"]
     (first, *first_loss), (second, *second_loss) = (
-        reduce(
-            dataclasses.replace(models, stacks=[model], input=models.input or "logits"),
-            outputs,
-            labels,
-            ignored,
-        )
-        for model in models.each_member()
+        reduce(models.member(i), outputs) for i in (0, 1)
     )
     first, second = side_by_side(first, second)
     columns = {"kl": kl, "agrees": (first == second) & (first >= 0)}
     if labels is not None:
         columns["reference_loss"], columns["candidate_loss"] = *first_loss, *second_loss
-        columns["counted"] = np.ones_like(labels, bool) if ignored is None else labels != ignored
+        counted = counted_instances(models)
+        columns["counted"] = np.ones_like(kl, bool) if counted is None else counted
     return columns
 
 
@@ -153,7 +145,7 @@ class Comparison:
         kl = self._counted["kl"]
         rows = [
             ("instances", self.count),
-            ("instances with NaN", backend_of(kl).count_nan(kl) or None),
+            ("instances with NaN", count_nan(kl) or None),
             ("mean KL", self.mean_kl),
             ("standard error", self.standard_error),
             *((f"KL, percentile {level}", value) for level, value in self.percentiles.items()),

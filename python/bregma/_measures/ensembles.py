@@ -2,44 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Input, ensemble
-from bregma._boundary.libraries import Array
+from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_names
+from bregma._boundary.description import Input
+from bregma._boundary.ensemble import ensemble
+from bregma._boundary.native import Array
 
-DISAGREEMENTS = (
-    "bregman_information",
-    "mutual_information",
-    "reverse_mutual_information",
-    "pairwise_kl",
+_Measures: Any = dataclasses.make_dataclass(
+    "Measures", [(name, Array, None) for name in MEASURES], frozen=True, eq=False, repr=False
 )
-MEASURES = (*DISAGREEMENTS, "entropy", "expected_entropy", "confidence", "prediction")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Uncertainty:
-    """Per-instance measures; None where not asked for. `a` is the mean of the members' `p_i`.
-
-    Attributes:
-        bregman_information: mean KL(g‖p_i), for the geometric pool g.
-        mutual_information: mean KL(p_i‖a).
-        reverse_mutual_information: mean KL(a‖p_i).
-        pairwise_kl: The mean KL over all ordered pairs of members, each with itself included.
-        entropy: The entropy of a.
-        expected_entropy: The mean of the members' entropies.
-        confidence: max a, always float64.
-        prediction: argmax a, and -1 on a NaN row.
-    """
-
-    bregman_information: Array = None
-    mutual_information: Array = None
-    reverse_mutual_information: Array = None
-    pairwise_kl: Array = None
-    entropy: Array = None
-    expected_entropy: Array = None
-    confidence: Array = None
-    prediction: Array = None
+class Uncertainty(_Measures):
+    """One attribute for each measure, with a value per instance. None if it was not asked for."""
 
     def to_dict(self) -> dict[str, Array]:
         """The measures that were computed, by name."""
@@ -50,14 +27,12 @@ class Uncertainty:
         return f"Uncertainty(\n{fields})"
 
 
-def measure_names(measures: str | Iterable[str] | None) -> list[str]:
-    """`measures` checked, in the order given and without repeats. None means all."""
-    if measures is None:
-        return list(MEASURES)
-    names = [measures] if isinstance(measures, str) else list(dict.fromkeys(measures))
-    if not names or any(name not in MEASURES for name in names):
-        raise ValueError(f"expected measures among {', '.join(MEASURES)}; got {names}")
-    return names
+Uncertainty.__doc__ = f"""{Uncertainty.__doc__}
+
+Below, a and g are the arithmetic and geometric pools of the members' distributions p_i.
+
+Attributes:
+""" + "".join(f"    {name}: {OUTPUTS[name].meaning}.\n" for name in MEASURES)
 
 
 def uncertainty(
@@ -83,15 +58,22 @@ def uncertainty(
     """
     names = measure_names(measures)
     members = ensemble(
-        logits,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-        least=2 if any(name in DISAGREEMENTS for name in names) else 1,
+        logits, member_axis, class_axis, binary, weights, input, least_members(names)
     )
     return Uncertainty(**dict(zip(names, map(members.wrap, reduce(members, names)), strict=True)))
+
+
+def estimator_output(estimator: str, weights: Array) -> str:
+    """The kernel output that estimates Bregman Information in this way."""
+    if estimator == "plugin":
+        return "bregman_information"
+    if estimator != "jackknife":
+        raise ValueError(f'expected estimator="plugin" or "jackknife", got {estimator!r}')
+    if weights is not None:
+        raise ValueError(
+            'the jackknife needs equal members: drop weights= or use estimator="plugin"'
+        )
+    return estimator
 
 
 def pool(
@@ -117,13 +99,5 @@ def pool(
     """
     if how not in ("arithmetic", "geometric"):
         raise ValueError(f'expected how="arithmetic" or "geometric", got {how!r}')
-    members = ensemble(
-        logits,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-        least=1,
-    )
+    members = ensemble(logits, member_axis, class_axis, binary, weights, input, least=1)
     return members.wrap(reduce(members, [how])[0])

@@ -1,17 +1,18 @@
 """Functions of one prediction, and divergences between two."""
 
-import operator
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Input, Logits, as_stack, class_labels, pair, single
-from bregma._boundary.libraries import Array, unwrap
+from bregma._boundary.description import Ensemble, Input, describe
+from bregma._boundary.ensemble import as_stack, pair, prediction
+from bregma._boundary.labels import labelled
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array
 
 
-def _one(logits: Logits, output: str) -> Array:
-    return logits.wrap(reduce(logits, [output])[0])
+def _one(members: Ensemble, output: str) -> Array:
+    return members.wrap(reduce(members, [output])[0])
 
 
 def logsumexp(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
@@ -30,14 +31,14 @@ def logsumexp(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
         # One axis at a time from the last, since joining them might copy the array.
         for each in sorted(normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))[::-1]:
             x = logsumexp(x, each)
-        return x if ndim and axis != () else logsumexp(native._replace(data=native.data[..., None]))
+        return x if ndim and axis != () else logsumexp(native.holding(native.data[..., None]))
     rows = as_stack(x, axis, name="x")
     *shape, length = rows.data.shape
     if not length:
-        dtype = np.float32 if rows.single else np.float64
+        dtype = describe([rows]).dtype
         masked = np.full_like(rows.data, -np.inf, dtype, shape=(*shape, 1))
         rows = rows._replace(data=masked, bfloat16=False)
-    return _one(Logits([rows]), "logsumexp")
+    return _one(describe([rows]), "logsumexp")
 
 
 def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input = None) -> Array:
@@ -54,7 +55,7 @@ def entropy(logits: Array, axis: int = -1, *, binary: bool = False, input: Input
         >>> print(round(bg.entropy([3, float("-inf"), 3]), 4))
         0.6931
     """
-    return _one(single(logits, axis=axis, binary=binary, input=input), "expected_entropy")
+    return _one(prediction(logits, axis, binary, input), "expected_entropy")
 
 
 def confidence(
@@ -70,7 +71,7 @@ def confidence(
         >>> print(f"{1 - bg.confidence(np.float32([25, 0])):.3e}")
         1.389e-11
     """
-    return _one(single(logits, axis=axis, binary=binary, input=input), "confidence")
+    return _one(prediction(logits, axis, binary, input), "confidence")
 
 
 def cross_entropy(
@@ -92,9 +93,9 @@ def cross_entropy(
         >>> bg.cross_entropy([[2, 0], [2, 0]], [1, -100]).round(4)
         array([2.1269, 0.    ])
     """
-    model = single(logits, axis=axis, binary=binary, input=input)
-    ignored = None if ignore_index is None else operator.index(ignore_index)
-    return model.wrap(reduce(model, ["log_error"], class_labels(labels, model), ignored)[0])
+    return _one(
+        labelled(prediction(logits, axis, binary, input), labels, ignore_index), "log_error"
+    )
 
 
 def js_divergence(
@@ -107,4 +108,4 @@ def js_divergence(
         >>> print(round(bg.js_divergence([1, 0], [0, 1], input="probs"), 4))
         0.6931
     """
-    return _one(pair(p, q, axis=axis, binary=binary, input=input), "mutual_information")
+    return _one(pair(p, q, axis, binary, input), "mutual_information")

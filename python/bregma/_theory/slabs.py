@@ -1,58 +1,44 @@
-"""The members of one slab: loading them, averaging them, and putting them to the kernels."""
+"""The members of one slab: loading them and averaging them."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native, plain
+from bregma._boundary.description import Ensemble
+from bregma._boundary.native import Array
 
 _FEW = 8  # NumPy adds fewer terms than this in order, whatever the layout
+_LARGE_OFFSET = 1e3
 
 
-def load(part: Logits) -> tuple[Array, Array]:
-    """A slab's members that count, as a float64 copy `(members, n, width)`, and their weights."""
-    weights, stacks = part.weights, part.stacks
-    if weights is not None and not weights.all():
-        stacks = [member for member, w in zip(part.each_member(), weights, strict=True) if w]
-        weights = weights[weights > 0]
-    like = stacks[0].data
-    count, width = sum(len(stack.data) for stack in stacks), like.shape[-1]
+def load(part: Ensemble) -> Array:
+    """A slab's members as a float64 copy `(members, n, width)`."""
+    like, count, width = part.stacks[0].data, part.members, part.width
     if width < _FEW:  # each column in one piece: NumPy is slow along a short last axis
         x = np.moveaxis(np.empty((width, count, math.prod(part.instances)), like=like), 0, -1)
     else:
         x = np.empty((count, math.prod(part.instances), width), like=like)
     start = 0
-    for stack in stacks:
+    for stack in part.stacks:
         values = stack.values()
         x[start : start + len(values)] = values.reshape(len(values), -1, width)
         start += len(values)
-    return x, weights
+    return x
 
 
-def load_logits(part: Logits) -> tuple[Array, Array]:
+def load_logits(part: Ensemble) -> Array:
     """As `load`, for logits or probabilities: logits with a class axis, also where binary."""
-    x, weights = load(part)
-    if part.input == "probs":
-        x = np.concatenate([np.log1p(-x), np.log(x)], axis=-1) if part.binary else np.log(x)
-    elif part.binary:
-        x = two_logits(x)
-    return x, weights
+    x, (kind, binary) = load(part), part.encoding
+    if kind == "probs":
+        return np.concatenate([np.log1p(-x), np.log(x)], axis=-1) if binary else np.log(x)
+    return two_logits(x) if binary else x
 
 
 def two_logits(z: Array) -> Array:
     """Binary logits `(..., 1)` as the rows `[0, z]`; `+inf` becomes `[-inf, 0]`."""
     certain, zero = z == np.inf, np.zeros_like(z)
     return np.concatenate([np.where(certain, -np.inf, zero), np.where(certain, zero, z)], axis=-1)
-
-
-def kernel(z: Array | list[Array], output: str, weights: Array = None, **kind: Any) -> Array:
-    """One kernel output for a slab's own `(members, n, classes)`, or a list of such stacks."""
-    stacks = [Native(stack, False, plain) for stack in (z if isinstance(z, list) else [z])]
-    return reduce(Logits(stacks, weights, **kind), [output])[0]
 
 
 def average(x: Array, weights: Array = None) -> Array:
@@ -71,17 +57,16 @@ def average(x: Array, weights: Array = None) -> Array:
 
 def mean_of(x: Array, weights: Array = None) -> tuple[Array, Array]:
     """The mean over axis 0, exact for equal members, and the error of rounding it."""
-    pivot = x[0] if weights is None else x[int(weights.argmax())]
-    pivot = np.where(np.isfinite(pivot), pivot, 0.0)
+    pivot = np.where(np.isfinite(x[0]), x[0], 0.0)  # the heaviest member is first
     step = average(x - pivot, weights)
     mean = pivot + step
     return mean, (pivot - mean) + step
 
 
-def mean_logits(z: Array, weights: Array = None) -> Array:
-    """The mean of logits, less a shift per row that keeps a large offset from costing digits."""
+def levelled(z: Array) -> Array:
+    """Logits less a shift per row, so that a large offset costs their mean no digits."""
     top = z.max(axis=-1, keepdims=True)
-    return mean_of(z - np.where(np.abs(top) > 1e3, top, 0.0), weights)[0]
+    return z - np.where(np.abs(top) > _LARGE_OFFSET, top, 0.0)
 
 
 def only_where(

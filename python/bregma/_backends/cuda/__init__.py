@@ -1,61 +1,48 @@
 """Fused CUDA kernels, on CuPy arrays. Importing this package needs no CuPy."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._backends import contract, cpu
+from bregma._backends import contract
+from bregma._backends.outputs import allocate
+from bregma._boundary.description import Ensemble
 from bregma._boundary.device import require_cupy
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
-from bregma._boundary.probabilities import refuse_unnamed
+from bregma._boundary.native import Array, on_device
 
-from .cards import describe
 from .launcher import Launcher
 from .outputs import fill
-from .uploads import Uploader, upload
-
-__all__ = ["Uploader", "count_nan", "describe", "order_statistics", "reduce", "search_sorted"]
+from .uploads import upload
 
 
-def reduce(
-    logits: Logits, outputs: Sequence[str], labels: Array, ignore_index: int | None
-) -> list[Array]:
+def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     cupy = require_cupy()
-    devices = {s.data.device.id for s in logits.stacks if isinstance(s.data, cupy.ndarray)}
-    if not devices:
-        return cpu.reduce(logits, outputs, labels.get(), ignore_index)
+    devices = {stack.data.device.id for stack in members.stacks if on_device(stack.data)}
     if len(devices) > 1:
         raise ValueError(
             f"expected logits on one GPU, got GPUs {sorted(devices)}: move them to the same one"
         )
     with cupy.cuda.Device(devices.pop()):
-        refuse_unnamed(logits)
-        results = [
-            cupy.empty(contract.output_shape(name, logits), contract.output_type(name, logits))
-            for name in outputs
-        ]
-        if math.prod(logits.instances):
-            stacks = [stack._replace(data=upload(stack.data)) for stack in logits.stacks]
-            logits = dataclasses.replace(logits, stacks=stacks)
-            if labels is not None:
-                labels = _checked_labels(labels, ignore_index, logits)
-            fill(Launcher(logits, labels, ignore_index), dict(zip(outputs, results, strict=True)))
+        results = allocate(outputs, members, cupy.empty)
+        if math.prod(members.instances):
+            labels = None if members.labels is None else _checked_labels(members)
+            stacks = [stack.holding(upload(stack.data)) for stack in members.stacks]
+            launcher = Launcher(members.holding(stacks, {}), labels)
+            fill(launcher, dict(zip(outputs, results, strict=True)))
     return results
 
 
-def _checked_labels(labels: Array, ignore_index: int | None, logits: Logits) -> Array:
+def _checked_labels(members: Ensemble) -> Array:
     """Flat int64 labels on the current device."""
-    given = require_cupy().asarray(labels).reshape(-1)
+    given = require_cupy().asarray(members.labels).reshape(-1)
     flat = given.astype(np.int64, order="C", copy=False)
-    bad = (flat < 0) | (flat >= logits.classes)
-    if ignore_index is not None:
-        bad &= flat != ignore_index
+    bad = (flat < 0) | (flat >= members.classes)
+    if members.ignore_index is not None:
+        bad &= flat != members.ignore_index
     if bad.any():
         instance = int(bad.argmax())
-        raise contract.bad_label(instance, int(given[instance]), logits)
+        raise contract.bad_label(instance, int(given[instance]), members)
     return flat
 
 

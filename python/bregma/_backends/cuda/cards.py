@@ -18,7 +18,7 @@ def require_card() -> ModuleType:
     return cupy
 
 
-def describe() -> str:
+def describe_card() -> str:
     """One line on the GPUs that bregma can use, or on what is missing. It never raises."""
     try:
         cupy = require_card()

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from bregma._backends.outputs import OUTPUTS
+from bregma._boundary.description import Ensemble
 from bregma._boundary.device import require_cupy
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
-from .members import SIZES, STATUS_WORDS, Members
+from .members import SIZES, STATUS_WORDS, MemberTable
 from .tiling import WARP, Tiling, choose, resident_members
-from .variants import JOB, OPTIONS, OUTPUTS, Kind, Mode, Route, Variant, slot_choices
+from .variants import JOB, OPTIONS, Kind, Mode, Route, Variant, slot_choices
 
 _MOST_BLOCKS = 1 << 17  # many more than run at once, so that they finish together
 _FAN_IN = 8
@@ -39,32 +40,33 @@ class Launcher:
         count: Its number of instances.
     """
 
-    def __init__(self, logits: Logits, labels: Array, ignore_index: int | None) -> None:
-        self.logits, self.labels = logits, labels
-        self.members = members = Members(logits)
-        self.single, self.chosen = members.single, None
-        self.first, self.count = 0, math.prod(logits.instances)
-        self._table = require_cupy().asarray(members.words)
-        table = _address(self._table)
+    def __init__(self, members: Ensemble, labels: Array) -> None:
+        self.members, self.labels, self.table = members, labels, MemberTable(members)
+        self.probs = members.encoding.kind == "probs"
+        self.in_float32, self.chosen = members.in_float32, None
+        self.first, self.count = 0, math.prod(members.instances)
+        self._words = require_cupy().asarray(self.table.words)
+        address = _address(self._words)
         self._fields: dict[str, Any] = {
-            "members": table + 8 * members.members_at,
-            "layouts": table + 8 * STATUS_WORDS,
-            "status": table,
+            "members": address + 8 * self.table.members_at,
+            "layouts": address + 8 * STATUS_WORDS,
+            "status": address,
             "labels": _address(labels),
-            "ignored": -1 if ignore_index is None else ignore_index,
-            "classes": logits.classes,
-            "member_count": members.count,
-            "axes": len(members.lengths),
-            "probs": logits.input == "probs",
-            "binary": logits.binary,
-            "single_results": logits.dtype is np.float32,
+            "ignored": -1 if members.ignore_index is None else members.ignore_index,
+            "classes": members.classes,
+            "member_count": members.members,
+            "axes": len(self.table.lengths),
+            "probs": self.probs,
+            "sum_tolerance": members.sum_tolerance,
+            "binary": members.encoding.scalar,
+            "single_results": members.dtype is np.float32,
             "fan_in": _FAN_IN,
         }
 
     def in_double(self, chosen: Array) -> "Launcher":
         """The instances with these flat indices, in float64."""
         other = copy.copy(self)
-        other.single, other.chosen, other.count = False, chosen, len(chosen)
+        other.in_float32, other.chosen, other.count = False, chosen, len(chosen)
         return other
 
     def slab(self, first: int, most: int) -> "Launcher":
@@ -74,17 +76,17 @@ class Launcher:
 
     def status(self) -> tuple[bool, int | None]:
         """Waits. Whether a result is in doubt, and the first instance that is no probabilities."""
-        doubts, fault = self._table[:STATUS_WORDS].get().tolist()
+        doubts, fault = self._words[:STATUS_WORDS].get().tolist()
         return bool(doubts), ~fault if fault else None
 
     @property
     def real(self) -> np.dtype:
-        return np.dtype(np.float32 if self.single else np.float64)
+        return np.dtype(np.float32 if self.in_float32 else np.float64)
 
     def tiling(self, family: str) -> Tiling:
-        size = SIZES.get(self.members.kind, self.real.itemsize)
-        choices = slot_choices(family, self.single, self.logits.input == "probs")
-        return choose(choices, self.logits.classes, self.members.count * size)
+        size = SIZES.get(self.table.kind, self.real.itemsize)
+        choices = slot_choices(family, self.in_float32, self.probs)
+        return choose(choices, self.members.classes, self.members.members * size)
 
     def run(
         self,
@@ -104,8 +106,7 @@ class Launcher:
         """
         tiling = self.tiling(family)
         staging = self._staging(tiling)
-        probs = self.logits.input == "probs"
-        variant = Variant.of(family, self.single, tiling.slots, staging["staged"], probs)
+        variant = Variant.of(family, self.in_float32, tiling.slots, staging["staged"], self.probs)
         fields = self._fields | staging
         fields.update(
             chosen=_address(self.chosen),
@@ -146,28 +147,28 @@ class Launcher:
 
     def _staging(self, tiling: Tiling) -> dict[str, int]:
         """How a tile gets into shared memory, and how it lies there. No result depends on it."""
-        members = self.members
-        as_stored = members.kind is not None and members.aligned
-        staged = members.kind if as_stored else Kind.F32 if self.single else Kind.F64
-        stored = 1 if self.logits.binary else min(self.logits.classes, tiling.slots * tiling.lanes)
+        table = self.table
+        as_stored = table.kind is not None and table.aligned
+        staged = table.kind if as_stored else Kind.F32 if self.in_float32 else Kind.F64
+        stored = min(self.members.width, tiling.slots * tiling.lanes)
         pitch = stored * SIZES[staged]
-        strides = members.run_strides if as_stored else None
+        strides = table.run_strides if as_stored else None
         # Rows at such distances would meet in the same banks of shared memory.
-        crowded = tiling.rows > 1 and pitch % 32 == 0
+        same_banks = tiling.rows > 1 and pitch % 32 == 0
         if (
             strides == (pitch,)
             and self.chosen is None
             and tiling.chunks == 1
             and math.gcd(tiling.rows, self.first) * pitch % 16 == 0
-            and not crowded
+            and not same_banks
         ):
             route = Route.PACKED
         elif strides is not None and math.gcd(*strides) % 16 == 0:
-            route, pitch = Route.ROWS, pitch + -pitch % 16 + 16 * crowded
+            route, pitch = Route.ROWS, pitch + -pitch % 16 + 16 * same_banks
         else:
-            route, pitch = Route.VALUES, pitch + 16 * crowded
+            route, pitch = Route.VALUES, pitch + 16 * same_banks
         strip = tiling.rows * pitch + -(tiling.rows * pitch) % 16
-        resident = resident_members(members.count, strip)
+        resident = resident_members(self.members.members, strip)
         return {
             "route": route,
             "staged": staged,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native
+from bregma._boundary.description import Ensemble
+from bregma._boundary.native import Array, Native
 
 from .variants import MEMBER, Kind
 
@@ -15,12 +15,10 @@ STATUS_WORDS = 2
 _FLOATS = {2: Kind.F16, 4: Kind.F32, 8: Kind.F64}
 
 
-class Members:
-    """The members of positive weight, the heaviest first: kernels measure steps from it.
+class MemberTable:
+    """The address, type, strides and weight of each member.
 
     Attributes:
-        count: How many there are.
-        single: Whether float32 arithmetic will do.
         kind: Their float type, or None if they differ or hold integers.
         aligned: Whether every value's address is a multiple of its size.
         lengths: The instance axes, merged where every member allows.
@@ -29,17 +27,17 @@ class Members:
         words: The table as int64: the status, then `Job::layouts`, then `Job::members`.
     """
 
-    def __init__(self, logits: Logits) -> None:
-        stacks = logits.stacks
-        self.lengths, strides = _merge_axes(logits.instances, [s.data for s in stacks])
+    def __init__(self, members: Ensemble) -> None:
+        stacks = members.stacks
+        self.lengths, strides = _merge_axes(members.instances, [s.data for s in stacks])
         layouts = list(self.lengths)
         places: dict[tuple[int, ...], int] = {}
-        table = np.empty(logits.members, MEMBER)
+        table = np.empty(members.members, MEMBER)
         kinds, start = set(), 0
         self.aligned = True
         for stack, steps in zip(stacks, strides, strict=True):
             data, kind = stack.data, _kind(stack)
-            layout = (*steps, data.itemsize if logits.binary else data.strides[-1])
+            layout = (*steps, data.itemsize if members.encoding.scalar else data.strides[-1])
             if layout not in places:
                 places[layout] = len(layouts)
                 layouts += layout
@@ -51,16 +49,9 @@ class Members:
             start += len(data)
             kinds.add(kind)
             self.aligned &= aligned
-        table = _weighted(table, logits.weights)
-        self.count = len(table)
+        weights = 1 / len(table) if members.weights is None else members.weights
+        table["weight"] = table["single_weight"] = weights
         self.kind = kind if len(kinds) == 1 and kind in SIZES else None
-        # Sums over more members would lose digits in float32, and it cannot number more classes.
-        self.single = (
-            logits.dtype is np.float32
-            and self.count <= 512
-            and logits.classes <= 1 << 24
-            and (logits.weights is None or bool(table["weight"].min() > 1e-30))
-        )
         runs = len(places) == 1 and self.kind is not None and layout[-1] == SIZES[kind]
         self.run_strides = layout[:-1] if runs and not (table["base"] & 15).any() else None
         self.members_at = STATUS_WORDS + len(layouts)
@@ -75,16 +66,6 @@ def _kind(stack: Native) -> int:
     if dtype.kind == "f":
         return _FLOATS[dtype.itemsize]
     return Kind.SIGNED if dtype.kind == "i" else Kind.UNSIGNED
-
-
-def _weighted(table: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    table["weight"] = table["single_weight"] = 1 / len(table) if weights is None else weights
-    if weights is None:
-        return table
-    order = np.flatnonzero(weights)
-    heaviest = int(weights[order].argmax())
-    order[[0, heaviest]] = order[[heaviest, 0]]
-    return table[order]
 
 
 def _merge_axes(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bregma._boundary.device import require_cupy
-from bregma._boundary.libraries import Array, Native
+from bregma._boundary.native import Array, Native
 
 from .cards import require_card
 
@@ -42,7 +42,7 @@ class Uploader:
 
     def __call__(self, arrays: list[Native]) -> list[Native]:
         """The same arrays in C order and the machine's byte order, each in memory of its own."""
-        return [array._replace(data=self._copy(np.asarray(array.data))) for array in arrays]
+        return [array.holding(self._copy(np.asarray(array.data))) for array in arrays]
 
     def __del__(self) -> None:
         for _, sent in getattr(self, "_buffers", ()):

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bregma._backends import contract
+from bregma._backends.outputs import OUTPUTS
 
-OUTPUTS = (*contract.PER_INSTANCE, *contract.LABELLED, *contract.PER_CLASS)
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 # The classes that a thread may hold, by family and by whether it computes in float32. More slots
@@ -20,11 +19,11 @@ _SLOTS: dict[str, dict[bool, tuple[int, ...]]] = {
     "divergence": {True: (2, 4, 10, 13, 16), False: (2, 4, 8)},
     "summary": {True: (2, 4, 13, 32), False: (2, 8)},
     "probabilities": {True: (2, 13), False: (2, 8)},
-    "arithmetic": {True: (2, 4, 10), False: (2, 4)},
     "geometric": {True: (2, 10), False: (2, 4)},
     "quadratic": {True: (2, 10), False: (2, 4)},
     "careful": {True: (), False: (2, 4)},
 }
+_USUAL_SLOTS = {True: (2, 4, 10), False: (2, 4)}
 _HEADERS = ("hardware.cuh", "math.cuh", "job.cuh", "tile.cuh", "softmax.cuh")
 _C_TYPES = {"int": "i4", "i64": "i8", "float": "f4", "double": "f8"}
 
@@ -62,21 +61,23 @@ class Variant(NamedTuple):
     """One compiled module. Where `staged` or `probs` is -1, the kernel reads it from the job."""
 
     family: str
-    single: bool
+    in_float32: bool
     slots: int
     staged: int = -1
     probs: int = -1
 
     @classmethod
-    def of(cls, family: str, single: bool, slots: int, staged: int, probs: bool) -> "Variant":
+    def of(cls, family: str, in_float32: bool, slots: int, staged: int, probs: bool) -> "Variant":
         """Only the divergences are fast enough to gain from knowing the input in advance."""
         if family != "divergence":
-            return cls(family, single, slots)
-        return cls(family, single, slots, int(staged) if single and not probs else -1, int(probs))
+            return cls(family, in_float32, slots)
+        return cls(
+            family, in_float32, slots, int(staged) if in_float32 and not probs else -1, int(probs)
+        )
 
     def source(self) -> str:
         lines = [
-            f"#define REAL {'float' if self.single else 'double'}",
+            f"#define REAL {'float' if self.in_float32 else 'double'}",
             f"#define SLOTS {self.slots}",
             f"#define STAGED {self.staged}",
             f"#define PROBS {self.probs}",
@@ -90,17 +91,17 @@ class Variant(NamedTuple):
         return "\n".join(lines).encode("ascii", "replace").decode()
 
 
-def slot_choices(family: str, single: bool, probs: bool) -> tuple[int, ...]:
+def slot_choices(family: str, in_float32: bool, probs: bool) -> tuple[int, ...]:
     # Steps between probabilities are logarithms, which take as many registers as doubles do.
-    return _SLOTS[family][single and not (probs and family == "divergence")]
+    return _SLOTS.get(family, _USUAL_SLOTS)[in_float32 and not (probs and family == "divergence")]
 
 
 def every_variant() -> Iterator[Variant]:
     yield from dict.fromkeys(
-        Variant.of(family, single, slots, staged, probs)
-        for family in _SLOTS
-        for single in (True, False)
+        Variant.of(family, in_float32, slots, staged, probs)
+        for family in (*_SLOTS, *(output.kernel for output in OUTPUTS.values()))
+        for in_float32 in (True, False)
         for probs in (False, True)
-        for slots in slot_choices(family, single, probs)
+        for slots in slot_choices(family, in_float32, probs)
         for staged in (Kind.F16, Kind.BF16, Kind.F32)
     )

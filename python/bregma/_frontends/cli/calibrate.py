@@ -2,6 +2,7 @@
 
 import click
 
+from bregma._backends.outputs import SCORES
 from bregma._frontends.files.layout import Reading, open_dataset
 from bregma._frontends.files.outputs import check_output
 from bregma._frontends.files.scoring import check_measures, compute_measures
@@ -19,7 +20,7 @@ from .report import computed
 @click.option("--keep", default=0.9, show_default=True, help="The share of such data to keep.")
 @click.option(
     "--measure",
-    type=click.Choice(options.SCORES),
+    type=click.Choice(SCORES),
     default="bregman_information",
     show_default=True,
     help="Low confidence is flagged, and high values of the others.",

@@ -43,7 +43,7 @@ def compare(
     Each file holds one model's (..., classes). One file may also hold both, as (2, ..., classes)
     with the reference first, and so may each of several --shards.
     """
-    from bregma._measures.comparison import Comparison, per_instance
+    from bregma._measures.comparison import Comparison, comparison_columns
 
     if len(files) > 1 and not reading.shards:
         reading = dataclasses.replace(reading, members=True)
@@ -58,7 +58,7 @@ def compare(
     columns = joined(
         computed(
             dataset,
-            lambda logits, part: per_instance(logits, part, ignore_index),
+            lambda logits, part: comparison_columns(logits, part, ignore_index),
             truth,
             progress=progress,
             aside=as_json,

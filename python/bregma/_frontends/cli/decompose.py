@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import click
 import numpy as np
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
+from bregma._boundary.description import Ensemble
+from bregma._boundary.labels import labelled
+from bregma._boundary.native import Array
 from bregma._frontends.files.layout import Reading, open_dataset
 from bregma._frontends.files.streaming import Columns
 from bregma._support.tables import table
@@ -14,8 +15,6 @@ from bregma._support.tables import table
 from . import options
 from .command import Command
 from .report import computed, given_labels, print_json, saver
-
-_TERMS = ("error", "noise", "bias", "variance")
 
 
 @click.command(cls=Command)
@@ -45,25 +44,27 @@ def decompose(
 ) -> None:
     """Split the members' mean loss into bias, and the variance that an ensemble removes.
 
-    FILE... is read as by `bregma score`. Labels cannot tell noise from bias, so noise is 0.
+    FILE... is read as by `bregma score`. Labels cannot tell noise from bias, so the two are one
+    term. In JSON and in the output file, `bias` holds both and `noise` is 0.
     """
+    from bregma._theory.decomposition.terms import TERMS, shown_terms
     from bregma._theory.scores.lookup import resolve
 
     dataset = open_dataset(files, reading, labels_key)
     dataset.require_members("a variance")
-    save = saver(output, [*files, *labels], _TERMS)
+    save = saver(output, [*files, *labels], TERMS)
     truth = given_labels(dataset, labels, labels_key, ignore_index)
     if truth is None:
         raise ValueError("a loss needs the true classes: pass --labels FILE")
-    totals = dict.fromkeys(_TERMS, 0.0)
+    totals = dict.fromkeys(TERMS, 0.0)
 
-    def terms(logits: Logits, part: np.ndarray | None) -> dict[str, Array]:
-        found = resolve(score).observed(logits, part, ignore_index)
-        return {name: getattr(found, name) for name in _TERMS}
+    def terms(members: Ensemble, part: np.ndarray | None) -> dict[str, Array]:
+        found = resolve(score).observed(labelled(members, part, ignore_index))
+        return {name: getattr(found, name) for name in TERMS}
 
     def summed() -> Iterator[Columns]:
         for block in computed(dataset, terms, truth, progress=progress, aside=as_json):
-            for name in _TERMS:
+            for name in TERMS:
                 totals[name] += float(block[name].sum(dtype=np.float64))
             yield block
 
@@ -73,4 +74,4 @@ def decompose(
     if as_json:
         print_json({"score": score, "count": count, **means})
     else:
-        click.echo(table([score, f"mean of {count:,}"], means.items()))
+        click.echo(table([score, f"mean of {count:,}"], shown_terms(means, observed=True).items()))

@@ -1,6 +1,5 @@
 """`bregma evaluate`."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Sequence
@@ -9,13 +8,13 @@ import click
 import numpy as np
 
 from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array
+from bregma._backends.outputs import OUTPUTS, SCORES
+from bregma._boundary.description import Ensemble
+from bregma._boundary.native import Array
 from bregma._frontends.files.layout import Dataset, Reading, open_dataset
 from bregma._frontends.files.outputs import check_output
 from bregma._frontends.files.scoring import check_measures, compute_measures
 from bregma._frontends.files.streaming import Columns, joined
-from bregma._measures.ensembles import DISAGREEMENTS
 from bregma._measures.thresholds.threshold import Threshold
 
 from . import options
@@ -137,8 +136,8 @@ def _like(inside: Dataset, paths: Sequence[str], reading: Reading, skip: str | N
 
 
 def _measures(asked: list[str] | None, dataset: Dataset) -> list[str]:
-    possible = [name for name in options.SCORES if dataset.members > 1 or name not in DISAGREEMENTS]
-    names = [name for name in asked or possible if name != "prediction"]
+    possible = [name for name in SCORES if dataset.members >= OUTPUTS[name].least_members]
+    names = [name for name in asked or possible if name in SCORES]
     if not names:
         raise ValueError(f"a prediction is no score: choose measures= among {', '.join(possible)}")
     check_measures(names, dataset)
@@ -146,17 +145,13 @@ def _measures(asked: list[str] | None, dataset: Dataset) -> list[str]:
 
 
 def _scores(
-    names: list[str], predictor: int | None, logits: Logits, labels: np.ndarray | None
+    names: list[str], predictor: int | None, members: Ensemble, labels: np.ndarray | None
 ) -> dict[str, Array]:
     if labels is None:
-        return compute_measures(names, logits)
-    columns = compute_measures([*names, "prediction"], logits)
+        return compute_measures(names, members)
+    columns = compute_measures([*names, "prediction"], members)
     if predictor is not None:
-        member = list(logits.each_member())[predictor]
-        alone = dataclasses.replace(
-            logits, stacks=[member], weights=None, input=logits.input or "logits"
-        )
-        [columns["prediction"]] = reduce(alone, ["prediction"])
+        [columns["prediction"]] = reduce(members.member(predictor), ["prediction"])
     return columns | {"label": labels}
 
 

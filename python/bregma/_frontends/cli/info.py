@@ -5,7 +5,7 @@ import platform
 import click
 import numpy as np
 
-from bregma._backends.cuda import describe
+from bregma._backends.cuda.cards import describe_card
 from bregma._core import __version__
 from bregma._support.threads import get_threads, instruction_set
 
@@ -18,4 +18,4 @@ def info() -> None:
     click.echo(f"bregma {__version__} (Python {platform.python_version()}, NumPy {np.__version__})")
     click.echo(f"instruction set: {instruction_set()}")
     click.echo(f"threads: {get_threads()}")
-    click.echo(f"GPU: {describe()}")
+    click.echo(f"GPU: {describe_card()}")

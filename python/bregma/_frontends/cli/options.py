@@ -9,16 +9,13 @@ from typing import Any, TypeAlias
 
 import click
 
+from bregma._backends.outputs import MEASURES, measure_names
 from bregma._frontends.files.layout import Reading
-from bregma._measures.ensembles import MEASURES, measure_names
 from bregma._support.threads import set_threads
 
 from .command import Words
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-SCORES = tuple(name for name in MEASURES if name != "prediction")
-"""The measures that can be thresholded."""
 
 
 def together(*decorators: Decorator) -> Decorator:

@@ -6,10 +6,10 @@ import math
 import click
 import numpy as np
 
+from bregma._backends.outputs import MEASURES, SCORES
 from bregma._frontends.files.layout import Reading
 from bregma._frontends.files.scoring import Job
 from bregma._frontends.files.streaming import Columns, length
-from bregma._measures.ensembles import MEASURES
 from bregma._support.tables import table
 
 from . import options
@@ -70,7 +70,7 @@ def score(
             count += length(block)
             flagged += int(np.count_nonzero(block.get("flagged", 0)))
             for name, summary in summaries.items():
-                summary.add(block[name][block[name] >= 0] if name == "prediction" else block[name])
+                summary.add(block[name][block[name] >= 0] if name not in SCORES else block[name])
 
         job.run(watch, progress)
     if output is None:
@@ -110,5 +110,5 @@ class _Summary:
     def cells(self, name: str, instances: int) -> list[object]:
         if not self.count:
             return [None, None, None, instances]
-        mean = None if name == "prediction" else self.total / self.count
+        mean = None if name not in SCORES else self.total / self.count
         return [mean, self.least, self.most, instances - self.count]

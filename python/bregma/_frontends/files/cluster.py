@@ -16,7 +16,7 @@ _CONNECT_SECONDS = 10
 _log = logging.getLogger("bregma")
 
 
-def spread(
+def distribute(
     scheduler: Any, shards: Mapping[str, Shard], compute: Compute
 ) -> Generator[tuple[str, bytes], None, None]:
     """Each shard's name and encoded results, as they finish. `scheduler` may be a `Client`."""

@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native, plain
-from bregma._boundary.scores import side_by_side
+from bregma._boundary.description import Ensemble
+from bregma._boundary.native import Array, Native, plain, side_by_side
 
 from .errors import listing, naming
 from .formats import open_arrays
@@ -18,7 +17,7 @@ from .progress import counted, progress_bar
 from .sources import Source, read_all
 from .streaming import Columns, results
 
-Labelled: TypeAlias = Callable[[Logits, np.ndarray | None], Mapping[str, Array]]
+Labelled: TypeAlias = Callable[[Ensemble, np.ndarray | None], Mapping[str, Array]]
 
 
 def read_labels(
@@ -70,15 +69,15 @@ def labelled_results(
     """`compute` on each block of all shards, with that block's labels if there are any."""
     done = 0
 
-    def with_labels(logits: Logits) -> Mapping[str, Array]:
+    def with_labels(members: Ensemble) -> Mapping[str, Array]:
         nonlocal done
         if labels is None:
-            return compute(logits, None)
-        start, done = done, done + math.prod(logits.instances)
+            return compute(members, None)
+        start, done = done, done + math.prod(members.instances)
         if done > len(labels):
             raise ValueError(_mismatch(len(labels), "more"))
-        part = labels[start:done].reshape(logits.instances)
-        return compute(logits, side_by_side(part, logits.stacks[0].data)[0])
+        part = labels[start:done].reshape(members.instances)
+        return compute(members, side_by_side(part, members.stacks[0].data)[0])
 
     with progress_bar(progress, dataset.count) as advance:
         for shard in dataset.shards:

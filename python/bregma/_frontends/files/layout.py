@@ -8,13 +8,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._boundary.ensemble import Input, Logits, ensemble
+from bregma._boundary.description import Encoding, Ensemble, Input
+from bregma._boundary.ensemble import encoding_of, ensemble
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Native
+from bregma._support.shapes import Shape
 
 from .errors import listing, naming
 from .formats import open_arrays
 from .formats.columns import Table
 from .formats.request import Request
-from .sources import MAX_ROW, Shape, Source
+from .sources import MAX_ROW, Source
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -49,9 +53,11 @@ class Shard:
 
     def __post_init__(self) -> None:
         # Arrays that take no memory put the library's own guards to the whole shape.
-        outline = self.logits([np.broadcast_to(s.dtype.type(), self.shape) for s in self.sources])
-        self.members, self.classes = outline.members, outline.classes
-        self.weights, self.result_type = outline.weights, outline.dtype
+        empty = self.natives([np.broadcast_to(s.dtype.type(), self.shape) for s in self.sources])
+        outline = self.ensemble(empty, encoding_of(self.reading.input, self.reading.binary))
+        self.members = sum(len(stack.data) for stack in outline.given)
+        self.members_with_weight = outline.members
+        self.classes, self.result_type = outline.classes, outline.dtype
 
     @property
     def paths(self) -> list[str]:
@@ -79,22 +85,19 @@ class Shard:
     def instances(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.instance_axes)
 
-    def logits(self, arrays: list[np.ndarray]) -> Logits:
-        """Describe one block of each source."""
+    def natives(self, arrays: list[np.ndarray]) -> list[Native]:
+        """One block of each source, as the boundary takes it."""
+        pairs = zip(arrays, self.sources, strict=True)
+        return [unwrap(array)._replace(bfloat16=source.bfloat16) for array, source in pairs]
+
+    def ensemble(self, natives: list[Native], input: Input | Encoding) -> Ensemble:
         reading = self.reading
-        described = ensemble(
-            arrays[0] if self.stacked else arrays,
-            member_axis=reading.member_axis,
-            # Here axes count as in each file, and for the library as if the files were stacked.
-            class_axis=reading.class_axis + (not self.stacked and reading.class_axis >= 0),
-            binary=reading.binary,
-            weights=reading.weights,
-            input=reading.input,
-            least=1,
+        # Here axes count as in each file, and for the library as if the files were stacked.
+        class_axis = reading.class_axis + (not self.stacked and reading.class_axis >= 0)
+        given = natives[0] if self.stacked else natives
+        return ensemble(
+            given, reading.member_axis, class_axis, reading.binary, reading.weights, input, 1
         )
-        pairs = zip(described.stacks, self.sources, strict=True)
-        described.stacks = [stack._replace(bfloat16=source.bfloat16) for stack, source in pairs]
-        return described
 
 
 @dataclasses.dataclass
@@ -110,8 +113,7 @@ class Dataset:
     @property
     def members(self) -> int:
         """Those that have an effect."""
-        first = self.shards[0]
-        return first.members if first.weights is None else int(np.count_nonzero(first.weights))
+        return self.shards[0].members_with_weight
 
     @property
     def classes(self) -> int:

@@ -117,7 +117,7 @@ def _csv(file: IO[bytes], blocks: Iterable[Columns]) -> None:
     for block in gathered(blocks):
         text = io.StringIO()
         if not file.tell():
-            csv.writer(text, lineterminator="\n").writerow(map(_defused, block))
+            csv.writer(text, lineterminator="\n").writerow(map(_escape_formula, block))
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows(zip(*map(_cells, block.values()), strict=True))
         file.write(text.getvalue().encode())
@@ -125,11 +125,11 @@ def _csv(file: IO[bytes], blocks: Iterable[Columns]) -> None:
 
 def _cells(values: np.ndarray) -> Iterable[object]:
     if values.dtype.hasobject:
-        return map(_defused, values)
+        return map(_escape_formula, values)
     return (values.view(np.uint8) if values.dtype == bool else values).tolist()
 
 
-def _defused(text: str) -> str:
+def _escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Input, Logits
-from bregma._boundary.libraries import Array
+from bregma._backends.outputs import OUTPUTS, measure_names
+from bregma._boundary.description import Ensemble, Input
+from bregma._boundary.ensemble import member_weights
+from bregma._boundary.native import Array
 from bregma._core import __version__
-from bregma._measures.ensembles import DISAGREEMENTS, measure_names
 from bregma._measures.thresholds.threshold import Threshold
 from bregma._support.threads import instruction_set
 
@@ -112,13 +113,13 @@ def score_files(
     return joined(kept) if kept else None
 
 
-def compute_measures(names: Sequence[str], logits: Logits) -> dict[str, Array]:
-    return dict(zip(names, reduce(logits, names), strict=True))
+def compute_measures(names: Sequence[str], members: Ensemble) -> dict[str, Array]:
+    return dict(zip(names, reduce(members, names), strict=True))
 
 
 def check_measures(names: Sequence[str], dataset: Dataset) -> None:
     for name in names:
-        if name in DISAGREEMENTS:
+        if OUTPUTS[name].least_members > 1:
             dataset.require_members(name)
 
 
@@ -184,9 +185,10 @@ class Job:
     def _score_parts(self, workspace: Workspace, progress: bool | None) -> list[str]:
         """See that each shard has its part, and return their names in order."""
         shards = self.dataset.shards
-        weights = shards[0].weights
+        given = self._reading.weights
+        weights = None if given is None else member_weights(given, shards[0].members).tolist()
         reading = dataclasses.replace(self._reading, weights=None)
-        options = repr([__version__, instruction_set(), reading, self.measures, _listed(weights)])
+        options = repr([__version__, instruction_set(), reading, self.measures, weights])
         names = [part_name(shard, options) for shard in shards]
         todo: dict[str, Shard] = {
             name: shard
@@ -203,9 +205,9 @@ class Job:
                 for name, shard in todo.items():
                     workspace.store(name, encode(counted(results(shard, self._compute), advance)))
             elif todo:
-                from .cluster import spread
+                from .cluster import distribute
 
-                with contextlib.closing(spread(self._scheduler, todo, self._compute)) as parts:
+                with contextlib.closing(distribute(self._scheduler, todo, self._compute)) as parts:
                     for name, encoded in parts:
                         workspace.store(name, [encoded])
                         advance(math.prod(todo[name].instances))
@@ -232,10 +234,6 @@ class Job:
                 block["flagged"] = self.threshold.flag(block[self.threshold.measure])
             watch(block)
             yield block
-
-
-def _listed(weights: np.ndarray | None) -> list[float] | None:
-    return None if weights is None else weights.tolist()
 
 
 def _report_resumption(done: int, total: int, stale: set[str]) -> None:

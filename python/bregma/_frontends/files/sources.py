@@ -20,10 +20,10 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from bregma._support.shapes import Index, Shape, block_shape, blocks
+
 from .errors import Refusal
 
-Shape: TypeAlias = tuple[int, ...]
-Index: TypeAlias = tuple[slice, ...]
 Read: TypeAlias = Callable[[Index], np.ndarray]
 
 MAX_ROW = 1 << 24
@@ -37,27 +37,6 @@ MAPPED_BYTES = 128 << 20
 
 # Touching one byte of a map can make a whole 2 MB page resident, so shorter runs are copied.
 _SHORTEST_MAPPED_RUN = 2 << 20
-
-
-def tile(shape: Shape, itemsize: int, budget: int, grain: Shape | None = None) -> Shape:
-    """The largest block within `budget` bytes made of whole `grain`s, filled from the last axis."""
-    steps = [max(1, min(pair)) for pair in zip(grain or (1,) * len(shape), shape, strict=True)]
-    for axis in reversed(range(len(shape))):
-        times = max(1, budget // (math.prod(steps) * itemsize))
-        steps[axis] = max(1, min(shape[axis], steps[axis] * times))
-        if steps[axis] < shape[axis]:
-            break
-    return tuple(steps)
-
-
-def tiles(shape: Shape, steps: Shape) -> Iterator[Index]:
-    """The blocks that cover `shape`, in C order."""
-    if not shape:
-        yield ()
-        return
-    for start in range(0, shape[0], steps[0]):
-        for rest in tiles(shape[1:], steps[1:]):
-            yield (slice(start, min(start + steps[0], shape[0])), *rest)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -81,7 +60,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def reader(self, steps: Shape) -> AbstractContextManager[Read]:
-        """A function that returns blocks of at most `steps`, asked for in the order of `tiles`.
+        """A function that returns blocks of at most `steps`, asked for in the order of `blocks`.
 
         A block that reaches past the end of the array is cut short.
         """
@@ -215,8 +194,8 @@ class Chunked(Source):
 
     def _copy(self, array: Any, file: IO[bytes]) -> Raw:
         raw = Raw(shape=self.shape, dtype=self.dtype)
-        steps = tile(self.shape, self.dtype.itemsize, COPIED_BYTES, self.grain)
-        for index in tiles(self.shape, steps):
+        steps = block_shape(self.shape, COPIED_BYTES // self.dtype.itemsize, self.grain)
+        for index in blocks(self.shape, steps):
             raw.write(file, index, array[index])
         return raw
 

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import functools
 import math
 import sys
@@ -11,32 +10,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._backends.contract import InstanceError
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, to_numpy
+from bregma._backends.contract import located
+from bregma._boundary.description import Encoding, Ensemble, Input
+from bregma._boundary.native import Array, to_numpy
+from bregma._support.shapes import Index, Shape, block_shape, blocks
 from bregma._support.threads import get_threads
 
 from .errors import naming
 from .layout import Shard
-from .sources import (
-    COPIED_BYTES,
-    MAPPED_BYTES,
-    Chunked,
-    Index,
-    Raw,
-    Read,
-    Shape,
-    Source,
-    Stream,
-    tile,
-    tiles,
-    unpacked,
-)
+from .sources import COPIED_BYTES, MAPPED_BYTES, Chunked, Raw, Read, Source, Stream, unpacked
 
 Columns: TypeAlias = dict[str, np.ndarray]
 """One value per instance in each. Text has the type `object`."""
 
-Compute: TypeAlias = Callable[[Logits], Mapping[str, Array]]
+Compute: TypeAlias = Callable[[Ensemble], Mapping[str, Array]]
 
 # Results and ids take memory too, which matters where an instance is only a few bytes.
 _MOST_INSTANCES, _MOST_IDS = 1 << 20, 1 << 16
@@ -47,19 +34,18 @@ _STRETCH = 3  # how far a block may outgrow its budget in order to hold whole ch
 def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[Columns, None, None]:
     """`compute` on each block in order, flattened, on the host and after the ids. At least one."""
     upload = _uploader(shard.reading.device)
-    for turn, (index, arrays, ids) in enumerate(_blocks(shard, overlap)):
-        logits = shard.logits(arrays)
-        if turn and logits.input is None:  # the first block has shown what the values are
-            logits.input = "logits"
-        columns = _id_column(shard, ids, index, logits.instances)
+    input: Input | Encoding = shard.reading.input
+    for index, arrays, ids in _blocks(shard, overlap):
+        columns = _id_column(
+            shard, ids, index, tuple(arrays[0].shape[a] for a in shard.instance_axes)
+        )
         try:
-            computed = compute(dataclasses.replace(logits, stacks=upload(logits.stacks)))
-        except InstanceError as error:
-            in_shard = error.shifted([part.start for part in index])
-            raise ValueError(f"{shard.name}: {in_shard}") from None
+            with located([part.start for part in index]):
+                members = shard.ensemble(upload(shard.natives(arrays)), input)
+                computed, input = compute(members), members.encoding
         except ValueError as error:
             raise ValueError(f"{shard.name}: {error}") from None
-        del logits
+        del members
         arrays.clear()  # so that at most two blocks are alive
         yield columns | {name: to_numpy(array).reshape(-1) for name, array in computed.items()}
 
@@ -77,7 +63,7 @@ def joined(blocks: Iterable[Columns]) -> Columns:
 def _uploader(device: str) -> Callable[[list], list]:
     if device == "cpu":
         return list
-    from bregma._backends.cuda import Uploader
+    from bregma._backends.cuda.uploads import Uploader
 
     return Uploader()
 
@@ -89,11 +75,11 @@ def _plan(shard: Shard) -> tuple[Shape, Shape]:
     size = shard.members * shard.classes * max(source.dtype.itemsize for source in sources)
     budget = MAPPED_BYTES if all(isinstance(source, Raw) for source in sources) else COPIED_BYTES
     most = min(budget // size, _MOST_IDS if shard.ids else _MOST_INSTANCES)
-    steps = tile(shape, 1, most)
+    steps = block_shape(shape, most)
     chunked = [source for source in sources if isinstance(source, Chunked)]
     if chunked and steps[1:] == shape[1:] and steps != shape:
         grain = [max(source.grain[shard.instance_axes[0]] for source in chunked), *shape[1:]]
-        aligned = tile(shape, 1, most, tuple(grain))
+        aligned = block_shape(shape, most, tuple(grain))
         if math.prod(aligned) <= _STRETCH * most:
             return shape, aligned
     return shape, steps
@@ -113,8 +99,8 @@ def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.
         return
     sources, count = [*shard.sources, *shard.ids], len(shard.sources)
     with contextlib.ExitStack() as stack:
-        crowded = _crowded(shard.sources)
-        reads = [_open(stack, s, on_all_axes(steps, int), crowded) for s in shard.sources]
+        unpack = _too_large_together(shard.sources)
+        reads = [_open(stack, s, on_all_axes(steps, int), unpack) for s in shard.sources]
         reads += [_open(stack, source, steps[: len(source.shape)]) for source in shard.ids]
         pool = concurrent.futures.ThreadPoolExecutor(get_threads())
         stack.callback(pool.shutdown, cancel_futures=True)
@@ -125,7 +111,7 @@ def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.
             jobs = [functools.partial(read, at) for read, at in zip(reads, places, strict=True)]
             return [pool.submit(job).result for job in jobs] if overlap else list(jobs)
 
-        places = tiles(shape, steps)
+        places = blocks(shape, steps)
         index: Index | None = next(places)
         pending, first = start(index or ()), True
         while index is not None:
@@ -139,7 +125,7 @@ def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.
             index = following
 
 
-def _crowded(sources: list[Source]) -> bool:
+def _too_large_together(sources: list[Source]) -> bool:
     """Whether large members are better unpacked one at a time than decoded side by side."""
     streams = [source for source in sources if isinstance(source, Stream)]
     size = sum(math.prod(stream.shape) * stream.dtype.itemsize for stream in streams)
@@ -147,9 +133,9 @@ def _crowded(sources: list[Source]) -> bool:
     return len(streams) > 1 and held > _MOST_HELD_BYTES and size > 8 * _MOST_HELD_BYTES
 
 
-def _open(stack: contextlib.ExitStack, source: Source, steps: Shape, crowded: bool = False) -> Read:
+def _open(stack: contextlib.ExitStack, source: Source, steps: Shape, unpack: bool = False) -> Read:
     with naming(source.path):
-        if crowded and isinstance(source, Stream):
+        if unpack and isinstance(source, Stream):
             read = stack.enter_context(unpacked(source.unpack))
         else:
             read = stack.enter_context(source.reader(steps))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 from .canvas import axes, legend, named
 
@@ -22,6 +22,7 @@ def approximation(
     approximations: Any = (),
     *,
     weights: Array = None,
+    sample_axes: int | tuple[int, ...] | None = None,
     limits: tuple[float, float] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -32,6 +33,7 @@ def approximation(
         approximations: A result of `bg.approximate` or any distribution; or a list of those, or a
             dict of them by name.
         weights: One non-negative number per sample.
+        sample_axes: As for `bg.approximate`.
         limits: The range to show. By default it covers the bulk of every distribution.
         ax: Where to draw.
 
@@ -46,7 +48,7 @@ def approximation(
     from bregma._theory.beliefs.mixture import as_belief, as_distribution
     from bregma._theory.beliefs.samples import Samples
 
-    source = as_belief(belief, weights)
+    source = as_belief(belief, weights, sample_axes)
     if isinstance(approximations, list | tuple):
         given = [("", each) for each in approximations]
     else:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, to_numpy
+from bregma._boundary.native import Array, to_numpy
 from bregma._boundary.scores import read_scores
 from bregma._support.extras import require
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, read_scores
 from bregma._measures.metrics import selection
 from bregma._measures.thresholds.quantiles import quantile

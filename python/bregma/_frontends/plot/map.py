@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 from .canvas import axes, numbers
 

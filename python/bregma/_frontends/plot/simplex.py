@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from bregma._boundary.ensemble import Input, is_member_list
-from bregma._boundary.libraries import Array
+from bregma._boundary.description import Input
+from bregma._boundary.ensemble import is_member_list
+from bregma._boundary.native import Array
 from bregma._measures.ensembles import pool
-from bregma._theory.regions import region as regions
+from bregma._theory import regions
+from bregma._theory.numerics.solvers import boundary
 
 from .canvas import axes, legend, numbers
 
@@ -87,12 +89,12 @@ def _outline(region: regions.ConfidenceRegion, centre: np.ndarray) -> np.ndarray
     corners = np.arctan2(*(_CORNERS - centre @ _CORNERS).T[::-1])
     angles = np.sort(np.r_[np.linspace(-np.pi, np.pi, _RAYS, endpoint=False), corners])
     rays = np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ (_CORNERS - _CORNERS.mean(0)).T
-    inner, outer = np.zeros((len(rays), 1)), np.full((len(rays), 1), 2.0)
-    for _ in range(30):
-        middle = (inner + outer) / 2
-        points = centre + middle * rays
+
+    def inside(distance: np.ndarray) -> np.ndarray:
+        points = centre + distance * rays
         possible = (points >= 0).all(axis=1, keepdims=True)
-        inside = region.contains(np.where(possible, points, centre), input="probs")[:, None]
-        inside &= possible
-        inner, outer = np.where(inside, middle, inner), np.where(inside, outer, middle)
-    return centre + inner * rays
+        return (
+            possible & region.contains(np.where(possible, points, centre), input="probs")[:, None]
+        )
+
+    return centre + boundary(inside, np.zeros((len(rays), 1)), 2.0)[0] * rays

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bregma._theory.decomposition.curve import EnsembleCurve
-from bregma._theory.decomposition.terms import Decomposition, MeanTerms
+from bregma._theory.decomposition.summary import NOISE_AND_BIAS
+from bregma._theory.decomposition.terms import Decomposition, MeanTerms, shown_terms
 
 from .canvas import axes, legend, named, numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = {"noise": "0.7", "bias": "C0", "variance": "C1"}
+_COLOURS = {"noise": "0.7", "bias": "C0", NOISE_AND_BIAS: "C2", "variance": "C1"}
 
 
 def decomposition(
@@ -21,6 +22,7 @@ def decomposition(
 ) -> "Axes":
     """Mean noise, bias and variance as one stacked bar per result, with the error beside it.
 
+    Observed outcomes cannot tell noise from bias, so for those the two are one part of the bar.
     A negative term, which the log loss of a density can have, extends to the left of 0.
 
     Args:
@@ -39,8 +41,8 @@ def decomposition(
     places = np.arange(len(means))
     left, right = np.zeros(len(means)), np.zeros(len(means))
     for term, colour in _COLOURS.items():
-        widths = np.array([mean[term] for mean in means])
-        if term != "noise" or widths.any():
+        widths = np.array([mean.get(term, 0.0) for mean in means])
+        if widths.any() or (term != "noise" and any(term in mean for mean in means)):
             ax.barh(
                 places, widths, 0.6, np.where(widths < 0, left, right), color=colour, label=term
             )
@@ -50,7 +52,7 @@ def decomposition(
     ax.set_yticks(places, list(rows), parse_math=False)
     ax.set(xlabel="mean loss", ylim=(len(means) - 0.5, -0.5))
     ax.set_xlim(1.05 * left.min(), right.max() + (0.2 * (right.max() - left.min()) or 1))
-    legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
+    legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
     return ax
 
 
@@ -58,7 +60,8 @@ def _means(name: str, result: Any) -> dict[str, float]:
     if not isinstance(result, Decomposition | MeanTerms):
         raise TypeError(f"expected the result of bg.decompose, got {type(result).__name__}")
     terms = result.mean() if isinstance(result, Decomposition) else result
-    means = {term: float(numbers(value, term)) for term, value in terms.items()}
+    shown = shown_terms(terms, terms.observed)
+    means = {term: float(numbers(value, term)) for term, value in shown.items()}
     if not np.isfinite(list(means.values())).all():
         raise ValueError(
             f"expected finite terms, but the mean error of {name or 'this result'} is "
@@ -68,7 +71,7 @@ def _means(name: str, result: Any) -> dict[str, float]:
 
 
 def ensemble_curve(curve: EnsembleCurve, *, ax: "Axes | None" = None) -> "Axes":
-    """The loss against the number of members, with the variance shaded above the bias.
+    """The loss against the number of members, with the variance shaded above the rest.
 
     Args:
         curve: What `bg.ensemble_curve` gave.
@@ -88,7 +91,7 @@ def ensemble_curve(curve: EnsembleCurve, *, ax: "Axes | None" = None) -> "Axes":
     ax = axes(ax)
     ax.plot(sizes, loss, "o-", color="black", markersize=4, label="loss")
     ax.fill_between(sizes, bias, loss, color=_COLOURS["variance"], alpha=0.4, label="variance")
-    ax.plot(sizes, bias, "--", color=_COLOURS["bias"], label="bias")
+    ax.plot(sizes, bias, "--", color=_COLOURS[NOISE_AND_BIAS], label=NOISE_AND_BIAS)
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="members", ylabel="mean loss")
     legend(ax)

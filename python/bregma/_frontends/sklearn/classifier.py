@@ -21,7 +21,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bregma._measures.ensembles import MEASURES, uncertainty
+from bregma._backends.outputs import SCORES
+from bregma._measures.ensembles import uncertainty
 from bregma._measures.thresholds.threshold import Method, Threshold
 
 from . import bootstrap
@@ -207,8 +208,8 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _check_params(self) -> None:
         Threshold(0.0, self.keep, method=self.method, guarantee=self.guarantee)
-        if self.measure not in MEASURES or self.measure == "prediction":
-            names = ", ".join(name for name in MEASURES if name != "prediction")
+        if self.measure not in SCORES:
+            names = ", ".join(SCORES)
             raise ValueError(f"expected a measure among {names}; got {self.measure!r}")
         if not (isinstance(self.n_members, Integral) and self.n_members >= 2):
             raise ValueError(f"expected n_members of at least 2, got {self.n_members!r}")

@@ -4,13 +4,15 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from bregma._boundary.ensemble import Input
-from bregma._measures.ensembles import Uncertainty, measure_names, uncertainty
+from bregma._backends.outputs import measure_names
+from bregma._boundary.description import Input
+from bregma._boundary.ensemble import encoding_of
+from bregma._measures.accumulator.accumulator import STREAMED, Accumulator
+from bregma._measures.ensembles import Uncertainty, uncertainty
 from bregma._support.extras import require
 
 from .batches import Forward, Member, batches, member
 from .modes import dropout_layers, evaluating
-from .running import running_measures
 
 Measures: TypeAlias = str | Iterable[str] | None
 
@@ -145,8 +147,9 @@ def _score(
         raise ValueError(f"expected at least 2 models or passes, got {len(members)}")
     outputs = _Outputs(members, binary)
     parts: list[dict[str, Any]] = []
+    reading: Any = input
     for batch in batches(data):
-        part = outputs.measure(batch, names, input)
+        part = outputs.measure(batch, names, reading)
         if parts and (shape := part[names[0]].shape[1:]) != parts[0][names[0]].shape[1:]:
             raise ValueError(
                 f"expected results of one shape per instance, got "
@@ -154,7 +157,7 @@ def _score(
                 "or pass a forward= that gives (tokens, classes) for the real tokens"
             )
         parts.append({name: part[name].cpu() for name in names})
-        input = input or "logits"  # or a small last batch might look like probabilities by chance
+        reading = encoding_of(input, binary)  # the first batch has shown what the values are
     if not parts:
         raise ValueError("expected at least one batch, got none: is the iterator used up?")
     result = {name: torch.cat([part[name] for part in parts]) for name in names}
@@ -173,7 +176,8 @@ class _Outputs:
         # A compiled model may write its next output over this one.
         first, count = self._logits(self._members[0], batch).clone(), len(self._members)
         logits = self._all(first, batch)
-        if count <= _HELD_MEMBERS or count * first.nbytes <= _HELD_BYTES:
+        small = count <= _HELD_MEMBERS or count * first.nbytes <= _HELD_BYTES
+        if small or not set(names) <= set(STREAMED):
             held = first.new_empty((count, *first.shape))
             for i, each in enumerate(logits):
                 if each.dtype != held.dtype:
@@ -182,11 +186,10 @@ class _Outputs:
             return uncertainty(
                 held, names, member_axis=0, binary=self._binary, input=input
             ).to_dict()
-        measures = running_measures(logits, self._binary, input)
-        if first.element_size() < 8:
-            narrow = set(names) - {"confidence", "prediction"}
-            measures |= {name: measures[name].float() for name in narrow}
-        return measures
+        accumulator = Accumulator(names)
+        for each in logits:
+            accumulator.add_member(each, binary=self._binary, input=input)
+        return accumulator.uncertainty().to_dict()
 
     def _all(self, first: Any, batch: Any) -> Iterator[Any]:
         yield first

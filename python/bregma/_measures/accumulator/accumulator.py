@@ -1,25 +1,33 @@
-"""Bregman Information of members that arrive one at a time."""
+"""The measures of members that arrive one at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
-from bregma._backends.dispatch import reduce
-from bregma._boundary.ensemble import Input, single
-from bregma._boundary.libraries import Array, is_lazy, unwrap
-from bregma._boundary.probabilities import refuse_unnamed
+from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_names
+from bregma._boundary.description import Input
+from bregma._boundary.ensemble import encoding_of, prediction
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import Names, agreed
+from bregma._boundary.native import Array, is_lazy
+from bregma._measures.ensembles import Uncertainty
 
-from .groups import Group, Index, blockwise, from_member, merged
+from .groups import Group, combined, measure_of
+
+STREAMED = tuple(name for name in MEASURES if OUTPUTS[name].streaming)
+"""The measures that do not need all members at once."""
 
 
 class Accumulator:
-    """`bregman_information` without holding the members, for instance of 5,000 dropout passes.
+    """`uncertainty` without holding the members, for instance of 5,000 dropout passes.
 
-    It keeps the members' mean logits in extra precision, so the accuracy is that of
-    `bregman_information` and memory does not grow with their number. It can be pickled. A call that
-    fails changes nothing.
+    It keeps the members' pools in extra precision, so the accuracy is that of `uncertainty` and
+    memory does not grow with their number. It can be pickled. A call that fails changes nothing.
+
+    Args:
+        measures: Those that will be asked for, if not all. Only these take time and memory.
 
     Examples:
         >>> import bregma as bg
@@ -28,10 +36,14 @@ class Accumulator:
         ...     accumulator.add_member(logits)
         >>> accumulator.bregman_information().round(4)
         array([0.4338, 0.    ])
+        >>> accumulator.uncertainty("confidence").confidence.round(4)
+        array([0.5   , 0.9933])
     """
 
-    def __init__(self) -> None:
+    def __init__(self, measures: str | Iterable[str] | None = None) -> None:
+        self._measures = _among(measures, STREAMED, "pass all members at once to uncertainty")
         self._group: Group | None = None
+        self._names: Names = None
         # An empty array of the first member's library, which pickles where a `wrap` would not.
         self._like: Array = None
 
@@ -59,23 +71,21 @@ class Accumulator:
             input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an
                 error.
         """
-        member = single(logits, axis=axis, binary=binary, input=input)
-        shape = (*member.instances, member.classes)
-        self._check_shape(shape)
         if not 0 <= weight < math.inf:
             raise ValueError(f"expected a finite, non-negative weight, got {weight}")
+        member = prediction(logits, axis, binary, input if weight else encoding_of(input, binary))
+        new = Group(1, float(weight), member.dtype, (*member.instances, member.classes), {})
+        names = self._check(new, member.names)
         if not weight:
             return
         [stack] = member.stacks
         if is_lazy(stack.data):  # a graph would hold on to every member
-            member.stacks = [stack._replace(data=stack.data.compute())]
-        refuse_unnamed(member)
-        if input == "probs":
-            reduce(member, ["prediction"])  # for the kernel's check of every row
-        group = self._with(lambda index: from_member(member.part(index), float(weight)), shape)
+            member.stacks = [stack.holding(stack.data.compute())]
+        group = combined([*filter(None, [self._group]), new], self._measures, member)
         if self._group is None:
-            self._like = member.wrap(np.zeros_like(group.mean, np.float32, shape=(0,)))
-        self._group = group
+            like = next(iter(group.state.values()))
+            self._like = member.wrap(np.zeros_like(like, np.float32, shape=(0,)))
+        self._group, self._names = group, names
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the members of `other`, which is left as it was, and return this accumulator."""
@@ -83,30 +93,43 @@ class Accumulator:
             raise TypeError(
                 f"expected an Accumulator, got {type(other).__name__}: add logits with add_member"
             )
-        if self._group is None:
-            self._like, self._group = other._like, other._group  # groups are never changed
+        if set(self._measures) != set(other._measures):
+            raise ValueError(
+                f"expected an Accumulator of {self._measures}, got one of {other._measures}: make "
+                "both with the same measures"
+            )
+        if self._group is None:  # groups are never changed, so they can be shared
+            self._like, self._group, self._names = other._like, other._group, other._names
         elif other._group is not None:
-            self._check_shape(other._group.mean.shape)
-            self._group = self._with(other._group.part, other._group.mean.shape)
+            names = self._check(other._group, other._names)
+            self._group, self._names = combined([self._group, other._group], self._measures), names
         return self
 
-    def bregman_information(self) -> Array:
-        """The value for each instance, of the members so far. More may be added afterwards."""
-        if self._group is None or self.members < 2:
-            raise ValueError(f"expected at least 2 members, got {self.members}: add more")
-        dtype = np.float32 if self._group.single else np.float64
-        with np.errstate(over="ignore"):
-            return unwrap(self._like).wrap(self._group.information.astype(dtype))
-
-    def _with(self, arriving: Callable[[Index], Group], shape: tuple[int, ...]) -> Group:
-        group = self._group
-        if group is None:
-            return blockwise(arriving, shape)
-        return blockwise(lambda index: merged(group.part(index), arriving(index)), shape)
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if self._group is not None and shape != self._group.mean.shape:
+    def uncertainty(self, measures: str | Iterable[str] | None = None) -> Uncertainty:
+        """These measures, or all that are kept, of the members so far. More may be added later."""
+        names = _among(measures, self._measures, "name the others when you make the Accumulator")
+        if self._group is None or self.members < least_members(names):
             raise ValueError(
-                f"expected the earlier members' instances and classes, {self._group.mean.shape}, "
-                f"got {shape}: use one Accumulator for each batch of instances"
+                f"expected at least {least_members(names)} members, got {self.members}: add more"
             )
+        wrap = unwrap(self._like).wrap
+        return Uncertainty(**{name: wrap(measure_of(self._group, name)) for name in names})
+
+    def bregman_information(self) -> Array:
+        """That one measure of `uncertainty`."""
+        return self.uncertainty("bregman_information").bregman_information
+
+    def _check(self, arriving: Group, names: Names) -> Names:
+        if self._group is not None and arriving.shape != self._group.shape:
+            raise ValueError(
+                f"expected the earlier members' instances and classes, {self._group.shape}, got "
+                f"{arriving.shape}: use one Accumulator for each batch of instances"
+            )
+        return agreed(self._names, names)
+
+
+def _among(measures: str | Iterable[str] | None, offered: Sequence[str], cure: str) -> list[str]:
+    names = measure_names(offered if measures is None else measures)
+    if not set(names) <= set(offered):
+        raise ValueError(f"expected measures among {', '.join(offered)}; got {names}: {cure}")
+    return names

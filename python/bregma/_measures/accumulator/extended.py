@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 Pair: TypeAlias = tuple[Array, Array]
 

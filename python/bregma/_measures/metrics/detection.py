@@ -3,8 +3,8 @@
 import numpy as np
 
 from bregma._backends.contract import Side
-from bregma._backends.dispatch import backend_of
-from bregma._boundary.libraries import Array
+from bregma._backends.dispatch import search_sorted
+from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, in_memory, read_scores
 from bregma._measures.thresholds.quantiles import shares
 from bregma._measures.thresholds.ranks import count_of
@@ -84,4 +84,4 @@ def _sorted_keys(inliers: Array, outliers: Array, reject: Reject) -> list[Array]
 def _search(haystack: Array, needles: Array, side: Side) -> Array:
     if haystack.dtype.kind != "f":
         return np.searchsorted(haystack, needles, side)
-    return backend_of(haystack).search_sorted(haystack, needles, side)
+    return search_sorted(haystack, needles, side)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bregma._backends.dispatch import backend_of
-from bregma._boundary.libraries import Array
+from bregma._backends.dispatch import count_nan
+from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, check_reject, nan_error
 
 
@@ -11,7 +11,7 @@ def check_numbers(values: Array, name: str) -> None:
     """Raise if there is nothing to rank, or a NaN, which has no rank."""
     if not values.size:
         raise ValueError(f"expected at least one value in {name}, got none")
-    if count := backend_of(values).count_nan(values):
+    if count := count_nan(values):
         raise nan_error(count, name)
 
 

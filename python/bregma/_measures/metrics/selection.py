@@ -4,15 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, Wrap, common_wrap, to_numpy
-from bregma._boundary.scores import (
-    Reject,
-    check_paired,
-    check_reject,
-    in_memory,
-    read_scores,
-    side_by_side,
-)
+from bregma._boundary.native import Array, Wrap, common_wrap, side_by_side, to_numpy
+from bregma._boundary.scores import Reject, check_paired, check_reject, in_memory, read_scores
 from bregma._measures.thresholds.quantiles import at_positions, share_below, shares
 
 from .ordering import check_numbers, key_type, keys

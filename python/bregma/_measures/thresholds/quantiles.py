@@ -4,8 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from bregma._backends.dispatch import backend_of
-from bregma._boundary.libraries import Array, to_numpy, unwrap
+from bregma._backends.dispatch import count_nan, order_statistics
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, to_numpy
 from bregma._boundary.scores import Reject, nan_error, read_scores
 
 
@@ -34,10 +35,10 @@ def quantile(
         raise ValueError(f'expected nan_policy="raise", "omit" or "propagate", got {nan_policy!r}')
     wanted = shares(q, "q")
     values = read_scores(scores).data
-    count = values.size - (backend_of(values).count_nan(values) if nan_policy == "omit" else 0)
+    count = values.size - (count_nan(values) if nan_policy == "omit" else 0)
     result, has_nan = at_positions(values, wanted * (count - 1), count)
     if has_nan and nan_policy == "raise":
-        error = nan_error(backend_of(values).count_nan(values), "scores")
+        error = nan_error(count_nan(values), "scores")
         raise ValueError(f'{error}, or pass nan_policy="omit"')
     return (np.full_like(result, np.nan) if has_nan else result)[()]
 
@@ -64,7 +65,7 @@ def at_positions(values: Array, positions: np.ndarray, count: int) -> tuple[np.n
     above = np.ceil(positions).astype(np.int64).ravel()
     # NaN sorts last, so the last rank finds it without another pass.
     ranks, slots = np.unique(np.concatenate([below, above, [count - 1]]), return_inverse=True)
-    found = backend_of(values).order_statistics(values, ranks.tolist())
+    found = order_statistics(values, ranks.tolist())
     low, high = found[slots[:-1]].reshape(2, len(below))
     result = _interpolate(low, high, np.ravel(positions)).reshape(np.shape(positions))
     return result, bool(np.isnan(found[-1]))

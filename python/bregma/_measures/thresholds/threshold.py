@@ -9,16 +9,10 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from bregma._backends.dispatch import backend_of
-from bregma._boundary.libraries import Array, common_wrap
-from bregma._boundary.scores import (
-    Reject,
-    check_paired,
-    check_reject,
-    nan_error,
-    read_scores,
-    side_by_side,
-)
+from bregma._backends.dispatch import count_nan
+from bregma._backends.outputs import OUTPUTS, SCORES
+from bregma._boundary.native import Array, common_wrap, side_by_side
+from bregma._boundary.scores import Reject, check_paired, check_reject, nan_error, read_scores
 
 from . import storage
 from .quantiles import at_positions, share_below
@@ -26,10 +20,12 @@ from .ranks import conformal_rank
 
 Method: TypeAlias = Literal["quantile", "conformal"]
 
+_SURE, _SURE_SHARE = 0.9, 1 / 20  # scores in (0, 1] with such a share so high may be confidences
+
 
 def direction(measure: str | None) -> Reject:
     """Which end of a named measure is the uncertain one."""
-    return "low" if measure == "confidence" else "high"
+    return (OUTPUTS[measure].reject if measure in SCORES else None) or "high"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +101,7 @@ class Threshold:
             scores: Any shape, without NaN.
             keep: The share of in-domain instances to keep, in either direction.
             reject: Which end to flag: `"high"` by default, but `"low"` for `measure="confidence"`.
+                Scores that look like confidences are refused until this or `measure` is given.
             method: `"quantile"` takes any number of scores. `"conformal"` takes the order
                 statistic `ceil((n + 1) * keep)`, which keeps `keep` of new data on average.
             guarantee: With `"conformal"`, keep at least `keep` with this probability.
@@ -112,6 +109,7 @@ class Threshold:
             members: Recorded, so that the command line refuses another ensemble size.
             classes: Recorded likewise.
         """
+        guessing = reject is None and measure is None
         reject = direction(measure) if reject is None else reject
         asked = cls(0.0, keep, reject, method, guarantee, measure, members, classes)
         values = read_scores(scores).data
@@ -125,10 +123,16 @@ class Threshold:
         tail = count - 1 - position if reject == "high" else position
         reach = min(tail, max(2, min(0.02 * count, tail / 2)))
         probe = math.ceil(position + reach) if reject == "high" else math.floor(position - reach)
-        positions = np.clip([position, probe], 0, count - 1)
-        (value, beyond), has_nan = at_positions(values, positions, count)
+        extremes = [0, count - math.ceil(count * _SURE_SHARE), count - 1] * guessing
+        positions = np.clip([position, probe, *extremes], 0, count - 1)
+        (value, beyond, *spread), has_nan = at_positions(values, positions, count)
         if has_nan:
-            raise nan_error(backend_of(values).count_nan(values), "scores")
+            raise nan_error(count_nan(values), "scores")
+        if guessing and spread[0] > 0 and spread[1] > _SURE and spread[2] <= 1:
+            raise ValueError(
+                "the scores look like confidences, whose low end is the uncertain one: pass "
+                'reject="low", or reject="high" if they measure uncertainty'
+            )
         fitted = dataclasses.replace(asked, value=value)
         if tail > 0 and fitted._keeps(beyond):
             fitted._warn_of_ties(values)

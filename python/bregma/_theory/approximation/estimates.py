@@ -5,15 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, plain
+from bregma._boundary.native import Array, plain
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.beliefs.mixture import as_belief, as_distribution
-from bregma._theory.beliefs.samples import Samples
+from bregma._theory.beliefs.samples import SampleAxes, Samples
 
 from . import losses
 
 
 def rank_approximations(
-    belief: Any, candidates: Iterable[Any], *, weights: Array = None
+    belief: Any, candidates: Iterable[Any], *, weights: Array = None, sample_axes: SampleAxes = None
 ) -> list[tuple[int, float]]:
     """`(index, loss)` for each candidate, best first; equals keep their order.
 
@@ -25,6 +26,7 @@ def rank_approximations(
         belief: As for `approximate`.
         candidates: `scipy.stats` distributions, belief objects or results of `approximate`.
         weights: One non-negative number per sample.
+        sample_axes: As for `approximate`.
 
     Examples:
         >>> import bregma as bg
@@ -41,22 +43,27 @@ def rank_approximations(
             "expected candidates that are all discrete or all continuous: a probability and a "
             "density are not on one scale"
         )
-    source = as_belief(belief, weights, len(options[0].event) if options else 0)
+    source = as_belief(belief, weights, sample_axes, len(options[0].event) if options else 0)
     loss = losses.cross_entropy if isinstance(source, Samples) else losses.kl
-    with np.errstate(all="ignore"):
+    with standard_arithmetic():
         scored = [(index, float(np.mean(loss(source, q)))) for index, q in enumerate(options)]
     return sorted(scored, key=lambda pair: pair[1])
 
 
 def point_estimate(
-    belief: Any, loss: Literal["squared", "absolute", "zero_one"], *, weights: Array = None
+    belief: Any,
+    loss: Literal["squared", "absolute", "zero_one"],
+    *,
+    weights: Array = None,
+    sample_axes: SampleAxes = None,
 ) -> Any:
     """The value with the least expected loss: the mean, the median or the mode.
 
     Args:
-        belief: As for `approximate`. Axes of samples after the first are a batch.
+        belief: As for `approximate`. Axes that hold no samples are a batch.
         loss: `"squared"`, `"absolute"` or `"zero_one"`.
         weights: One non-negative number per sample.
+        sample_axes: As for `approximate`.
 
     Raises:
         ValueError: If the belief has no finite mean, or for the mode of continuous samples.
@@ -68,9 +75,9 @@ def point_estimate(
     """
     if loss not in ("squared", "absolute", "zero_one"):
         raise ValueError(f'expected loss "squared", "absolute" or "zero_one", got {loss!r}')
-    source = as_belief(belief, weights)
+    source = as_belief(belief, weights, sample_axes)
     estimators = {"squared": source.mean, "absolute": source.median, "zero_one": source.mode}
-    with np.errstate(all="ignore"):
+    with standard_arithmetic():
         estimate = estimators[loss]()
     if loss == "squared" and not np.isfinite(estimate).all():
         raise ValueError(

@@ -6,23 +6,26 @@ import numpy as np
 
 from bregma._backends.dispatch import reduce
 from bregma._boundary.ensemble import pair
-from bregma._boundary.libraries import plain
+from bregma._boundary.native import plain
+from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.shapes import Shape
 from bregma._theory.beliefs.base import Belief
-from bregma._theory.beliefs.member import Member
+from bregma._theory.beliefs.member import FamilyMember
 from bregma._theory.beliefs.mixture import as_distribution, common_batch
 from bregma._theory.beliefs.points import Discrete
 from bregma._theory.beliefs.samples import Samples
-from bregma._theory.beliefs.scipy_stats import Frozen
 from bregma._theory.families.base import Family, Params
 from bregma._theory.families.multivariate_normal import MultivariateNormal
 from bregma._theory.families.normal import Normal
 from bregma._theory.families.positive import Exponential
-from bregma._theory.numerics.sums import LogRatio
+from bregma._theory.numerics.sums import LogRatio, aligned
+
+_NEGATIVE_BY_ROUNDING = 1e-2  # above the error of the coarsest rule, that for many dimensions
 
 
 def divergence(p: Any, q: Any) -> Any:
     """KL(p‖q) for two `scipy.stats` distributions or belief objects, whose batches broadcast."""
-    with np.errstate(all="ignore"):
+    with standard_arithmetic():
         return plain(np.asarray(kl(as_distribution(p), as_distribution(q))))
 
 
@@ -35,19 +38,16 @@ def kl(p: Belief, q: Belief) -> np.ndarray:
     exact = _closed_form(p, q)
     if exact is not None:
         return exact
-    escapes = (p.ends[0] < q.support.low) | (p.ends[1] > q.support.high)
+    escapes = _escapes(p, q, batch)
     if np.all(escapes):
         return np.full(batch, np.inf)
-
-    log_ratio = LogRatio(p.log_density, q.log_density)
-    result = np.where(escapes, np.inf, p.average(log_ratio, batch, q))
-    if isinstance(q, Frozen) and q.underflows and (np.isinf(result) & ~escapes).any():
+    log_ratio = LogRatio(p.log_density, q.confirmed_log_density)
+    result = _confirmed(np.where(escapes, np.inf, p.average(log_ratio, batch, q)))
+    if (result < -_NEGATIVE_BY_ROUNDING).any():
         raise ValueError(
-            f"SciPy's density of {q.source.dist.name} rounds to 0 where the first distribution "
-            "still has mass: pass its logarithm as a beliefs.LogDensity"
+            f"the divergence comes out as {result.min():.3g}, so the second density's integral is "
+            "above 1: normalise it, or pass its logarithm as a beliefs.LogDensity"
         )
-    if np.isnan(result).any():
-        raise ValueError("the divergence is undefined, because a density is NaN or infinite")
     return np.maximum(result, 0.0)
 
 
@@ -57,7 +57,34 @@ def cross_entropy(p: Belief, q: Belief) -> np.ndarray:
         return p.entropy() + kl(p, q)
     if p.event != q.event:
         raise ValueError(f"expected a distribution of outcomes of shape {p.event}, got {q.kind}")
-    return -p.average(q.log_density, common_batch(p, q))
+    return _confirmed(-p.average(q.confirmed_log_density, common_batch(p, q)))
+
+
+def _escapes(p: Belief, q: Belief, batch: Shape) -> Any:
+    """Where p has mass just beyond an end of q, however little."""
+    if p.event:
+        return np.zeros(batch, bool)
+    own, ends = (np.stack([np.broadcast_to(end, batch) for end in b.ends]) for b in (p, q))
+    sides = aligned(np.array([-1.0, 1.0]), batch)
+    wider = sides * own > sides * ends
+    if not wider.any():
+        return np.zeros(batch, bool)
+    x = np.where(wider, ends + sides if p.atomic else np.nextafter(ends, sides * np.inf), own[::-1])
+    wider &= q.confirmed_log_density(x, wider) == -np.inf
+    heights = np.where(wider, p.confirmed_log_density(x, wider), -np.inf)
+    escapes = (heights > -np.inf).any(axis=0)
+    _confirmed(np.where(escapes, 0.0, heights))
+    return escapes
+
+
+def _confirmed(result: np.ndarray) -> np.ndarray:
+    if np.isnan(result).any():
+        raise ValueError(
+            "the divergence cannot be confirmed, because a density rounds to 0, overflows or is "
+            "NaN where the other has mass: write its logarithm as a beliefs.LogDensity with its "
+            "support, or tabulate both as beliefs.Discrete over the range that matters"
+        )
+    return result
 
 
 def between_members(family: Family, first: Params, second: Params) -> np.ndarray:
@@ -82,7 +109,11 @@ def _closed_form(p: Belief, q: Belief) -> np.ndarray | None:
     if not (p.memberships and q.memberships):
         return None
     family, params = q.memberships[0]
-    if isinstance(family, MultivariateNormal) and isinstance(p, Member) and isinstance(q, Member):
+    if (
+        isinstance(family, MultivariateNormal)
+        and isinstance(p, FamilyMember)
+        and isinstance(q, FamilyMember)
+    ):
         if isinstance(p.family, MultivariateNormal):
             full = [{"mean": member.mean(), "covariance": member.covariance()} for member in (p, q)]
             return between_members(MultivariateNormal(), *full)

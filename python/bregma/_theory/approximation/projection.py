@@ -6,16 +6,19 @@ from typing import Any, Literal
 import numpy as np
 
 from bregma._backends.dispatch import reduce
+from bregma._boundary.description import Input
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.ensemble import Input, ensemble, is_member_list
-from bregma._boundary.libraries import Array, is_lazy, plain, unwrap
-from bregma._boundary.probabilities import refuse_unnamed
+from bregma._boundary.ensemble import ensemble, is_member_list
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, plain
+from bregma._boundary.probabilities import LooksLikeProbabilities
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._support.tables import table
-from bregma._theory.beliefs.base import Belief, describe, on_host
-from bregma._theory.beliefs.member import Member
+from bregma._theory.beliefs.base import Belief, kind_in_words, on_host
+from bregma._theory.beliefs.member import FamilyMember
 from bregma._theory.beliefs.mixture import as_belief, as_distribution
 from bregma._theory.beliefs.points import Discrete
-from bregma._theory.beliefs.samples import Samples
+from bregma._theory.beliefs.samples import SampleAxes, Samples, samples_first
 from bregma._theory.families.base import Family, Params
 from bregma._theory.families.discrete import Categorical
 
@@ -51,7 +54,7 @@ class Approximation:
             return Discrete(params["probs"])
         if self.family.built_in and not self.family.event_ndim:
             return as_distribution(self.distribution)
-        return Member(self.family, params, self._original.event)
+        return FamilyMember(self.family, params, self._original.event)
 
     @functools.cached_property
     def natural(self) -> Array:
@@ -65,33 +68,40 @@ class Approximation:
 
     @functools.cached_property
     def kl(self) -> Any:
-        """The information lost, KL(belief‖q), or KL(q‖belief) for `direction="reverse"`.
+        """The information lost, KL(belief‖q), whatever the direction of the fit.
 
         None for samples of a continuous variable, whose own entropy is unknown.
         """
+        unknown = isinstance(self._source, Samples) and not self.family.support.discrete
+        return None if unknown else self._divergence(1)
+
+    @functools.cached_property
+    def reverse_kl(self) -> Any:
+        """KL(q‖belief), which a reverse fit minimises. None for samples, which have no density."""
+        return None if isinstance(self._source, Samples) else self._divergence(-1)
+
+    def _divergence(self, order: int) -> Any:
         if self._source is None:  # a categorical belief is its own approximation
             return self.params["probs"].sum(-1) * 0
-        if isinstance(self._original, Samples) and not self.family.support.discrete:
-            return None
-        pair = (self._original, self.belief)
-        with np.errstate(all="ignore"):
-            return plain(np.asarray(losses.kl(*pair[:: 1 if self.direction == "forward" else -1])))
+        return losses.divergence(*(self._source, self.belief)[::order])
 
     @functools.cached_property
     def cross_entropy(self) -> Any:
         """The mean of -log q under the belief. It ranks approximations as KL(belief‖q) does."""
-        with np.errstate(all="ignore"):
+        with standard_arithmetic():
             return plain(np.asarray(losses.cross_entropy(self._original, self.belief)))
 
     def __repr__(self) -> str:
         rows = [(name, _brief(value)) for name, value in self.params.items()]
         if self._source is not None and not self._original.batch:
-            try:
-                rows.append(
-                    ("cross entropy", self.cross_entropy) if self.kl is None else ("kl", self.kl)
-                )
-            except ValueError:  # reading .kl says why
-                rows.append(("kl", None))
+            names = [
+                "cross_entropy" if isinstance(self._source, Samples) and self.kl is None else "kl"
+            ]
+            for name in names + ["reverse_kl"] * (self.direction == "reverse"):
+                try:
+                    rows.append((name.replace("_", " "), getattr(self, name)))
+                except ValueError:  # reading the attribute says why
+                    rows.append((name.replace("_", " "), None))
         return table([repr(self.family), self.direction], rows)
 
 
@@ -111,6 +121,7 @@ def approximate(
     direction: Literal["forward", "reverse"] = "forward",
     start: Any = None,
     input: Input = None,
+    sample_axes: SampleAxes = None,
 ) -> Approximation:
     """The member q of `family` that loses the least information, KL(belief‖q).
 
@@ -127,9 +138,11 @@ def approximate(
             optimum is local, and tends to report too little uncertainty.
         start: Where the reverse search begins: a frozen distribution.
         input: Whether a classifier ensemble holds `"logits"` or `"probs"`.
+        sample_axes: Which axes hold samples, such as `(0, 1)` for chains and draws. By default it
+            is the first, and a shape that makes that unlikely is refused.
 
     Returns:
-        An object with `.params`, `.natural`, `.distribution`, `.kl` and `.cross_entropy`.
+        `.params`, `.natural`, `.distribution`, `.kl`, `.reverse_kl` and `.cross_entropy`.
 
     Raises:
         ValueError: If the family has no optimum for the belief, or a computation did not converge.
@@ -154,13 +167,13 @@ def approximate(
             "so it needs a frozen distribution to start from, and the forward one is unique"
         )
     if isinstance(family, Categorical) and direction == "forward":
-        pooled = _pooled(belief, weights, input)
+        pooled = _pooled(belief, weights, input, sample_axes)
         if pooled is not None:
             return Approximation(None, family, {"probs": pooled}, direction)
     if input is not None:
         raise ValueError("input= is for a classifier ensemble and Categorical(): leave it out")
-    source = as_belief(belief, weights, family.event_ndim)
-    with np.errstate(all="ignore"):
+    source = as_belief(belief, weights, sample_axes, family.event_ndim)
+    with standard_arithmetic():
         if direction == "forward":
             params = project(source, family)
         else:
@@ -176,8 +189,8 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
         event = (belief.event or ("several",)) * family.event_ndim
         raise ValueError(
             f"the {name} is {belief.kind}, and each member of {family!r} is "
-            f"{describe(wanted[0], event, wanted[2])}, so all are infinitely far from it: choose "
-            "another family, or pass samples"
+            f"{kind_in_words(wanted[0], event, wanted[2])}, so all are infinitely far from it: "
+            "choose another family, or pass samples"
         )
     misfit = belief.misfit(family)
     if misfit:
@@ -193,24 +206,24 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
     return {name: np.array(value) for name, value in params.items()}
 
 
-def _pooled(belief: Any, weights: Array, input: Input) -> Array:
+def _pooled(belief: Any, weights: Array, input: Input, sample_axes: SampleAxes) -> Array:
     """The arithmetic pool, or None if the belief is no classifier ensemble."""
     if is_distribution(belief):
         return None
     if is_member_list(belief) and is_distribution(belief[0]):
         return None
+    belief, weights = samples_first(belief, weights, sample_axes)
     first = unwrap(belief[0]) if is_member_list(belief) else unwrap(belief)
     ndim = first.data.ndim + is_member_list(belief)
     if input is None and (ndim < 2 or not (first.bfloat16 or first.data.dtype.kind == "f")):
         return None
-    members = ensemble(belief, member_axis=0, weights=weights, input=input, least=1)
-    if input is None and not is_lazy(first.data):
+    try:
+        members = ensemble(belief, 0, weights=weights, input=input, least=1)
+    except LooksLikeProbabilities:
         # A row of probabilities is a soft sample of the class, so here it needs no naming.
-        try:
-            refuse_unnamed(members)
-        except ValueError:
-            members.input = "probs"
-    if members.input is None and ndim == 2 and (on_host(belief, "belief") % 1 == 0).all():
+        members = ensemble(belief, 0, weights=weights, input="probs", least=1)
+    guessed = input is None and members.encoding.kind == "logits"
+    if guessed and ndim == 2 and (on_host(belief, "belief") % 1 == 0).all():
         raise ValueError(
             "these whole numbers could be class labels or an ensemble's logits: convert labels to "
             'integers, or pass input="logits"'

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bregma._theory.beliefs.base import Belief
-from bregma._theory.beliefs.member import Member
+from bregma._theory.beliefs.member import FamilyMember
 from bregma._theory.beliefs.samples import Samples
 from bregma._theory.families.base import Family, Params
 from bregma._theory.families.discrete import Bernoulli, Categorical
 from bregma._theory.families.multivariate_normal import MultivariateNormal
 
 _ITERATIONS = 300
+# Lengths of steps, in coordinates where the Fisher information is 1.
+_CONVERGED, _LAST_STEP, _SADDLE_STEP, _LEAST_RADIUS = 1e-8, 1e-5, 1e-3, 1e-9
+_FLAT = 1e-6  # the least curvature that is trusted
+_ROUNDING = 1e-12  # of the loss, and of an eigenvalue of the Fisher information
 
 
 class _Point(NamedTuple):
@@ -28,7 +32,7 @@ class _Point(NamedTuple):
     basis: np.ndarray
     """Columns of natural parameters, along the Hessian's eigenvectors."""
     slope: np.ndarray
-    bend: np.ndarray
+    curvature: np.ndarray
 
 
 def descend(belief: Belief, family: Family, start: Params) -> Params:
@@ -50,21 +54,21 @@ def descend(belief: Belief, family: Family, start: Params) -> Params:
     for _ in range(_ITERATIONS):
         # Far from the optimum the Hessian misleads, and the natural gradient does not.
         near = np.linalg.norm(point.slope) < 1
-        step = -point.slope / (np.maximum(np.abs(point.bend), 1e-6) if near else 1.0)
-        if point.bend[0] < -1e-6 and np.linalg.norm(step) < 1e-3:  # leave a saddle
+        step = -point.slope / (np.maximum(np.abs(point.curvature), _FLAT) if near else 1.0)
+        if point.curvature[0] < -_FLAT and np.linalg.norm(step) < _SADDLE_STEP:  # leave a saddle
             step[0] = np.copysign(0.1, step[0])
         length = float(np.linalg.norm(step))
-        if length < 1e-8:
+        if length < _CONVERGED:
             return point.params
         params = _moved(point, family, step * min(1.0, radius / length))
-        if params is not None and length < 1e-5:  # the next step would be length²
+        if params is not None and length < _LAST_STEP:  # the next step would be length²
             return params
-        trial = params and _measure(Member(family, params, belief.event), belief)
-        if trial and trial.loss <= point.loss + 1e-12 * (1 + abs(point.loss)):
+        trial = params and _measure(FamilyMember(family, params, belief.event), belief)
+        if trial and trial.loss <= point.loss + _ROUNDING * (1 + abs(point.loss)):
             point, radius = trial, 2 * radius if length > radius else radius
             continue
         radius = min(radius, length) / 4
-        if radius < 1e-9:
+        if radius < _LEAST_RADIUS:
             break
         # What is left to gain is below the error of quadrature in several dimensions.
         if length < (1e-2 if belief.event else 1e-4) and radius < length / 50:
@@ -89,8 +93,8 @@ def _closed_form(belief: Belief, family: Family) -> Params | None:
     return None
 
 
-def _first_member(belief: Belief, family: Family, start: Params) -> Member:
-    member = Member(family, start, belief.event)
+def _first_member(belief: Belief, family: Family, start: Params) -> FamilyMember:
+    member = FamilyMember(family, start, belief.event)
     size = member.theta.shape[-1] if family.parameter_ndim else 1
     if belief.batch or member.batch:
         raise ValueError(
@@ -110,7 +114,7 @@ def _first_member(belief: Belief, family: Family, start: Params) -> Member:
     return member
 
 
-def _measure(member: Member, belief: Belief) -> _Point | None:
+def _measure(member: FamilyMember, belief: Belief) -> _Point | None:
     """None where the loss is infinite."""
     family, params = member.family, member.params
     origin = params[family.location] if family.location else 0.0
@@ -137,11 +141,11 @@ def _measure(member: Member, belief: Belief) -> _Point | None:
     fisher = plain[1:, 1:]
     scale = 1 / np.sqrt(np.diag(fisher))
     variances, axes = np.linalg.eigh(fisher * scale * scale[:, None])
-    free = variances > 1e-12  # a full covariance repeats its entries
+    free = variances > _ROUNDING  # a full covariance repeats its entries
     whiten = scale[:, None] * axes[:, free] / np.sqrt(variances[free])
-    bend, turn = np.linalg.eigh(whiten.T @ (fisher + scored[1:, 1:]) @ whiten)
+    curvature, turn = np.linalg.eigh(whiten.T @ (fisher + scored[1:, 1:]) @ whiten)
     basis = whiten @ turn
-    return _Point(params, loss, theta, basis, basis.T @ scored[0, 1:], bend)
+    return _Point(params, loss, theta, basis, basis.T @ scored[0, 1:], curvature)
 
 
 def _moved(point: _Point, family: Family, step: np.ndarray) -> Params | None:

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import special
 
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.beliefs.base import as_floats
 from bregma._theory.beliefs.mixture import as_distribution
 from bregma._theory.beliefs.points import Discrete, Grid, trapezoid_weights
-from bregma._theory.numerics.newton import minimise, solve_symmetric
+from bregma._theory.numerics.solvers import minimise, solve_symmetric
 from bregma._theory.numerics.sums import aligned
 
 _MOST_VALUES = 1 << 24
@@ -47,7 +48,7 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
         low, high = np.min(table.support.low), np.max(table.support.high)
         if table.support.discrete and high - low < _MOST_VALUES:
             points = np.arange(low, high + 1)
-            with np.errstate(all="ignore"):
+            with standard_arithmetic():
                 masses = np.exp(table.log_density(aligned(points, table.batch)))
             table = Discrete(np.moveaxis(masses, 0, -1), points)
     if not isinstance(table, Discrete | Grid):
@@ -62,7 +63,7 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
         raise ValueError(
             f"expected {values.shape[1]} finite means, one per statistic, got {expected!r}"
         )
-    with np.errstate(all="ignore"):
+    with standard_arithmetic():
         masses = _tilt(table.masses, values, target)
     if isinstance(table, Grid):
         return Grid(table.points, masses / trapezoid_weights(table.points))
@@ -71,7 +72,7 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
 
 def _tabulate(statistic: Any, points: np.ndarray) -> np.ndarray:
     """The statistics as `(n,)` or `(n, m)`."""
-    with np.errstate(all="ignore"):
+    with standard_arithmetic():
         given = statistic(points) if callable(statistic) else statistic
         listed = isinstance(given, list | tuple)
         if listed:

@@ -2,15 +2,24 @@
 
 import abc
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, to_numpy, unwrap
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, to_numpy
+from bregma._support.shapes import Shape
 from bregma._theory.families.base import Family, Params, Support
 from bregma._theory.numerics import breakpoints, quadrature
-from bregma._theory.numerics.sums import Ends, Function, LogRatio, Shape, aligned
+from bregma._theory.numerics.solvers import boundary
+from bregma._theory.numerics.sums import Ends, Function, LogRatio, aligned
+
+_CLIFF = 30  # in nats below the bulk: a density that drops to 0 from higher up has not underflowed
+_MEDIAN_SLACK = 1e-14  # the rounding error of a distribution function
+
+Walk: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
+"""Blocks of atoms `(n, *batch)`, each with the probability of the atoms that are still to come."""
 
 
 class Membership(NamedTuple):
@@ -45,7 +54,7 @@ class Belief(abc.ABC):
     @property
     def kind(self) -> str:
         """In words. Divergences are defined only between beliefs of one kind."""
-        return describe(self.atomic, self.event, self.on_simplex)
+        return kind_in_words(self.atomic, self.event, self.on_simplex)
 
     @property
     def ends(self) -> Ends:
@@ -55,6 +64,38 @@ class Belief(abc.ABC):
     @abc.abstractmethod
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log of the density, or of the probability. `-inf` outside the support."""
+
+    def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
+        """`log_density`, but NaN where it is `wanted` and `-inf` may come from rounding alone."""
+        return self.log_density(x)
+
+    def _confirmed_by_cliff(
+        self, x: np.ndarray, wanted: Any, bulk: Callable[[], Any]
+    ) -> np.ndarray:
+        """For a log-density that others wrote, which may be the logarithm of a rounded density.
+
+        Inside the support, `-inf` is believed only if the density falls to it at once. A slow fall
+        that ends in `-inf` is what underflow looks like. `bulk` gives a point of high density.
+        """
+        values, (low, high, _) = self.log_density(x), self.support
+        inside = (x >= low) & (x <= high) if self.atomic else (x > low) & (x < high)
+        doubtful = (values == -np.inf) & inside & wanted
+        if not doubtful.any():
+            return values
+        start = np.broadcast_to(bulk(), doubtful.shape)
+
+        def height(y: np.ndarray) -> np.ndarray:
+            return self.log_density(start + np.round(y - start) if self.atomic else y)
+
+        doubtful &= height(x) == -np.inf  # or x lies between two atoms
+        edge = boundary(lambda y: height(y) > -np.inf, start, np.where(doubtful, x, start))[0]
+        return np.where(doubtful & (height(edge) < height(start) - _CLIFF), np.nan, values)
+
+    def _bulk(self) -> np.ndarray:
+        """The middle one of the breakpoints at which a density of one variable is finite."""
+        finite = np.isfinite(self.log_density(self.breaks))
+        middle = (2 * finite.cumsum(axis=0) > finite.sum(axis=0)).argmax(axis=0)
+        return np.take_along_axis(self.breaks, middle[None], 0)[0]
 
     def average(
         self, function: Function, batch: Shape, against: "Belief | None" = None
@@ -76,7 +117,12 @@ class Belief(abc.ABC):
             self.ends,
             noise=self.noise + (against.noise if against else 0.0),
             unit=10.0 if against else 0.0,
+            poles=self._poles(breaks),
         )[0]
+
+    def _poles(self, x: np.ndarray) -> np.ndarray | None:
+        """Which points lie inside the support and have an infinite density, if that is known."""
+        return None
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:
@@ -126,7 +172,7 @@ class Belief(abc.ABC):
             exact = family.entropy(family.natural(**params))
             if exact is not None:
                 return exact
-        return -self.average(LogRatio(self.log_density, lambda x: np.zeros(())), self.batch, self)
+        return -self.average(LogRatio(self.log_density, lambda *_: 0.0), self.batch, self)
 
     def misfit(self, family: Family) -> str | None:
         """How the belief's values fail to be possible outcomes of the family, if they do."""
@@ -140,22 +186,18 @@ class Belief(abc.ABC):
     def median(self) -> np.ndarray:
         """The middle of the interval on which the distribution function passes 1/2."""
         low, high = self.bracket()
-        low, high = np.stack([low, low]), np.stack([high, high])
-        level = aligned(np.array([0.5 - 1e-14, 0.5 + 1e-14]), self.batch)
-        for _ in range(2200):  # enough to halve the whole range of float64 down to one step
-            middle = low / 2 + high / 2
-            if ((middle == low) | (middle == high)).all():
-                break
-            above = self.cdf(middle) >= level
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return high[0] / 2 + high[1] / 2
+        level = aligned(0.5 + np.array([-_MEDIAN_SLACK, _MEDIAN_SLACK]), self.batch)
+        first, last = boundary(lambda x: self.cdf(x) < level, np.stack([low, low]), high)[1]
+        return first / 2 + last / 2
 
     def bracket(self) -> tuple[np.ndarray, np.ndarray]:
         """Points below and above the median."""
         return self.breaks[0], self.breaks[-1]
 
     def mode(self) -> np.ndarray:
-        """The point of highest density, to about 1e-8 of the peak's width."""
+        """The likeliest atom, or the point of highest density to 1e-8 of the peak's width."""
+        if self.atomic:
+            return self._likeliest_atom()
         ends = [np.where(np.isfinite(end), end, self.breaks[:1]) for end in self.ends]
         points = breakpoints.distinct(np.concatenate([self.breaks, *ends]))
         peaks, heights = breakpoints.climb(
@@ -165,8 +207,31 @@ class Belief(abc.ABC):
         )
         return np.take_along_axis(peaks, heights.argmax(axis=0)[None], 0)[0]
 
+    def walks(self) -> list[Walk]:
+        """The atoms of a discrete belief, or of each part of a mixture, from the middle outward."""
+        raise NotImplementedError
 
-def describe(atomic: bool, event: tuple[object, ...], on_simplex: bool) -> str:
+    def _likeliest_atom(self) -> np.ndarray:
+        """The lowest of equals. Atoms are tried until all others together are less likely."""
+        mode, best = np.full((1, *self.batch), np.inf), np.zeros((1, *self.batch))
+        for walk in self.walks():
+            for atoms, rest in walk:
+                atoms = aligned(atoms, self.batch)
+                masses = np.concatenate([best, np.nan_to_num(np.exp(self.log_density(atoms)))])
+                atoms = np.concatenate([mode, np.broadcast_to(atoms, masses[1:].shape)])
+                best = masses.max(axis=0, keepdims=True)
+                mode = np.where(masses == best, atoms, np.inf).min(axis=0, keepdims=True)
+                if (rest < best / 2).all():
+                    break
+            else:
+                raise ValueError(
+                    "the mode could be any of too many values to try them all: pass a "
+                    'beliefs.Discrete of a range that holds it, or ask for the median, "absolute"'
+                )
+        return mode[0]
+
+
+def kind_in_words(atomic: bool, event: tuple[object, ...], on_simplex: bool) -> str:
     what = "proportions" if on_simplex else "numbers"
     outcome = f"vectors of {event[0]} {what}" if event else "one number"
     return f"a {'discrete' if atomic else 'continuous'} distribution of {outcome}"

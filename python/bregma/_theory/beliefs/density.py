@@ -4,11 +4,13 @@ import bisect
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.families.base import Support
 from bregma._theory.numerics import breakpoints, quadrature
 from bregma._theory.numerics.sums import Ends
@@ -51,7 +53,7 @@ class LogDensity(Belief):
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError(f"expected support=(low, high) with low < high, got {support!r}")
         self.function, self._support = function, Support(float(ends[0]), float(ends[1]))
-        with np.errstate(all="ignore"):
+        with standard_arithmetic():
             hints = as_floats(modes, "modes").ravel()
             self.breaks, self._ends = breakpoints.search(self._raw, *self._support[:2], hints)
             self._normalise()
@@ -119,6 +121,9 @@ class LogDensity(Belief):
             )
         result[broken] = -np.inf
         return result
+
+    def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
+        return self._confirmed_by_cliff(x, wanted, self._bulk)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         def one(point: float) -> float:

@@ -1,26 +1,19 @@
 """A member of an exponential family as a belief."""
 
 import functools
+from typing import Any
 
 import numpy as np
-from scipy import special
 
-from bregma._theory.families.base import Family, Params, Support
-from bregma._theory.families.multivariate_normal import MultivariateNormal
-from bregma._theory.families.simplex import Dirichlet
+from bregma._support.shapes import Shape
+from bregma._theory.families.base import Family, Params, Support, VectorOutcomes
 from bregma._theory.numerics import breakpoints
-from bregma._theory.numerics.sums import (
-    Function,
-    Shape,
-    aligned,
-    mean_over_normals,
-    sum_over_integers,
-)
+from bregma._theory.numerics.sums import Function, aligned, mean_over_normals, sum_over_integers
 
-from .base import Belief, Membership
+from .base import Belief, Membership, Walk
 
 
-class Member(Belief):
+class FamilyMember(Belief):
     """Members of a family, by their usual parameters. `event` is the shape of an outcome."""
 
     def __init__(self, family: Family, params: Params, event: Shape = ()) -> None:
@@ -42,8 +35,7 @@ class Member(Belief):
     @functools.cached_property
     def breaks(self) -> np.ndarray:
         if type(self.family).distribution is not Family.distribution:
-            frozen = self.family.distribution(**self.params)
-            return breakpoints.from_quantiles(frozen.ppf, frozen.isf, self.batch)
+            return breakpoints.from_quantiles(self._scipy.ppf, self.batch)
         rows = self.theta.reshape(-1, *self.theta.shape[len(self.batch) :])
         unique, inverse = np.unique(rows, axis=0, return_inverse=True)
         found = [
@@ -66,27 +58,17 @@ class Member(Belief):
             return sum_over_integers(self.log_density, function, middle, batch, self.ends)
         if not self.event:
             return super().average(function, batch, against)
-        transform, dimensions = self._from_normals()
-        return mean_over_normals(lambda z: function(transform(aligned(z, batch, 1))), dimensions)
-
-    def _from_normals(self) -> tuple[Function, int]:
-        """A map from standard normal variables to outcomes, and how many it takes."""
-        if isinstance(self.family, MultivariateNormal):
-            mean, root = self.params["mean"], np.linalg.cholesky(self.covariance())
-            return lambda z: mean + (root @ z[..., None])[..., 0], self.event[0]
-        if isinstance(self.family, Dirichlet):
-            return functools.partial(_break_stick, self.params["alpha"]), self.event[0] - 1
-        raise ValueError(
-            f"no quadrature covers the vector outcomes of {self.family!r}: define its entropy(), "
-            "or pass samples"
+        outcomes = self._vectors
+        return mean_over_normals(
+            lambda z: function(outcomes.from_normals(aligned(z, batch, 1))), outcomes.normals
         )
+
+    @functools.cached_property
+    def _vectors(self) -> VectorOutcomes:
+        return self.family.vector_outcomes(self.params)
 
     def mean(self) -> np.ndarray:
-        if isinstance(self.family, Dirichlet) and self.event:
-            return self.params["alpha"] / self.params["alpha"].sum(axis=-1, keepdims=True)
-        return (
-            self.params["mean"] if isinstance(self.family, MultivariateNormal) else super().mean()
-        )
+        return self._vectors.mean if self.event else super().mean()
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         if not self.event:
@@ -94,43 +76,25 @@ class Member(Belief):
         return self.mean(), np.einsum("...ii->...i", self.covariance()).copy()
 
     def covariance(self) -> np.ndarray:
-        identity = np.eye(self.event[0])
-        if isinstance(self.family, MultivariateNormal):
-            diagonal = self.params.get("variance")
-            return self.params["covariance"] if diagonal is None else diagonal[..., None] * identity
-        if isinstance(self.family, Dirichlet):
-            mean, total = self.mean(), self.params["alpha"].sum(axis=-1)[..., None, None]
-            return mean[..., None] * (identity - mean[..., None, :]) / (total + 1)
-        return super().covariance()
+        return self._vectors.covariance
 
     def mode(self) -> np.ndarray:
-        if isinstance(self.family, MultivariateNormal):
-            return self.mean()
-        if not (isinstance(self.family, Dirichlet) and self.event):
-            raise self._no_formula("mode")
-        if not (self.theta > 0).all():
-            raise ValueError("a Dirichlet distribution has one mode only if every alpha exceeds 1")
-        return self.theta / self.theta.sum(axis=-1, keepdims=True)
+        if self.event and np.isnan(self._vectors.mode).any():
+            raise ValueError(f"this member of {self.family!r} has no single mode in its support")
+        return self._vectors.mode if self.event else super().mode()
 
     def median(self) -> np.ndarray:
-        if isinstance(self.family, MultivariateNormal):
-            return self.mean()
-        if not (isinstance(self.family, Dirichlet) and self.event):
-            raise self._no_formula("median")
-        alpha = self.params["alpha"]
-        return special.betaincinv(alpha, alpha.sum(axis=-1, keepdims=True) - alpha, 0.5)
+        return self._vectors.median if self.event else super().median()
 
-    def _no_formula(self, what: str) -> TypeError:
-        return TypeError(
-            f"the {what} of a member of {self.family!r} is unknown: pass .distribution"
-        )
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        return self._scipy.cdf(x)
 
+    def bracket(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._scipy.ppf(0.25) - self.atomic, self._scipy.ppf(0.75)
 
-def _break_stick(alpha: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Dirichlet outcomes: each share is a beta-distributed part of what earlier ones left."""
-    later = np.cumsum(alpha[..., :0:-1], axis=-1)[..., ::-1]
-    taken = special.betaincinv(alpha[..., :-1], later, special.ndtr(z))
-    left = np.cumprod(special.betaincinv(later, alpha[..., :-1], special.ndtr(-z)), axis=-1)
-    return np.concatenate(
-        [taken[..., :1], taken[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1
-    )
+    def walks(self) -> list[Walk]:
+        raise TypeError(f"the mode of a member of {self.family!r} is unknown: pass .distribution")
+
+    @functools.cached_property
+    def _scipy(self) -> Any:
+        return self.family.distribution(**self.params)

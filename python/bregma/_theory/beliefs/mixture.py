@@ -1,29 +1,29 @@
 """Mixtures of beliefs, and the reading of whatever a caller passes as a belief."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from bregma._backends.slabs import SLAB, in_threads, slices
+from bregma._backends.blocks import SLAB, in_threads
 from bregma._boundary.distributions import is_distribution
 from bregma._boundary.ensemble import member_weights
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 from bregma._measures.ensembles import pool
+from bregma._support.shapes import Shape, slices
 from bregma._theory.families.base import Family, Support
 from bregma._theory.numerics import breakpoints
-from bregma._theory.numerics.sums import Function, Shape, aligned
+from bregma._theory.numerics.sums import Function
 
-from .base import Belief
+from .base import Belief, Walk
 from .points import Discrete, Grid
-from .samples import Samples
+from .samples import SampleAxes, Samples, samples_first
 from .scipy_stats import Frozen, from_scipy
 
 _AT_ONCE = 16  # components whose log-densities are held together
-_MOST_VALUES = 1 << 24  # that the mode of a discrete mixture is sought among
+_NEAR_UNDERFLOW = -700  # a log-density to which an underflowed component could still add
 
 
 class Mixture(Belief):
@@ -90,6 +90,14 @@ class Mixture(Belief):
             top = higher
         return np.where(top == np.inf, top, top + np.log(total))
 
+    def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
+        values = self.log_density(x)
+        if (doubtful := (values < _NEAR_UNDERFLOW) & wanted).any():
+            for part in self.components:
+                unknown = np.isnan(part.confirmed_log_density(x, doubtful))
+                values = np.where(doubtful & unknown, np.nan, values)
+        return values
+
     @functools.cached_property
     def breaks(self) -> np.ndarray:
         ends = [end for part in self.components for end in part.ends if np.isfinite(end).any()]
@@ -134,20 +142,20 @@ class Mixture(Belief):
         def work(part: tuple[slice, ...]) -> None:
             index: Any = (*part, ...)
             pivot = pairs[heaviest][0][index]
-            steps, spreads = np.empty((2, len(pairs), *pivot.shape))
+            steps, variances = np.empty((2, len(pairs), *pivot.shape))
             valid = True
             for i, (location, spread) in enumerate(pairs):
                 np.subtract(location[index], pivot, out=steps[i, ...])
                 if normal[i]:
-                    np.square(spread[index], out=spreads[i, ...])
+                    np.square(spread[index], out=variances[i, ...])
                     valid &= spread[index].min() > 0
                 else:
-                    spreads[i] = spread[index]
+                    variances[i] = spread[index]
             step = np.einsum("m,m...->...", self.weights, steps)
             # The pivot's weight is at least 1/M, so this subtraction loses at most a factor M.
             between = np.einsum("m,m...,m...->...", self.weights, steps, steps) - step * step
             mean[index] = pivot + step
-            variance[index] = between + np.einsum("m,m...->...", self.weights, spreads)
+            variance[index] = between + np.einsum("m,m...->...", self.weights, variances)
             if not (valid and variance[index].max() < np.inf):
                 for component in self.components:
                     if isinstance(component, Frozen):
@@ -178,19 +186,10 @@ class Mixture(Belief):
 
     def mode(self) -> np.ndarray:
         self._require_one_variable()
-        if not self.atomic:
-            return super().mode()
-        # Where each component has one peak, the mode lies between the first and the last.
-        modes = np.stack([np.broadcast_to(p.mode(), self.batch) for p in self.components])
-        count = int((modes.max(axis=0) - modes.min(axis=0)).max()) + 1
-        if count * math.prod(self.batch) > _MOST_VALUES:
-            raise ValueError(f"the mode could be any of {count:,} values, which is too many to try")
-        trials = [modes.min(axis=0) + aligned(np.arange(float(count)), self.batch)]
-        for part in self.components:
-            if isinstance(part, Discrete):
-                trials.append(aligned(part.points, self.batch) + np.zeros(self.batch))
-        values = np.concatenate(trials)
-        return np.take_along_axis(values, self.log_density(values).argmax(axis=0)[None], 0)[0]
+        return super().mode()
+
+    def walks(self) -> list[Walk]:
+        return [walk for part in self.components for walk in part.walks()]
 
     def _require_one_variable(self) -> None:
         if self.event:
@@ -240,16 +239,21 @@ def as_distribution(value: Any) -> Belief:
     )
 
 
-def as_belief(value: Any, weights: Array = None, event_ndim: int = 0) -> Belief:
+def as_belief(value: Any, weights: Array, sample_axes: SampleAxes, event_ndim: int = 0) -> Belief:
     """As `as_distribution`, but an array is samples."""
     value = getattr(value, "belief", value)
     listed = isinstance(value, list | tuple) and value and is_distribution(value[0])
     if listed:
         raise TypeError("expected one belief, got a list of them: wrap it in bg.beliefs.Mixture")
     if not (is_distribution(value) or callable(value)):
-        return Samples(value, weights, event_ndim)
+        samples = Samples(*samples_first(value, weights, sample_axes), event_ndim)
+        if sample_axes is None:
+            samples.check_sample_axis()
+        return samples
     if weights is not None:
         raise ValueError("weights= is for samples: give a mixture's weights to beliefs.Mixture")
+    if sample_axes is not None:
+        raise ValueError("sample_axes= is for an array of samples: leave it out")
     return as_distribution(value)
 
 

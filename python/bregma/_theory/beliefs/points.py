@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, unwrap
-from bregma._boundary.probabilities import sum_tolerance
+from bregma._boundary.description import SUM_TOLERANCE
+from bregma._boundary.native import Array
+from bregma._support.shapes import Shape
 from bregma._theory.families.base import Support
 from bregma._theory.families.discrete import lookup
-from bregma._theory.numerics.sums import Function, Shape, aligned, chunks, weighted, weighted_median
+from bregma._theory.numerics.sums import Function, aligned, chunks, weighted, weighted_median
 
-from .base import Belief, as_floats, on_host
+from .base import Belief, Walk, as_floats, on_host
 
 
 class _Table(Belief):
@@ -43,7 +44,7 @@ class Discrete(_Table):
     """Probabilities of the classes 0 to K - 1, or of other values.
 
     Args:
-        probs: `(..., K)`, non-negative and summing to 1 within 1e-3. Leading axes are a batch.
+        probs: `(..., K)`, non-negative and summing to 1 within 0.05. Leading axes are a batch.
         values: K increasing numbers that the probabilities belong to.
 
     Examples:
@@ -66,7 +67,7 @@ class Discrete(_Table):
                 f"expected {count} values, one per probability, got {len(self.points)}"
             )
         totals = np.einsum("...k->...", self.given, dtype=np.float64)
-        wrong = ~(np.abs(totals - 1) <= sum_tolerance(unwrap(probs)))
+        wrong = ~(np.abs(totals - 1) <= SUM_TOLERANCE)
         if wrong.any() or (self.given.size and self.given.min() < 0):
             raise ValueError(
                 "expected probs that are non-negative and sum to 1 over the last axis, got a sum "
@@ -106,6 +107,9 @@ class Discrete(_Table):
 
     def mode(self) -> np.ndarray:
         return self.points[self.masses.argmax(axis=-1)]
+
+    def walks(self) -> list[Walk]:
+        return [iter([(self.points, np.zeros(()))])]
 
     def __repr__(self) -> str:
         return f"Discrete({np.array2string(self.probs, precision=6, separator=', ', threshold=20)})"

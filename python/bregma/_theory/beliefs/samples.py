@@ -2,17 +2,39 @@
 
 import functools
 import math
+from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from bregma._boundary.ensemble import member_weights
-from bregma._boundary.libraries import Array
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array
+from bregma._support.shapes import Shape
 from bregma._theory.families.base import Family, Support
-from bregma._theory.numerics.sums import Function, Shape, aligned, chunks, weighted, weighted_median
+from bregma._theory.numerics.sums import Function, aligned, chunks, weighted, weighted_median
 
 from .base import Belief, on_host
 
 _MOST_LEVELS = 256  # distinct fractional values, beyond which samples count as continuous
+_FEW_SAMPLES, _FAR_LONGER = 16, 8  # so few, beside an axis so many times longer, are likely chains
+
+SampleAxes: TypeAlias = int | tuple[int, ...] | None
+
+
+def samples_first(samples: Array, weights: Array, axes: SampleAxes) -> tuple[Array, Array]:
+    """The samples with `axes` joined into a first axis, and their weights likewise."""
+    if axes is None:
+        return samples, weights
+    native = unwrap(samples, "samples")
+    chosen = normalize_axis_tuple(axes, native.data.ndim, "sample_axes")
+    if not chosen:
+        raise ValueError("expected at least one axis in sample_axes, got none")
+    data = np.moveaxis(native.data, chosen, tuple(range(len(chosen))))
+    drawn, rest = data.shape[: len(chosen)], data.shape[len(chosen) :]
+    if weights is not None and (given := on_host(weights, "weights")).shape == drawn:
+        weights = given.reshape(-1)
+    return native.holding(data.reshape(math.prod(drawn), *rest)), weights
 
 
 class Samples(Belief):
@@ -21,7 +43,7 @@ class Samples(Belief):
     atomic = True
 
     def __init__(self, samples: Array, weights: Array, event_ndim: int) -> None:
-        values = on_host(samples, "samples")
+        self._given = values = on_host(samples, "samples")
         if values.ndim < 1 + event_ndim or not len(values):
             expected = "(samples, ..., variables)" if event_ndim else "(samples, ...)"
             raise ValueError(f"expected at least one sample, as {expected}, got {values.shape}")
@@ -39,6 +61,16 @@ class Samples(Belief):
             raise ValueError(
                 f"expected finite samples, got {values[tuple(index)]} at index {index.tolist()}: "
                 "drop such samples, or give them weight 0"
+            )
+
+    def check_sample_axis(self) -> None:
+        """Refuse a shape in which the first axis is unlikely to hold all of the samples."""
+        count, longest = len(self._given), max(self.batch, default=0)
+        if self.values.ndim >= 3 and count < _FEW_SAMPLES and longest >= _FAR_LONGER * count:
+            raise ValueError(
+                f"the shape {self._given.shape} would be read as only {count} samples each of "
+                f"{math.prod(self.batch):,} beliefs: pass sample_axes=(0, 1) for chains and draws, "
+                "or sample_axes=0 if that reading is right"
             )
 
     @functools.cached_property

@@ -1,12 +1,17 @@
 """`scipy.stats` distributions as beliefs, recognised as members of a family where they are."""
 
 import functools
+import math
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special, stats
 
+from bregma._backends.blocks import SLAB
+from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.shapes import Shape
 from bregma._theory.families.base import Family, Support
 from bregma._theory.families.discrete import Bernoulli, Poisson
 from bregma._theory.families.multivariate_normal import MultivariateNormal
@@ -14,16 +19,10 @@ from bregma._theory.families.normal import Normal
 from bregma._theory.families.positive import Exponential, Gamma
 from bregma._theory.families.simplex import Beta, Dirichlet
 from bregma._theory.numerics import breakpoints
-from bregma._theory.numerics.sums import (
-    Function,
-    Shape,
-    aligned,
-    mean_over_normals,
-    sum_over_integers,
-)
+from bregma._theory.numerics.sums import Function, aligned, mean_over_normals, sum_over_integers
 
-from .base import Belief, Membership, as_floats
-from .member import Member
+from .base import Belief, Membership, Walk, as_floats
+from .member import FamilyMember
 from .points import Discrete
 
 _GENERATORS = stats.rv_continuous | stats.rv_discrete
@@ -33,6 +32,8 @@ _SOUND_MOMENTS = (
     *("expon", "gamma", "erlang", "chi2", "invgamma", "pareto", "levy", "beta", "arcsine"),
 )
 _MOST_SHAPES = 4096  # in a batch whose moments are found by quadrature
+_MOST_STEPS = 1 << 23  # from the median, in the search for a discrete mode
+_FAR = 1e3  # in scales from the location, where a distribution function must not have passed 1
 
 
 def from_scipy(distribution: Any) -> Belief:
@@ -56,10 +57,10 @@ def from_scipy(distribution: Any) -> Belief:
         return _NewStyle(distribution)
     if kind == "multivariate_normal_frozen":
         params = {"mean": distribution.mean, "covariance": distribution.cov}
-        return Member(MultivariateNormal(), params, distribution.mean.shape)
+        return FamilyMember(MultivariateNormal(), params, distribution.mean.shape)
     if kind == "dirichlet_frozen":
         alpha = as_floats(distribution.alpha, "alpha")
-        return Member(Dirichlet(), {"alpha": alpha}, alpha.shape)
+        return FamilyMember(Dirichlet(), {"alpha": alpha}, alpha.shape)
     if kind == "multivariate_t_frozen":
         return _MultivariateT(distribution)
     if kind == "multinomial_frozen" and np.all(distribution.n == 1):
@@ -72,20 +73,27 @@ def from_scipy(distribution: Any) -> Belief:
 
 class _Univariate(Belief):
     source: Any
+    loc: np.ndarray = np.zeros(())
     _quantile: Function
-    _upper_quantile: Function
 
     @functools.cached_property
     def support(self) -> Support:
         low, high = self.source.support()
-        return Support(np.asarray(low, np.float64), np.asarray(high, np.float64), self.atomic)
+        whole = self.atomic and not np.any(self.loc % 1)
+        return Support(np.asarray(low, np.float64), np.asarray(high, np.float64), whole)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return self.source.logpmf(x) if self.atomic else self.source.logpdf(x)
 
+    def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
+        return self._confirmed_by_cliff(x, wanted, self.median if self.atomic else self._bulk)
+
+    def _poles(self, x: np.ndarray) -> np.ndarray:
+        return (self.log_density(x) == np.inf) & (x > self.support.low) & (x < self.support.high)
+
     @functools.cached_property
     def breaks(self) -> np.ndarray:
-        return breakpoints.from_quantiles(self._quantile, self._upper_quantile, self.batch)
+        return breakpoints.from_quantiles(self._quantile, self.batch)
 
     def average(
         self, function: Function, batch: Shape, against: Belief | None = None
@@ -95,29 +103,27 @@ class _Univariate(Belief):
         return super().average(function, batch, against)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        return self.source.cdf(np.floor(x) if self.atomic else x)
+        return self.source.cdf(self.loc + np.floor(x - self.loc) if self.atomic else x)
 
     def median(self) -> np.ndarray:
         return np.asarray(self.source.median(), np.float64)
 
-    def mode(self) -> np.ndarray:
-        if not self.atomic:
-            return super().mode()
-        # SciPy's discrete distributions have one peak, or peaks at the ends of their support.
-        low, high = self.support[:2]
-        left, right = self._quantile(np.array(1e-6)), self._quantile(np.array(0.9))
-        while (left < right).any():
-            middle = np.floor(left / 2 + right / 2)
-            rising = self.log_density(middle + 1) > self.log_density(middle)
-            left, right = np.where(rising, middle + 1, left), np.where(rising, right, middle)
-        trials = np.stack(np.broadcast_arrays(left, low, high))
-        heights = np.nan_to_num(self.log_density(trials), nan=-np.inf)
-        return np.take_along_axis(trials, heights.argmax(axis=0)[None], 0)[0]
+    def walks(self) -> list[Walk]:
+        def outward() -> Walk:
+            middle, rest, start = self.median(), np.ones(()), 0
+            while start < _MOST_STEPS:
+                count = max(1, min(start + 4, SLAB // max(1, math.prod(self.batch))))
+                steps = np.arange(start, start + count, dtype=np.float64)
+                atoms = middle + aligned(np.r_[steps, -1 - steps], self.batch)
+                rest, start = rest - np.exp(self.log_density(atoms)).sum(axis=0), start + count
+                yield atoms, rest
+
+        return [outward()]
 
 
 class _NewStyle(_Univariate):
     def __init__(self, source: Any) -> None:
-        self.source, self._quantile, self._upper_quantile = source, source.icdf, source.iccdf
+        self.source, self._quantile = source, source.icdf
         self.atomic = any(base.__name__ == "DiscreteDistribution" for base in type(source).__mro__)
         self.batch = self.support.low.shape
         if np.isnan(self.support.low).any():
@@ -126,7 +132,7 @@ class _NewStyle(_Univariate):
 
 class Frozen(_Univariate):
     def __init__(self, source: Any) -> None:
-        self.source, self._quantile, self._upper_quantile = source, source.ppf, source.isf
+        self.source, self._quantile = source, source.ppf
         generator = source.dist
         self.atomic = isinstance(generator, stats.rv_discrete)
         shapes = generator.shapes.replace(",", " ").split() if generator.shapes else []
@@ -143,9 +149,24 @@ class Frozen(_Univariate):
         else:
             self.batch = np.broadcast_shapes(self.support.low.shape, np.shape(source.a))
             self.check()
+            self._check_total()
+
+    def _check_total(self) -> None:
+        """Refuse a density whose integral is not 1, as a periodic one on the whole line."""
+        generator = self.source.dist
+        if self.atomic or self.name in _SOUND_MOMENTS or isinstance(generator, stats.rv_histogram):
+            return
+        with standard_arithmetic(), warnings.catch_warnings(action="ignore"):
+            if not self.name:  # a user's own, for which quadrature raises
+                self.average(np.zeros_like, self.batch)
+            elif np.isinf(self.ends).all() and (generator.cdf(_FAR, *self.shapes) > 2).any():
+                raise ValueError(
+                    f"the density of {self.name} repeats along the whole line: pass one period, as "
+                    "beliefs.LogDensity(distribution.logpdf, support=(-np.pi, np.pi))"
+                )
 
     def check(self) -> None:
-        with np.errstate(all="ignore"):
+        with standard_arithmetic():
             valid = ~np.isnan(self.support.low) & np.isfinite(self.loc) & np.isfinite(self.scale)
         if not valid.all():
             where = f" at index {np.argwhere(~valid)[0].tolist()}" if valid.ndim else ""
@@ -166,19 +187,12 @@ class Frozen(_Univariate):
         )
 
     @functools.cached_property
-    def _member(self) -> Member:
-        return Member(*self.memberships[0])
+    def _member(self) -> FamilyMember:
+        return FamilyMember(*self.memberships[0])
 
     @property
     def normal(self) -> bool:
         return self.name == "norm"
-
-    @property
-    def underflows(self) -> bool:
-        """Whether the log-density is the log of a density that may round to 0."""
-        generator = self.source.dist
-        plain = not self.atomic and type(generator)._logpdf is stats.rv_continuous._logpdf
-        return plain and self.name != "laplace" and bool(np.isinf(self.ends).any())
 
     def misfit(self, family: Family) -> str | None:
         return None if self.normal and family.support == Support() else super().misfit(family)
@@ -190,7 +204,13 @@ class Frozen(_Univariate):
             )
         if self.name == "laplace":  # SciPy takes the log of the density, which underflows
             return -np.abs(x - self.loc) / self.scale - np.log(2 * self.scale)
-        return self._member.log_density(x) if self.memberships else super().log_density(x)
+        if self.memberships:
+            return self._member.log_density(x)
+        if not self.atomic:
+            return super().log_density(x)
+        steps = np.round(x - self.loc)  # SciPy finds no atom where that subtraction rounds
+        on_atom = np.abs(x - self.loc - steps) <= 4 * np.spacing(np.abs(self.loc) + np.abs(x))
+        return np.where(on_atom, self.source.dist.logpmf(steps, *self.shapes), -np.inf)
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:

@@ -1,29 +1,25 @@
 """Loss and variance against the size of an ensemble."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal
 
 import numpy as np
 
-from bregma._backends.dispatch import reduce
-from bregma._backends.slabs import map_slabs, per_instance
-from bregma._boundary.ensemble import Input, Logits
-from bregma._boundary.libraries import Array, Native, is_lazy, plain, to_numpy, unwrap
+from bregma._backends.blocks import map_slabs
+from bregma._boundary.description import Input
+from bregma._boundary.labels import counted_instances
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, is_lazy, to_numpy
 from bregma._support.tables import table
-from bregma._theory.generators.points import points_of
-from bregma._theory.scores.classes import ClassScore, read_labels
 from bregma._theory.scores.lookup import resolve
-from bregma._theory.scores.parametric import ParametricScore
-from bregma._theory.slabs import kernel, load_logits, mean_of, only_where
 
-from .summary import mean_over
+from .summary import NOISE_AND_BIAS, mean_over
 
-_Subsets: TypeAlias = list[np.ndarray]
-"""For each size, the members `(subsets, size)`."""
 _EVERY_SIZE = 16
 
 
@@ -34,7 +30,7 @@ class EnsembleCurve:
     Attributes:
         sizes: The numbers of members.
         loss: The loss of the pooled prediction of that many members.
-        bias: The loss of the centre of those pooled predictions.
+        bias: The loss of the centre of those pooled predictions. It includes the labels' noise.
         variance: Their Bregman Information. It is 0 at the full size, where there is one subset.
     """
 
@@ -46,7 +42,9 @@ class EnsembleCurve:
     def __repr__(self) -> str:
         columns = [unwrap(values).data for values in (self.loss, self.bias, self.variance)]
         shown = [["lazy"] * len(self.sizes) if is_lazy(c) else to_numpy(c) for c in columns]
-        return table(["members", "loss", "bias", "variance"], zip(self.sizes, *shown, strict=True))
+        return table(
+            ["members", "loss", NOISE_AND_BIAS, "variance"], zip(self.sizes, *shown, strict=True)
+        )
 
 
 def ensemble_curve(
@@ -86,16 +84,15 @@ def ensemble_curve(
     Examples:
         >>> import bregma as bg
         >>> bg.ensemble_curve([[0.0], [3.0], [6.0]], [2.0], score="squared")
-        members  loss  bias  variance
-        1           7     1         6
-        2         2.5     1       1.5
-        3           1     1         0
+        members  loss  noise + bias  variance
+        1           7             1         6
+        2         2.5             1       1.5
+        3           1             1         0
     """
     rule = resolve(score)
-    is_log = isinstance(rule, ClassScore) and rule.name == "log"
-    if not (is_log or isinstance(rule, ParametricScore)):
+    if not rule.pools:
         raise ValueError(f'expected score="log", "squared" or a family, got {score!r}')
-    if how != "geometric" and not (how == "arithmetic" and is_log):
+    if how not in rule.pools:
         raise ValueError(f'expected how="geometric", or "arithmetic" for classes, got {how!r}')
     members = rule.read(
         logits, member_axis=member_axis, class_axis=class_axis, binary=binary, input=input
@@ -105,15 +102,18 @@ def ensemble_curve(
         raise ValueError(f"expected at least 2 subsets per size, got {subsets}")
     rng = np.random.default_rng(seed)
     chosen = [_draw(members.members, size, subsets, rng) for size in counts.tolist()]
-    if isinstance(rule, ParametricScore):
-        terms, counted = _parametric(members, labels, chosen, rule), None
-    else:
-        labels, ignored, counted = read_labels(labels, members, ignore_index, score != "log")
-        # This refuses bad labels and rows.
-        [check] = cast(ClassScore, rule).generator.reduce(members, ["log_error"], labels, ignored)
-        terms = _classes(members, labels, ignored, check, chosen, how)
-        if counted is not None:
-            terms = [np.where(counted[..., None], term, 0.0) for term in terms]
+    members = rule.with_outcomes(members, labels, ignore_index)
+    terms = map_slabs(
+        functools.partial(rule.subset_terms, subsets=chosen, how=how),
+        members,
+        [],
+        [((len(chosen),), np.float64)] * 3,
+        # Slabs are larger than usual, since each makes a call for every subset.
+        cost=max(members.members, *map(len, chosen)) * members.classes // 16 + 1,
+        threads=rule.threads,
+    )
+    if (counted := counted_instances(members)) is not None:
+        terms = [np.where(counted[..., None], term, 0.0) for term in terms]
     axes = len(members.instances)
     means = (mean_over(term, counted, axes).astype(members.dtype) for term in terms)
     return EnsembleCurve(counts, *map(members.wrap, means))
@@ -142,57 +142,3 @@ def _draw(members: int, size: int, wanted: int, rng: np.random.Generator) -> np.
     return np.concatenate(
         [rng.permutation(members)[windows] for _ in range(-(-wanted // len(starts)))]
     )
-
-
-def _by_size(terms: list[list[Array]]) -> list[Array]:
-    return [np.stack(term, axis=-1) for term in zip(*terms, strict=True)]
-
-
-def _map(
-    slab: Any, members: Logits, extras: list[Native], chosen: _Subsets, threads: bool
-) -> list[Array]:
-    # Slabs are larger than usual, since each makes a call for every subset.
-    cost = max(members.members, *map(len, chosen)) * members.classes // 16 + 1
-    outputs = [((len(chosen),), np.float64)] * 3
-    return map_slabs(slab, members, extras, outputs, cost=cost, threads=threads)
-
-
-def _classes(
-    members: Logits, labels: Array, ignored: int | None, check: Array, chosen: _Subsets, how: str
-) -> list[Array]:
-    def slab(part: Logits, y: Array, check: Array) -> list[Array]:
-        z, terms = load_logits(part)[0].astype(np.float64, order="C", copy=False), []
-        for subsets in chosen:
-            shares = np.zeros((len(subsets), len(z)))
-            np.put_along_axis(shares, subsets, 1 / subsets.shape[1], axis=1)
-            pooled = np.stack([kernel(z, how, weights) for weights in shares])
-            ensembles = Logits([Native(pooled, False, plain)] * (2 if len(pooled) == 1 else 1))
-            terms.append(
-                reduce(
-                    ensembles, ["log_error", "log_bias", "bregman_information"], y[:, 0], ignored
-                )
-            )
-        # One broken member spoils the instance, also in subsets that leave it out.
-        return [np.where(np.isnan(check), check, term) for term in _by_size(terms)]
-
-    extras = [per_instance(labels, "labels", members), per_instance(check, "loss", members)]
-    return _map(slab, members, extras, chosen, threads=False)
-
-
-def _parametric(
-    members: Logits, outcomes: Array, chosen: _Subsets, rule: ParametricScore
-) -> list[Array]:
-    def curve(x: Array, y: Array) -> list[Array]:
-        terms = []
-        for subsets in chosen:
-            pooled = np.stack([mean_of(x[subset.tolist()])[0] for subset in subsets])
-            error, _, bias, variance, _ = rule.observed_terms(pooled, None, y[0])
-            terms.append([error, bias, variance])
-        return _by_size(terms)
-
-    def slab(part: Logits, rows: Array) -> list[Array]:
-        (x, _, good), (y, known) = points_of(part, rule.generator), rule.usable(rows)
-        return only_where(good & known, curve, x, y[None])
-
-    extras = [rule.read_outcomes(outcomes, members)]
-    return _map(slab, members, extras, chosen, rule.generator.built_in)

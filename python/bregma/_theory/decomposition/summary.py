@@ -5,8 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, is_lazy, unwrap
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, is_lazy
 from bregma._support.tables import table
+
+NOISE_AND_BIAS = "noise + bias"
+"""The name of the bias where it comes from observed outcomes, which cannot tell the two apart."""
 
 
 def mean_over(values: Array, counted: Array, axes: int) -> Array:

@@ -4,14 +4,23 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bregma._boundary.ensemble import Input
-from bregma._boundary.libraries import Array, Wrap, unwrap
+from bregma._boundary.description import Ensemble, Input
+from bregma._boundary.labels import counted_instances
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array
 from bregma._theory.scores.base import Terms
 from bregma._theory.scores.lookup import resolve
 
-from .summary import mean_over, summary
+from .summary import NOISE_AND_BIAS, mean_over, summary
 
 TERMS = ("error", "noise", "bias", "variance")
+
+
+def shown_terms(terms: Mapping[str, Array], observed: bool) -> dict[str, Array]:
+    """The terms as they are printed and drawn, under the names that say what they hold."""
+    if not observed:
+        return dict(terms)
+    return {"error": terms["error"], NOISE_AND_BIAS: terms["bias"], "variance": terms["variance"]}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -22,9 +31,11 @@ class MeanTerms(Mapping[str, Array]):
     noise: Array
     bias: Array
     variance: Array
+    observed: bool = False
+    """Whether they come from observed outcomes, so that `bias` includes the noise."""
 
     def __getitem__(self, name: str) -> Array:
-        return vars(self)[name]
+        return {term: getattr(self, term) for term in TERMS}[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(TERMS)
@@ -37,7 +48,7 @@ class MeanTerms(Mapping[str, Array]):
         return dict(self)
 
     def __repr__(self) -> str:
-        return summary("mean", self)
+        return summary("mean", shown_terms(self, self.observed))
 
 
 class Decomposition:
@@ -45,27 +56,32 @@ class Decomposition:
 
     Attributes:
         error: The members' mean loss.
-        noise: The loss of predicting the truth itself; 0 for observed outcomes.
+        noise: The loss of predicting the truth itself. Observed outcomes cannot tell it from bias,
+            so with them it is 0, and `bias` holds both.
         bias: What averaging the members cannot remove.
         variance: What it does remove: the Bregman Information of the members.
         center: The central prediction, in the form of one member's.
+        observed: Whether the terms come from observed outcomes, and not from `truth`.
     """
 
-    def __init__(self, score: str, terms: Terms, wrap: Wrap) -> None:
-        self.error, self.noise, self.bias, self.variance, self.center = map(wrap, terms[:5])
-        self._score, self._counted = score, terms.counted
+    def __init__(self, score: str, terms: Terms, members: Ensemble, observed: bool) -> None:
+        self.error, self.noise, self.bias, self.variance, self.center = map(members.wrap, terms)
+        self._score, self._counted, self.observed = score, counted_instances(members), observed
 
     def mean(self) -> MeanTerms:
         """The terms averaged in float64. Instances with an ignored label do not count."""
         natives = [unwrap(term) for term in self.to_dict().values()]
-        return MeanTerms(*(n.wrap(mean_over(n.data, self._counted, n.data.ndim)) for n in natives))
+        error, noise, bias, variance = (
+            n.wrap(mean_over(n.data, self._counted, n.data.ndim)) for n in natives
+        )
+        return MeanTerms(error, noise, bias, variance, self.observed)
 
     def to_dict(self) -> dict[str, Array]:
         """The four per-instance terms by name."""
         return {name: getattr(self, name) for name in TERMS}
 
     def __repr__(self) -> str:
-        return summary(self._score, self.to_dict(), self._counted)
+        return summary(self._score, shown_terms(self.to_dict(), self.observed), self._counted)
 
 
 def decompose(
@@ -113,11 +129,10 @@ def decompose(
     Examples:
         >>> import bregma as bg
         >>> bg.decompose([[0.2], [0.6]], [0], score="squared")
-        squared   mean of 1
-        error           0.2
-        noise             0
-        bias           0.16
-        variance       0.04
+        squared       mean of 1
+        error               0.2
+        noise + bias       0.16
+        variance           0.04
     """
     if (outcomes is None) == (truth is None):
         raise ValueError(
@@ -134,7 +149,6 @@ def decompose(
         input=input,
     )
     if truth is None:
-        terms = rule.observed(members, outcomes, ignore_index)
-    else:
-        terms = rule.expected(members, truth)
-    return Decomposition(repr(rule), terms, members.wrap)
+        members = rule.with_outcomes(members, outcomes, ignore_index)
+    terms = rule.observed(members) if truth is None else rule.expected(members, truth)
+    return Decomposition(repr(rule), terms, members, observed=truth is None)

@@ -1,18 +1,18 @@
 """The law of total variance for Bregman Information."""
 
 import dataclasses
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
-from bregma._backends.slabs import map_slabs, per_instance
-from bregma._boundary.ensemble import Input, Logits, is_member_list
-from bregma._boundary.libraries import Array, unwrap
-from bregma._theory.generators.convex import Generator
-from bregma._theory.generators.named import LogSumExp, resolve
-from bregma._theory.generators.points import information_of, points_of, read, spread
-from bregma._theory.slabs import kernel, load_logits, mean_logits, mean_of, only_where
+from bregma._boundary.description import Input, describe
+from bregma._boundary.ensemble import is_member_list
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import agreed
+from bregma._boundary.native import Array
+from bregma._theory.generators.spaces import space_of
 
 from .summary import summary
 
@@ -70,29 +70,30 @@ def total_information(
         total            5
     """
     items, member_axis, class_axis = _groups(logits, group_axis, member_axis, class_axis)
-    function = resolve(generator, items[0], class_axis)
-    layout: dict[str, Any] = {
-        "class_axis": class_axis,
-        "binary": binary,
-        "weights": weights,
-        "input": input,
-    }
-    groups = [read(item, function, member_axis=member_axis, **layout) for item in items]
+    space = space_of(generator, items[0], class_axis)
+    groups = [space.read(item, member_axis, class_axis, binary, weights, input) for item in items]
     shapes = {(group.members, *group.instances, group.classes) for group in groups}
     if len(shapes) > 1:
         raise ValueError(f"expected groups of one shape, got {', '.join(map(str, sorted(shapes)))}")
-    shares = groups[0].weights
-    everyone = dataclasses.replace(
-        groups[0],
-        stacks=[stack for group in groups for stack in group.stacks],
-        weights=None if shares is None else np.tile(shares, len(groups)) / len(groups),
+    functools.reduce(agreed, (group.names for group in groups))
+    shares, count = groups[0].weights, len(groups)
+    everyone = describe(
+        [stack for group in groups for stack in group.stacks],
+        groups[0].encoding,
+        None if shares is None else np.tile(shares, count) / count,
     )
-    parts = [information_of(group, function) for group in groups]
-    within: Array = sum(part.astype(np.float64) / len(groups) for part in parts)
-    total = information_of(everyone, function)
-    between = _between(everyone, len(groups), function, total)
-    results = (within.astype(everyone.dtype), between, total, np.stack(parts))
-    return TotalInformation(*map(everyone.wrap, results))
+
+    def between(x: Array) -> Array:
+        return space.between(x.reshape(count, len(x) // count, *x.shape[1:]).swapaxes(0, 1), shares)
+
+    parts = [space.information(group) for group in groups]
+    within: Array = sum(part.astype(np.float64) / count for part in parts)
+    terms = (
+        within.astype(everyone.dtype),
+        space.apply(between, everyone),
+        space.information(everyone),
+    )
+    return TotalInformation(*map(everyone.wrap, (*terms, np.stack(parts))))
 
 
 def _groups(
@@ -121,26 +122,7 @@ def _groups(
         )
     before = (slice(None),) * group
     count = len(logits) if listed else array.data.shape[group]
-    items = [
-        logits[i] if listed else array._replace(data=array.data[(*before, i)]) for i in range(count)
-    ]
+    items = [logits[i] if listed else array.holding(array.data[(*before, i)]) for i in range(count)]
     if len(items) < 2:
         raise ValueError(f"expected at least 2 groups, got {len(items)}: check group_axis=")
     return items, member - (member > group), -1 if class_axis == -1 else last - (last > group)
-
-
-def _between(everyone: Logits, groups: int, generator: Generator, total: Array) -> Array:
-    def means(x: Array, weights: Array, mean: Any) -> Array:
-        by_group = x.reshape(groups, len(x) // groups, *x.shape[1:]).swapaxes(0, 1)
-        return mean(by_group, None if weights is None else weights[: len(by_group)] * groups)
-
-    def slab(part: Logits, total: Array) -> list[Array]:
-        if isinstance(generator, LogSumExp):
-            between = kernel(means(*load_logits(part), mean_logits), "bregman_information")
-            return [np.where(np.isnan(total[:, 0]), np.nan, between)]
-        x, weights, good = points_of(part, generator)
-        return only_where(good, lambda x: spread(generator, means(x, weights, mean_of)[0])[:1], x)
-
-    extras = [per_instance(total, "total", everyone)]
-    outputs = [((), everyone.dtype)]
-    return map_slabs(slab, everyone, extras, outputs, threads=generator.built_in)[0]

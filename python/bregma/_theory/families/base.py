@@ -6,13 +6,20 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.generators.convex import Generator, from_gradient
-from bregma._theory.numerics.newton import minimise, solve_symmetric
 from bregma._theory.numerics.remainders import inner
+from bregma._theory.numerics.solvers import minimise, solve_symmetric
 from bregma._theory.slabs import average
 
 Params: TypeAlias = dict[str, Array]
+
+# Newton's method on a family's gradient. All of these are relative.
+_DIFFERENCE = 1e-6  # the step of a central difference
+_VISIBLE = 1e-10  # the least change in the gradient that such a step must cause
+_MATCHED, _NEAR = 1e-14, 1e-6  # the distance from the target when done, and when merely stalled
+_STALLED = 1e-12  # a step that no longer moves the parameters
 
 
 class Support(NamedTuple):
@@ -30,6 +37,20 @@ class Support(NamedTuple):
     def __str__(self) -> str:
         kind = "whole numbers" if self.discrete else "values"
         return f"{kind} from {np.min(self.low):g} to {np.max(self.high):g}"
+
+
+class VectorOutcomes(NamedTuple):
+    """What a family with vector outcomes knows of one member, or of a batch."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    median: np.ndarray
+    """That of each coordinate."""
+    mode: np.ndarray
+    """NaN where there is no single one."""
+    normals: int
+    from_normals: Callable[[np.ndarray], np.ndarray]
+    """Takes that many standard normal variables to an outcome, for quadrature."""
 
 
 class Expectations(Protocol):
@@ -146,6 +167,13 @@ class Family(Generator):
         """The frozen `scipy.stats` distribution with these usual parameters."""
         raise TypeError(f"{self!r} has no SciPy counterpart: define its distribution() method")
 
+    def vector_outcomes(self, params: Params) -> VectorOutcomes:
+        """What no general method can find where `event_ndim` is 1, for these usual parameters."""
+        raise ValueError(
+            f"no quadrature covers the vector outcomes of {self!r}: define its entropy(), or pass "
+            "samples"
+        )
+
     def divergence(self, x: Array, y: Array) -> Array:
         """KL(p_x‖p_y), which is the Bregman divergence of A."""
         return from_gradient(self.log_partition, self.gradient, x, y, self.parameter_ndim)
@@ -217,18 +245,18 @@ class Family(Generator):
         def newton(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             here, columns = slope(x), []
             for unit in np.eye(x.shape[-1]):
-                h = 1e-6 * np.abs(x @ unit)[..., None]
+                h = _DIFFERENCE * np.abs(x @ unit)[..., None]
                 column = (slope(x + h * unit) - slope(x - h * unit)) / (2 * h)
                 # Near zero a relative step is too short to move the gradient.
-                blind = ~(np.abs(column * h) > 1e-10 * np.abs(here)).any(axis=-1, keepdims=True)
-                wide = (slope(x + 1e-6 * unit) - slope(x - 1e-6 * unit)) / 2e-6
-                columns.append(np.where(blind & (h < 1e-6), wide, column))
+                blind = ~(np.abs(column * h) > _VISIBLE * np.abs(here)).any(axis=-1, keepdims=True)
+                nudge = _DIFFERENCE * unit
+                wide = (slope(x + nudge) - slope(x - nudge)) / (2 * _DIFFERENCE)
+                columns.append(np.where(blind & (h < _DIFFERENCE), wide, column))
             hessian = np.stack(columns, axis=-1)
             step = solve_symmetric((hessian + hessian.mT) / 2, goal - here)
-            floor = 1e-14 * np.abs(goal)
-            settled = np.abs(step) <= 1e-12 * np.abs(x) + 1e-15 * (np.abs(x) < 1e-15)
-            matched = np.abs(goal - here) <= floor
-            near = np.abs(goal - here) <= 1e-6 * (np.abs(goal) + (goal == 0))
+            settled = np.abs(step) <= _STALLED * np.abs(x) + 1e-15 * (np.abs(x) < 1e-15)
+            matched = np.abs(goal - here) <= _MATCHED * np.abs(goal)
+            near = np.abs(goal - here) <= _NEAR * (np.abs(goal) + (goal == 0))
             return step, (matched | (settled & near)).all(axis=-1)
 
         solution, done = minimise(value, newton, np.reshape(self.start(target), goal.shape) * 1.0)
@@ -239,7 +267,7 @@ class Family(Generator):
         return solution[..., last]
 
     def _outside(self, point: np.ndarray) -> str:
-        with np.errstate(all="ignore"):
+        with standard_arithmetic():
             usual = ", ".join(f"{name}={value}" for name, value in self.params(point).items())
         return (
             f"expected natural parameters of {self!r} with {self.domain}, got "

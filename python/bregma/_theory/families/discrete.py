@@ -1,25 +1,21 @@
 """Families of classes and counts."""
 
-import dataclasses
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native, is_lazy
-from bregma._measures.predictions import entropy
+from bregma._backends.dispatch import kernel
+from bregma._boundary.native import Array
 from bregma._theory.generators.named import LogSumExp, Softplus
 from bregma._theory.numerics import remainders, stirling
-from bregma._theory.slabs import kernel, two_logits
+from bregma._theory.slabs import two_logits
 
 from .base import Expectations, Family, Params, Support
 from .normal import LOG_2PI
 from .packing import pack
 
-_BFLOAT16_INF = 0x7F80
 _MOST_CLASSES = 1 << 24
 _POISSON_ENTROPY = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520)  # in powers of 1/rate
 
@@ -36,6 +32,7 @@ class Bernoulli(Softplus, Family):
     """
 
     support = Support(0, 1, discrete=True)
+    _point_kind = "extended_logits"
 
     def statistic(self, y: Array) -> Array:
         return y
@@ -57,31 +54,14 @@ class Bernoulli(Softplus, Family):
 
         return stats.bernoulli(p)
 
-    def divergence(self, x: Array, y: Array) -> Array:
-        pair = [two_logits(z[None, ..., None]) for z in np.broadcast_arrays(x, y)]
-        return kernel(pair, "kl_divergence")
-
-    def reduce(self, members: Logits, outputs: Sequence[str], *labelling: Any) -> list[Array]:
-        # To the kernels +inf marks a broken row, so certainty is put to them as a masked class.
-        if members.input != "probs" and any(map(_may_be_certain, members.stacks)):
-            stacks = [Native(two_logits(s.values()), False, s.wrap) for s in members.stacks]
-            members = dataclasses.replace(members, stacks=stacks, binary=False)
-        return super().reduce(members, outputs, *labelling)
-
     def log_likelihood(self, theta: Array, y: Array) -> Array:
         return -np.logaddexp(0.0, np.where(y == 1, -theta, theta))
 
     def entropy(self, theta: Array) -> Array:
-        return entropy(-np.abs(theta), binary=True, input="logits")
+        return kernel(two_logits(theta[None, ..., None]), "expected_entropy")
 
     def fit(self, belief: Expectations) -> Params:
         return {"p": np.minimum(belief.mean(), 1.0)}
-
-
-def _may_be_certain(stack: Native) -> bool:
-    """Whether the stack holds `+inf`, or could once it is computed."""
-    data, certain = stack.data, _BFLOAT16_INF if stack.bfloat16 else np.inf
-    return is_lazy(data) or bool(data.size and not data.max() < certain and (data == certain).any())
 
 
 class Categorical(LogSumExp, Family):
@@ -139,7 +119,7 @@ class Categorical(LogSumExp, Family):
         return lookup(kernel(theta[None], "arithmetic"), y, -np.inf)
 
     def entropy(self, theta: Array) -> Array:
-        return entropy(theta, input="logits")
+        return kernel(theta[None], "expected_entropy")
 
     def fit(self, belief: Expectations) -> Params:
         classes = self.classes or max(np.max(belief.support.high) + 1, 2)

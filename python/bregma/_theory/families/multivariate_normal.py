@@ -5,11 +5,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, is_lazy
+from bregma._boundary.native import Array, is_lazy
 from bregma._theory.numerics.remainders import burg
 
-from .base import Expectations, Family, Params
-from .normal import LOG_2PI, fit_moments, normal_divergence, normal_log_likelihood
+from .base import Expectations, Family, Params, VectorOutcomes
+from .normal import (
+    LOG_2PI,
+    fit_moments,
+    normal_divergence,
+    normal_log_likelihood,
+    normal_log_partition,
+)
 from .packing import pack
 
 
@@ -28,51 +34,71 @@ class MultivariateNormal(Family):
 
     parameter_ndim = 1
     event_ndim = 1
-    domain = "a positive definite covariance"
+    domain = "variance > 0 in every direction (a positive definite covariance)"
     location = "mean"
-
-    def __new__(cls, covariance: Literal["full", "diagonal"] = "full") -> "MultivariateNormal":
-        diagonal = cls is MultivariateNormal and str(covariance) == "diagonal"
-        return super().__new__(_Diagonal if diagonal else cls)
 
     def __init__(self, covariance: Literal["full", "diagonal"] = "full") -> None:
         if str(covariance) not in ("full", "diagonal"):
             raise ValueError(f'expected covariance="full" or "diagonal", got {covariance!r}')
         self.covariance = covariance
 
+    @property
+    def _is_diagonal(self) -> bool:
+        return self.covariance == "diagonal"
+
     def event_shape(self, size: int) -> tuple[int]:
-        d = math.isqrt(size)
-        if d * (d + 1) != size:
+        d, count = (
+            (size // 2, "an even number of") if self._is_diagonal else (math.isqrt(size), "d + d²")
+        )
+        if d + (d if self._is_diagonal else d * d) != size:
             raise ValueError(
-                f"expected d + d² natural parameters of {self!r} along the last axis, got {size}: "
+                f"expected {count} natural parameters of {self!r} along the last axis, got {size}: "
                 "pack the usual parameters with the family's natural()"
             )
         return (d,)
 
     def statistic(self, y: Array) -> Array:
+        if self._is_diagonal:
+            return np.concatenate([y, y * y], axis=-1)
         return _join(y, y[..., :, None] * y[..., None, :])
 
     def log_partition(self, theta: Array) -> Array:
+        if self._is_diagonal:
+            return normal_log_partition(*self._split(theta)).sum(axis=-1)
         shift, precision = self._split(theta)
         quadratic = (shift * _solve(precision, shift)).sum(axis=-1)
         return 0.5 * (quadratic - np.linalg.slogdet(precision)[1])
 
     def gradient(self, theta: Array) -> Array:
         mean, covariance = self.params(theta).values()
+        if self._is_diagonal:
+            return np.concatenate([mean, mean * mean + covariance], axis=-1)
         return _join(mean, covariance + mean[..., :, None] * mean[..., None, :])
 
     def log_base(self, y: Array) -> Array:
         return -0.5 * LOG_2PI * y.shape[-1]
 
     def in_domain(self, x: Array) -> Array:
+        if self._is_diagonal:
+            return (self._split(x)[1] < 0).all(axis=-1)
         return _positive_definite(self._split(x)[1])
 
     def natural(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Array:
-        if covariance is None or variance is not None:
-            raise TypeError(f"expected mean= and covariance= for {self!r}")
+        if (variance is not None, covariance is None) != (self._is_diagonal,) * 2:
+            wanted = "variance=, each (..., d)," if self._is_diagonal else "covariance="
+            raise TypeError(f"expected mean= and {wanted} for {self!r}")
+        if self._is_diagonal:
+            return pack(
+                lambda m, v: np.concatenate(np.broadcast_arrays(m / v, -0.5 / v), axis=-1),
+                mean=(mean, "finite"),
+                variance=(variance, "positive and finite"),
+            )
         return pack(_from_covariance, mean=(mean, "finite"), covariance=(covariance, "finite"))
 
     def params(self, theta: Array) -> Params:
+        if self._is_diagonal:
+            a, b = self._split(theta)
+            return {"mean": -0.5 * a / b, "variance": -0.5 / b}
         shift, precision = self._split(theta)
         return {"mean": _solve(precision, shift), "covariance": np.linalg.inv(precision)}
 
@@ -89,7 +115,22 @@ class MultivariateNormal(Family):
         factor = stats.Covariance.from_cholesky(np.linalg.cholesky(matrix))
         return stats.multivariate_normal(mean, factor)
 
+    def vector_outcomes(self, params: Params) -> VectorOutcomes:
+        mean, size = params["mean"], params["mean"].shape[-1]
+        matrix = (
+            params["variance"][..., None] * np.eye(size)
+            if self._is_diagonal
+            else params["covariance"]
+        )
+
+        def from_normals(z: np.ndarray) -> np.ndarray:
+            return mean + (np.linalg.cholesky(matrix) @ z[..., None])[..., 0]
+
+        return VectorOutcomes(mean, matrix, mean, mean, size, from_normals)
+
     def divergence(self, x: Array, y: Array) -> Array:
+        if self._is_diagonal:
+            return normal_divergence(*self._split(x), *self._split(y)).sum(axis=-1)
         (shift, first), (_, second) = self._split(x), self._split(y)
         shift_step, step = self._split(y - x)
         gap = shift_step - (step @ _solve(first, shift)[..., None])[..., 0]
@@ -103,16 +144,22 @@ class MultivariateNormal(Family):
         return 0.5 * (np.where(far < 0.01, close, far) + (gap * _solve(second, gap)).sum(axis=-1))
 
     def log_likelihood(self, theta: Array, y: Array) -> Array:
+        if self._is_diagonal:
+            return normal_log_likelihood(*self._split(theta), y).sum(axis=-1)
         shift, precision = self._split(theta)
         offset = y - _solve(precision, shift)
         distance = (offset * (precision @ offset[..., None])[..., 0]).sum(axis=-1)
         return 0.5 * (np.linalg.slogdet(precision)[1] - distance) + self.log_base(y)
 
     def entropy(self, theta: Array) -> Array:
+        if self._is_diagonal:
+            return 0.5 * (1 + LOG_2PI - np.log(-2 * self._split(theta)[1])).sum(axis=-1)
         shift, precision = self._split(theta)
         return 0.5 * (shift.shape[-1] * (1 + LOG_2PI) - np.linalg.slogdet(precision)[1])
 
     def fit(self, belief: Expectations) -> Params:
+        if self._is_diagonal:
+            return fit_moments(self, belief)
         covariance = belief.covariance()
         self.require(np.isfinite(covariance).all(axis=(-2, -1)), "its covariance is not finite")
         self.require(
@@ -122,7 +169,10 @@ class MultivariateNormal(Family):
         return {"mean": belief.mean(), "covariance": covariance}
 
     def _split(self, theta: Array) -> tuple[Array, Array]:
+        """Λ mean, and Λ itself or, for the diagonal family, the diagonal of -Λ/2."""
         (d,) = self.event_shape(theta.shape[-1])
+        if self._is_diagonal:
+            return theta[..., :d], theta[..., d:]
         half = theta[..., d:].reshape(*theta.shape[:-1], d, d)
         return theta[..., :d], -(half + half.swapaxes(-1, -2))
 
@@ -131,64 +181,6 @@ class MultivariateNormal(Family):
             f"expected natural parameters of {self!r} with {self.domain}, got "
             f"{np.array2string(point, threshold=12)}: pack them with the family's natural()"
         )
-
-    def __repr__(self) -> str:
-        return f"MultivariateNormal(covariance={self.covariance!r})"
-
-
-class _Diagonal(MultivariateNormal):
-    domain = "variance > 0"
-
-    def event_shape(self, size: int) -> tuple[int]:
-        if size % 2:
-            raise ValueError(
-                f"expected an even number of natural parameters of {self!r}, got {size}: pack the "
-                "usual parameters with the family's natural()"
-            )
-        return (size // 2,)
-
-    def statistic(self, y: Array) -> Array:
-        return np.concatenate([y, y * y], axis=-1)
-
-    def log_partition(self, theta: Array) -> Array:
-        a, b = self._split(theta)
-        return (-a * a / (4 * b) - 0.5 * np.log(-2 * b)).sum(axis=-1)
-
-    def gradient(self, theta: Array) -> Array:
-        mean, variance = self.params(theta).values()
-        return np.concatenate([mean, mean * mean + variance], axis=-1)
-
-    def in_domain(self, x: Array) -> Array:
-        return (self._split(x)[1] < 0).all(axis=-1)
-
-    def natural(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Array:
-        if variance is None or covariance is not None:
-            raise TypeError(f"expected mean= and variance=, each (..., d), for {self!r}")
-        return pack(
-            lambda m, v: np.concatenate(np.broadcast_arrays(m / v, -0.5 / v), axis=-1),
-            mean=(mean, "finite"),
-            variance=(variance, "positive and finite"),
-        )
-
-    def params(self, theta: Array) -> Params:
-        a, b = self._split(theta)
-        return {"mean": -0.5 * a / b, "variance": -0.5 / b}
-
-    def divergence(self, x: Array, y: Array) -> Array:
-        return normal_divergence(*self._split(x), *self._split(y)).sum(axis=-1)
-
-    def log_likelihood(self, theta: Array, y: Array) -> Array:
-        return normal_log_likelihood(*self._split(theta), y).sum(axis=-1)
-
-    def entropy(self, theta: Array) -> Array:
-        return 0.5 * (1 + LOG_2PI - np.log(-2 * self._split(theta)[1])).sum(axis=-1)
-
-    def fit(self, belief: Expectations) -> Params:
-        return fit_moments(self, belief)
-
-    def _split(self, theta: Array) -> tuple[Array, Array]:
-        (d,) = self.event_shape(theta.shape[-1])
-        return theta[..., :d], theta[..., d:]
 
 
 def _from_covariance(mean: Array, covariance: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 from bregma._theory.numerics.remainders import burg
 from bregma._theory.slabs import average
 
@@ -29,39 +29,52 @@ class Normal(Family):
         array([0.5, 1.5])
     """
 
-    parameter_ndim = 1
     size = 2
-    domain = "variance > 0"
     location = "mean"
-
-    def __new__(cls, sigma: float | None = None) -> "Normal":
-        return super().__new__(_KnownSigma if cls is Normal and sigma is not None else cls)
+    sigma: Any = None
 
     def __init__(self, sigma: float | None = None) -> None:
-        self.sigma = sigma
+        if sigma is None:
+            return
+        if np.ndim(sigma) or not 0 < sigma < math.inf:
+            raise ValueError(f"expected sigma to be one positive, finite number, got {sigma!r}")
+        self.sigma = float(sigma)
+
+    @property
+    def parameter_ndim(self) -> int:  # type: ignore[override]
+        return 0 if self.sigma else 1
+
+    @property
+    def domain(self) -> str:  # type: ignore[override]
+        return "a finite mean" if self.sigma else "variance > 0"
 
     def statistic(self, y: Array) -> Array:
-        return columns(y, y * y)
+        return y / self.sigma if self.sigma else columns(y, y * y)
 
     def log_partition(self, theta: Array) -> Array:
-        a, b = theta[..., 0], theta[..., 1]
-        return -a * a / (4 * b) - 0.5 * np.log(-2 * b)
+        if self.sigma:
+            return 0.5 * theta * theta
+        return normal_log_partition(theta[..., 0], theta[..., 1])
 
     def gradient(self, theta: Array) -> Array:
+        if self.sigma:
+            return theta
         mean, variance = self.params(theta).values()
         return columns(mean, mean * mean + variance)
 
     def log_base(self, y: Array) -> Array:
-        return -0.5 * LOG_2PI
+        return self.log_likelihood(0.0, y) if self.sigma else -0.5 * LOG_2PI
 
     def in_domain(self, x: Array) -> Array:
-        return x[..., 1] < 0
+        return np.isfinite(x) if self.sigma else x[..., 1] < 0
 
     def natural(self, *, mean: Array, variance: Array = None) -> Array:
-        if variance is None:
+        if (variance is None) != bool(self.sigma):
             raise TypeError(
-                "expected mean= and variance=; for a known spread use Normal(sigma=...)"
+                "expected mean= and variance= for Normal(), or only mean= for Normal(sigma=...)"
             )
+        if self.sigma:
+            return pack(lambda m: m / self.sigma, mean=(mean, "finite"))
         return pack(
             lambda m, v: columns(m / v, -0.5 / v),
             mean=(mean, "finite"),
@@ -69,6 +82,8 @@ class Normal(Family):
         )
 
     def params(self, theta: Array) -> Params:
+        if self.sigma:
+            return {"mean": theta * self.sigma}
         variance = -0.5 / theta[..., 1]
         return {"mean": theta[..., 0] * variance, "variance": variance}
 
@@ -78,9 +93,13 @@ class Normal(Family):
         return stats.norm(mean, self.sigma or np.sqrt(variance))
 
     def divergence(self, x: Array, y: Array) -> Array:
+        if self.sigma:
+            return 0.5 * (y - x) ** 2
         return normal_divergence(x[..., 0], x[..., 1], y[..., 0], y[..., 1])
 
     def log_likelihood(self, theta: Array, y: Array) -> Array:
+        if self.sigma:
+            return -0.5 * (y / self.sigma - theta) ** 2 - (0.5 * LOG_2PI + math.log(self.sigma))
         return normal_log_likelihood(theta[..., 0], theta[..., 1], y)
 
     def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
@@ -95,61 +114,20 @@ class Normal(Family):
         return average(_exponent(a, b, y)) + 0.5 * (logs - math.log(math.pi))
 
     def entropy(self, theta: Array) -> Array:
+        if self.sigma:
+            return np.full_like(theta, 0.5 * (1 + LOG_2PI) + math.log(self.sigma))
         return 0.5 * (1 + LOG_2PI - np.log(-2 * theta[..., 1]))
 
     def fit(self, belief: Expectations) -> Params:
-        return fit_moments(self, belief)
-
-
-class _KnownSigma(Normal):
-    parameter_ndim = 0
-    domain = "a finite mean"
-    sigma: float
-
-    def __init__(self, sigma: float) -> None:
-        if np.ndim(sigma) or not 0 < sigma < math.inf:
-            raise ValueError(f"expected sigma to be one positive, finite number, got {sigma!r}")
-        self.sigma = float(sigma)
-
-    def statistic(self, y: Array) -> Array:
-        return y / self.sigma
-
-    def log_partition(self, theta: Array) -> Array:
-        return 0.5 * theta * theta
-
-    def gradient(self, theta: Array) -> Array:
-        return theta
-
-    def log_base(self, y: Array) -> Array:
-        return self.log_likelihood(0.0, y)
-
-    def in_domain(self, x: Array) -> Array:
-        return np.isfinite(x)
-
-    def natural(self, *, mean: Array, variance: Array = None) -> Array:
-        if variance is not None:
-            raise TypeError(f"{self!r} takes only mean=; for a free variance use Normal()")
-        return pack(lambda m: m / self.sigma, mean=(mean, "finite"))
-
-    def params(self, theta: Array) -> Params:
-        return {"mean": theta * self.sigma}
-
-    def divergence(self, x: Array, y: Array) -> Array:
-        return 0.5 * (y - x) ** 2
-
-    def log_likelihood(self, theta: Array, y: Array) -> Array:
-        return -0.5 * (y / self.sigma - theta) ** 2 - (0.5 * LOG_2PI + math.log(self.sigma))
-
-    def entropy(self, theta: Array) -> Array:
-        return np.full_like(theta, 0.5 * (1 + LOG_2PI) + math.log(self.sigma))
-
-    def fit(self, belief: Expectations) -> Params:
+        if not self.sigma:
+            return fit_moments(self, belief)
         mean, variance = belief.moments()
         self.require(np.isfinite(mean + variance), "its mean or variance is not finite")
         return {"mean": mean}
 
-    def __repr__(self) -> str:
-        return f"Normal(sigma={self.sigma})"
+
+def normal_log_partition(a: Array, b: Array) -> Array:
+    return -a * a / (4 * b) - 0.5 * np.log(-2 * b)
 
 
 def normal_divergence(a: Array, b: Array, other_a: Array, other_b: Array) -> Array:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, common_wrap, is_lazy, to_numpy, unwrap
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, common_wrap, is_lazy, to_numpy
 
 _BREAKS: dict[str, Callable[[Array], Array]] = {
     "finite": np.isinf,

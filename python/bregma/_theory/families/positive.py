@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 from bregma._theory.numerics import stirling
 from bregma._theory.numerics.remainders import burg
+from bregma._theory.numerics.solvers import root_from_above
 
 from .base import Expectations, Family, Params, Support
 from .packing import columns, pack
@@ -127,10 +128,9 @@ class Gamma(Family):
         self.require(gap > 0, "it has no spread")
         # Solve log a - ψ(a) = gap. The left side is convex and nearly linear in 1/a, and lies
         # above 1/(2a), so Newton's method descends on the root from there and cannot overshoot.
-        inverse = 2 * gap
-        for _ in range(8):
-            shape = 1 / inverse
-            inverse = inverse + (gap + stirling.slope(shape)) / stirling.curvature(shape)
+        inverse = root_from_above(
+            lambda t: -(gap + stirling.slope(1 / t)) / stirling.curvature(1 / t), 2 * gap
+        )
         return {"shape": 1 / inverse, "scale": mean * inverse}
 
 

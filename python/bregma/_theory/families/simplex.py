@@ -1,24 +1,26 @@
 """Families of proportions. A beta distribution is a Dirichlet of (y, 1 - y)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.description import SUM_TOLERANCE
+from bregma._boundary.native import Array
 from bregma._theory.numerics import stirling
-from bregma._theory.numerics.newton import minimise
 from bregma._theory.numerics.remainders import burg, inner
+from bregma._theory.numerics.solvers import minimise
 
-from .base import Expectations, Family, Params, Support
+from .base import Expectations, Family, Params, Support, VectorOutcomes
 from .packing import columns, pack
 
 
 class Dirichlet(Family):
     """Vectors of proportions, with concentrations `alpha` `(..., K)`. θ = alpha - 1, T(y) = log y.
 
-    An outcome must sum to 1 within 1e-3, and is renormalised.
+    An outcome must sum to 1 within 0.05, and is renormalised.
 
     Examples:
         >>> import bregma as bg
@@ -51,7 +53,7 @@ class Dirichlet(Family):
         return (x > -1).all(axis=-1)
 
     def in_support(self, y: Array) -> Array:
-        return super().in_support(y) & (np.abs(y.sum(axis=-1) - 1) <= 1e-3)
+        return super().in_support(y) & (np.abs(y.sum(axis=-1) - 1) <= SUM_TOLERANCE)
 
     def natural(self, *, alpha: Array) -> Array:
         return pack(lambda alpha: alpha - 1, alpha=(alpha, "positive and finite"))
@@ -68,6 +70,19 @@ class Dirichlet(Family):
                 f"{np.shape(alpha)[:-1]}: use the parameters, or approximate one belief at a time"
             )
         return stats.dirichlet(alpha)
+
+    def vector_outcomes(self, params: Params) -> VectorOutcomes:
+        alpha = params["alpha"]
+        mean, theta, size = alpha / _total(alpha), alpha - 1, alpha.shape[-1]
+        products = mean[..., None] * (np.eye(size) - mean[..., None, :])
+        return VectorOutcomes(
+            mean,
+            products / (_total(alpha)[..., None] + 1),
+            special.betaincinv(alpha, _total(alpha) - alpha, 0.5),
+            np.where(theta > 0, theta / _total(theta), np.nan),
+            size - 1,
+            functools.partial(_break_stick, alpha),
+        )
 
     def divergence(self, x: Array, y: Array) -> Array:
         first, second, step = x + 1, y + 1, y - x
@@ -130,9 +145,11 @@ class Dirichlet(Family):
             ratio = alpha / total / mean
             slope = np.log(ratio) - _total(mean * (ratio - 1)) + gap - _gap(alpha)
             # The Hessian is diag(ψ'(alpha)) - ψ'(total), which Sherman and Morrison invert.
-            bend, whole = stirling.curvature(alpha), stirling.curvature(total)
-            inverse = alpha * (alpha / (alpha + bend))
-            slack = _total(alpha * bend / (alpha + bend)) - total * whole / (total + whole)
+            curvature, whole = stirling.curvature(alpha), stirling.curvature(total)
+            inverse = alpha * (alpha / (alpha + curvature))
+            slack = _total(alpha * curvature / (alpha + curvature)) - total * whole / (
+                total + whole
+            )
             step = -inverse * (slope + _total(inverse * slope) / slack)
             noise = 1e-13 * total / alpha.min(axis=-1, keepdims=True)
             return step, (np.abs(step) <= np.clip(noise, 1e-11, 1e-6) * alpha).all(axis=-1)
@@ -185,6 +202,16 @@ class Beta(Dirichlet):
 
     def _shares(self, y: Array) -> Array:
         return np.moveaxis(np.stack([y, 1 - y]), 0, -1)
+
+
+def _break_stick(alpha: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Dirichlet outcomes: each share is a beta-distributed part of what earlier ones left."""
+    later = np.cumsum(alpha[..., :0:-1], axis=-1)[..., ::-1]
+    taken = special.betaincinv(alpha[..., :-1], later, special.ndtr(z))
+    left = np.cumprod(special.betaincinv(later, alpha[..., :-1], special.ndtr(-z)), axis=-1)
+    return np.concatenate(
+        [taken[..., :1], taken[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1
+    )
 
 
 def _total(x: Array) -> Array:

@@ -1,15 +1,24 @@
 """Convex functions, and divergences that keep their digits given only a value and a gradient."""
 
 import abc
+import copy
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
-from bregma._boundary.libraries import Array, is_lazy, to_numpy
+from bregma._boundary.ensemble import is_member_list
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, is_lazy, to_numpy
+from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.numerics.remainders import inner
 
 _EPS = float(np.finfo(np.float64).eps)
 _NODES, _WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(6))
+_CANCELLED = 1e-4  # a result that is this share of its terms has lost too many digits
+_SHORT_STEP = 1e-2  # relative to the point
+_NOT_CONVEX = 1e-6  # a negative result of this share of its terms is no rounding error
+_DIFFERENCE = 1e-5  # the relative step of a central difference
 
 
 class Generator(abc.ABC):
@@ -21,6 +30,8 @@ class Generator(abc.ABC):
     """What `in_domain` accepts, in words."""
     allows_masks = False
     """Whether `-inf` is a point of the domain."""
+    _point_kind = "values"
+    """What its points are, which says how an ensemble of them is read. See `spaces.py`."""
 
     @abc.abstractmethod
     def divergence(self, x: Array, y: Array) -> Array:
@@ -50,6 +61,10 @@ class Generator(abc.ABC):
     def along(self, x: Array, y: Array, step: Array) -> Array:
         """The divergence, where `step` is `y - x` before `x` and `y` were rounded."""
         return self.divergence(x, y)
+
+    def fitted_to(self, points: Array, axis: int) -> Self:
+        """This generator, ready for such points with their coordinates on `axis`."""
+        return self
 
     def _any(self, flags: Array, x: Array) -> Array:
         return flags.any(axis=-1) if self.parameter_ndim and flags.ndim == x.ndim else flags
@@ -85,7 +100,15 @@ class ConvexFunction(Generator):
     def __init__(self, value: Callable[[Array], Array], gradient: Callable[[Array], Array]) -> None:
         if not (callable(value) and callable(gradient)):
             raise TypeError(f"expected two functions, got {value!r} and {gradient!r}")
-        self.value, self.gradient = value, gradient
+        self._value, self._gradient = value, gradient
+
+    def value(self, x: Array) -> Array:
+        """φ(x)."""
+        return self._value(x)
+
+    def gradient(self, x: Array) -> Array:
+        """∇φ(x)."""
+        return self._gradient(x)
 
     def divergence(self, x: Array, y: Array) -> Array:
         return from_gradient(self.value, self.gradient, x, y, self.parameter_ndim)
@@ -97,12 +120,13 @@ class ConvexFunction(Generator):
     def built_in(self) -> bool:
         return False
 
-    def fitted_to(self, data: Array, axis: int) -> "ConvexFunction":
-        """A copy that knows, from a trial call, whether φ takes vectors from `axis` of `data`."""
+    def fitted_to(self, points: Array, axis: int) -> Self:
+        """A copy that knows, from a trial call, whether φ takes vectors from `axis` of `points`."""
+        data = unwrap(points[0]).data[None] if is_member_list(points) else unwrap(points).data
         width = data.shape[axis] if -data.ndim <= axis < data.ndim else 1
         like = np.empty(0) if is_lazy(data) else data
         trial = np.full_like(like, 1 / (width + 1), np.float64, "C", shape=(2, 3, width))
-        with np.errstate(all="ignore"):
+        with standard_arithmetic():
             shapes = np.shape(self.value(trial)), np.shape(self.gradient(trial))
         if shapes[0] not in (trial.shape, trial.shape[:-1]) or shapes[1] != trial.shape:
             raise ValueError(
@@ -110,7 +134,7 @@ class ConvexFunction(Generator):
                 f"{trial.shape[:-1]} and a gradient of that shape, got {shapes[0]} and "
                 f"{shapes[1]}: write both for arrays, and sum with axis=-1"
             )
-        fitted = ConvexFunction(self.value, self.gradient)
+        fitted = copy.copy(self)
         fitted.parameter_ndim = trial.ndim - len(shapes[0])
         return fitted
 
@@ -136,9 +160,9 @@ def from_gradient(
     # The last term stands for cancellation inside `value`, as in x log x near 1.
     size = np.abs(at_x) + np.abs(at_y) + inner(np.abs(slope), np.abs(x) + np.abs(y), ndim)
     reach = np.maximum(_largest(x, ndim), 1.0)
-    close = (result < 1e-4 * size) | (_largest(step, ndim) < 1e-2 * reach)
+    close = (result < _CANCELLED * size) | (_largest(step, ndim) < _SHORT_STEP * reach)
     close &= np.isfinite(result)
-    if (result < -1e-6 * (size + 1)).any():
+    if (result < -_NOT_CONVEX * (size + 1)).any():
         raise ValueError(
             f"expected a convex function and its gradient, but they give the divergence "
             f"{float(np.nanmin(result)):.3g}: check the signs, and the gradient against the value"
@@ -166,11 +190,11 @@ def _close_points(gradient: Callable[[Array], Array], x: Array, step: Array, ndi
     # lengthen the step that far, though never beyond a small part of the point's own size.
     length = _largest(step, ndim)
     size = inner(np.abs(slope), np.abs(step), ndim)
-    own = 1e-5 * _largest(x, ndim) / length
+    own = _DIFFERENCE * _largest(x, ndim) / length
     middle, curved, stretch = x + step / 3, integral, 1.0
     for _ in range(2):  # at first the change of the gradient may be lost in rounding altogether
-        wanted = 1e-5 * size / (2 * np.abs(curved) + _EPS * size / stretch + 1e-300)
-        stretch = np.maximum(own, np.minimum(wanted, 1e-5 / length))
+        wanted = _DIFFERENCE * size / (2 * np.abs(curved) + _EPS * size / stretch + 1e-300)
+        stretch = np.maximum(own, np.minimum(wanted, _DIFFERENCE / length))
         wide = step * (stretch[..., None] if ndim else stretch)
         curved = inner(gradient(middle + wide) - gradient(middle - wide), step, ndim) / (
             4 * stretch

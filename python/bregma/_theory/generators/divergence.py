@@ -1,14 +1,12 @@
-"""Bregman divergences and Bregman Information for any convex function."""
+"""The Bregman divergence of any convex function."""
 
 from typing import Any
 
-import numpy as np
+from bregma._boundary.description import Input
+from bregma._boundary.ensemble import pair
+from bregma._boundary.native import Array
 
-from bregma._boundary.ensemble import Input, as_stack, pair
-from bregma._boundary.libraries import Array, Native, common_wrap
-
-from .named import LogSumExp, resolve
-from .points import divergence_of, information_of, read, refuse_options
+from .spaces import space_of
 
 
 def bregman_divergence(
@@ -51,36 +49,7 @@ def bregman_divergence(
         >>> bg.bregman_divergence([1, 2], 4, "squared")
         array([9., 4.])
     """
-    function = resolve(generator, x, axis)
-    if isinstance(function, LogSumExp):
-        both = pair(x, y, axis=axis, **function.layout(binary, input))
-        return both.wrap(function.reduce(both, ["kl_divergence"])[0])
-    refuse_options(function, binary, input)
-    elementwise = not function.parameter_ndim
-    first, second = _aligned(
-        as_stack(x, axis, elementwise, "x"), as_stack(y, axis, elementwise, "y")
-    )
-    function.check_size(first.data.shape[-1])
-    return common_wrap([first, second])(divergence_of(first, second, function, input))
-
-
-def information(points: Array, generator: Any, *, jackknife: bool, **layout: Any) -> Array:
-    """`bregman_information(generator=...)`, whose other arguments `layout` holds."""
-    function = resolve(generator, points, layout["class_axis"])
-    members = read(points, function, **layout)
-    return members.wrap(information_of(members, function, jackknife))
-
-
-def _aligned(*stacks: Native) -> list[Native]:
-    first, second = (stack.data.shape[1:] for stack in stacks)
-    if first[-1] != second[-1] or not first[-1]:
-        raise ValueError(
-            f"expected vectors of one length, at least 1, got lengths {first[-1]} and {second[-1]}"
-        )
-    try:
-        shape = np.broadcast_shapes(first, second)
-    except ValueError:
-        raise ValueError(
-            f"expected instance axes that broadcast, got {first[:-1]} and {second[:-1]}"
-        ) from None
-    return [s._replace(data=np.broadcast_to(s.data[0], shape)[None]) for s in stacks]
+    space = space_of(generator, x, axis)
+    both = pair(x, y, axis, binary, space.input(binary, input))
+    space.generator.check_size(both.classes)
+    return both.wrap(space.divergence(both))

@@ -4,21 +4,25 @@ import warnings
 
 import numpy as np
 
-from .sums import Ends, Function, Shape, aligned
+from bregma._support.shapes import Shape
+
+from .solvers import boundary
+from .sums import UNDERFLOW, Ends, Function, aligned
 
 _MOST_PEAKS = 512
 _OFFSETS = np.exp2(np.arange(-960.0, 300))
 _NEGLIGIBLE = 45  # in nats, below the largest share of the mass
-_LEVELS = np.array([1e-14, 1e-10, 1e-6, 1e-3, 0.05, 0.5])
+_LEVELS = np.array([1e-14, 1e-10, 1e-6, 1e-3, 0.05])
+_HUGE = 1e300
+_PEAK_FALL = 0.25  # in nats: a ladder starts where the density has fallen this far
+_JUMP, _JUMP_STEEPNESS = 1e-6, 8  # the least rise of a jump, and its slope over its neighbours'
 
 
-def from_quantiles(lower: Function, upper: Function, batch: Shape) -> np.ndarray:
-    """Breakpoints from the inverses of a distribution function and of its complement."""
-    levels = aligned(_LEVELS, batch)
+def from_quantiles(quantile: Function, batch: Shape) -> np.ndarray:
+    """Breakpoints from the inverse of a distribution function."""
     with warnings.catch_warnings(action="ignore"):  # rough quantiles will do
-        below, above = lower(levels), upper(levels[:-1])
-    points = np.concatenate([below, above])
-    return distinct(np.where(np.abs(points) < 1e200, points, below[-1]))
+        points = quantile(aligned(np.r_[0.5, _LEVELS, 1 - _LEVELS], batch))
+    return distinct(np.where(np.abs(points) < 1e200, points, points[0]))
 
 
 def search(
@@ -51,7 +55,7 @@ def search(
         high = float(_jumps(height, x[held[-1:]], x[held[-1:] + 1])[0])
     peaks, heights = _peaks(height, x, values)
     order = np.argsort(-heights)[:_MOST_PEAKS]
-    order = order[heights[order] >= heights.max() - 750]
+    order = order[heights[order] >= heights.max() + UNDERFLOW]
     ladders = [_ladder(height, peaks[i], heights[i], low, high) for i in order]
     most = max(mass.max() for _, mass in ladders)
     groups = []
@@ -63,7 +67,9 @@ def search(
     # Quadrature can overlook a jump that lies just beside one of its own cuts.
     rises = np.nan_to_num(np.abs(np.diff(values)))
     slopes = np.r_[0, rises / np.diff(x), 0]
-    sudden = (rises > 1e-6) & (slopes[1:-1] / 8 > np.maximum(slopes[:-2], slopes[2:]))
+    sudden = (rises > _JUMP) & (
+        slopes[1:-1] / _JUMP_STEEPNESS > np.maximum(slopes[:-2], slopes[2:])
+    )
     sudden = np.flatnonzero(sudden & (x[1:] > breaks[0]) & (x[:-1] < breaks[-1]))[:_MOST_PEAKS]
     if len(sudden):
         breaks = distinct(np.r_[breaks, _jumps(height, x[sudden], x[sudden + 1])])
@@ -84,13 +90,13 @@ def _peaks(height: Function, x: np.ndarray, values: np.ndarray) -> tuple[np.ndar
 
 def _jumps(height: Function, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Where the height jumps between each pair of points, by bisection."""
-    at_first, at_second = (np.maximum(height(x), -1e300) for x in (first, second))
-    for _ in range(56):
-        middle = first / 2 + second / 2
-        level = np.maximum(height(middle), -1e300)
-        early = np.abs(level - at_first) > np.abs(level - at_second)
-        first, at_first = np.where(early, first, middle), np.where(early, at_first, level)
-        second, at_second = np.where(early, middle, second), np.where(early, level, at_second)
+    at_first, at_second = (np.maximum(height(x), -_HUGE) for x in (first, second))
+
+    def before(x: np.ndarray) -> np.ndarray:
+        level = np.maximum(height(x), -_HUGE)
+        return np.abs(level - at_first) <= np.abs(level - at_second)
+
+    second = boundary(before, first, second)[1]
     return np.where(np.abs(second) < 1e-270, 0.0, second)
 
 
@@ -135,7 +141,7 @@ def _ladder(
         x = np.unique(peak + sign * _OFFSETS)[::sign]
         x = x[(x != peak) & (sign * x < sign * end)]
         values = height(x) if len(x) else x
-        fallen = np.flatnonzero(values < top - 0.25)
+        fallen = np.flatnonzero(values < top - _PEAK_FALL)
         start = max(fallen[0] - 1, 0) if len(fallen) else max(len(x) - 2, 0)
         sides.append((x[start:], (values + np.log(np.abs(x - peak)))[start:]))
     (left, left_mass), (right, right_mass) = sides

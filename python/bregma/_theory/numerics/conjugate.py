@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 from .remainders import inner
+from .solvers import backtrack
 
 _Function: TypeAlias = Callable[[Array], Array]
 _MOST_CLASSES = 1024
@@ -64,13 +65,9 @@ def _interior_point(
         def objective(q: Array, s: Array = s, barrier: Array = barrier) -> Array:
             return value(q) - inner(s, q, 1) - inner(barrier * (s > -np.inf), np.log(q), 1)
 
-        length, allowed = _room(q, step), objective(q) + 1e-13 * size[:, 0]
-        for _ in range(30):
-            worse = ~(objective(q + length * step) <= allowed)
-            if not worse.any():
-                break
-            length = np.where(worse[:, None], length / 2, length)
-        q, dual = q + length * step, dual + _room(dual, dual_step) * dual_step
+        allowed = objective(q) + 10 * _AIM * size[:, 0]
+        q = backtrack(objective, q, _room(q, step) * step, allowed)[0]
+        dual = dual + _room(dual, dual_step) * dual_step
         q /= q.sum(axis=-1, keepdims=True)
         result[rows], gap = q, _gap(gradient, s, q) / size[:, 0]
         at_floor = (q * dual).sum(axis=-1) <= _AIM * size[:, 0]

@@ -9,17 +9,21 @@ which also tells an infinite expectation from a slow one.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import integrate
 
-from .sums import Function, LogRatio, Shape, aligned, chunks, not_converged, weighted
+from bregma._support.shapes import Shape
+
+from .breakpoints import distinct
+from .sums import Breakdowns, Function, LogRatio, aligned, chunks, not_converged, weighted
 
 _AIM, _ACCEPTED = 1e-10, 1e-7  # relative to the mean of |function|
 _COARSEST = 1e-3  # float spacing over the belief's width
 _REACH = 1e60  # of an infinite tail, in widths of the belief
-_NEGLIGIBLE = 1e-30  # a weight at which an infinite value is taken for underflow
+_MASS_ERROR = 1e-6  # by which a density's integral may miss 1
+_NEGLIGIBLE_TAIL = 1e-15  # as a share of the integral of |function|
 _FLAT = 1e-5  # the power below which a tail counts as not falling
 _PROBE_NODES, _PROBE_WEIGHTS = np.polynomial.legendre.leggauss(7)
 
@@ -99,12 +103,8 @@ class _Integrand:
     """`t -> Σ over pieces of density * (1, *function)`, as `(len(t), *batch, 1 + outputs)`."""
 
     def __init__(self, log_density: Function, function: Function, pieces: _Pieces, batch: Shape):
-        self.log_density, self.function, self.pieces, self.batch = (
-            log_density,
-            function,
-            pieces,
-            batch,
-        )
+        self.log_density, self.function = log_density, function
+        self.pieces, self.batch, self.breakdowns = pieces, batch, Breakdowns()
         self.shape: Shape = ()
         self.unbounded = np.zeros(())
         """The sum of the infinite and NaN terms so far, which are kept out of the quadrature."""
@@ -113,18 +113,16 @@ class _Integrand:
     def terms(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
         own, function = self.log_density(x), self.function
         weights = np.exp(own + np.log(slope))
-        if isinstance(function, LogRatio) and function.first == self.log_density:
-            values = own - function.second(x)
-        else:
-            values = function(x)
+        known = isinstance(function, LogRatio) and function.first == self.log_density
+        values = cast(LogRatio, function)(x, own) if known else function(x)
         self.shape = values.shape[x.ndim :]
+        values = values.reshape(*values.shape[: x.ndim], -1)
         terms = np.empty((*x.shape, 1 + math.prod(self.shape)))
         terms[..., 0] = weights
-        terms[..., 1:] = weighted(weights, values.reshape(*values.shape[: x.ndim], -1))
+        terms[..., 1:] = self.breakdowns.without(~np.isfinite(values), weights, values)
         finite = np.isfinite(terms)
         if not finite.all():
-            # Formulas break down far out, where the weight has long been nothing.
-            counts = ~finite & (weights > _NEGLIGIBLE)[..., None]
+            counts = ~finite & ~np.isnan(weights)[..., None]  # the total mass vouches for those
             self.unbounded = self.unbounded + np.where(counts, terms, 0.0).sum(axis=0)
             terms[~finite] = 0.0
         return terms
@@ -150,13 +148,15 @@ class _Integrand:
 
     def probe(self) -> tuple[np.ndarray, np.ndarray]:
         """Roughly: the integrals of absolute values, and float spacing over the belief's width."""
-        size = blur = np.zeros(())
+        size = relative_spacing = np.zeros(())
         rule = aligned(_PROBE_WEIGHTS / 2, (*self.batch, 1))
         for x, slope, terms in self.by_piece((_PROBE_NODES + 1) / 2):
             terms = np.abs(terms) * rule
             size = size + terms.sum(axis=(0, 1))
-            blur = blur + (terms[..., 0] * np.fmin(np.spacing(np.abs(x)) / slope, 1)).sum((0, 1))
-        return size, blur[..., None] / size[..., :1]
+            relative_spacing = relative_spacing + (
+                terms[..., 0] * np.fmin(np.spacing(np.abs(x)) / slope, 1)
+            ).sum((0, 1))
+        return size, relative_spacing[..., None] / size[..., :1]
 
     def beyond(self, tail: _Tail, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What lies past the end of a tail, the error of that, and the rounding noise up to it."""
@@ -164,16 +164,16 @@ class _Integrand:
         terms = self.terms(x, distance)
         steps = np.abs(np.diff(np.log(distance), axis=0))[..., None]
         rate, earlier = np.log(terms[1:] / terms[:-1]) / steps
-        matters = np.abs(terms[0]) > 1e-15 * size
+        matters = np.abs(terms[0]) > _NEGLIGIBLE_TAIL * size
         self.unbounded = self.unbounded + np.where(matters & (rate <= _FLAT), terms[0] * np.inf, 0)
         # A logarithmic factor makes the rate drift. Two terms of a series allow for that.
         drift = np.nan_to_num(rate - earlier, posinf=0, neginf=0)
         rate = rate + drift / 2
-        bend = np.clip(drift / rate**2, -1, 1)
-        rest = np.where(matters & (rate > _FLAT), terms[0] / rate * (1 - bend), 0.0)
-        error = np.nan_to_num(np.abs(rest) * np.minimum(2 * np.abs(bend) ** 1.5, 1))
-        blur = np.nan_to_num(np.spacing(np.abs(x[0])) / distance[0])[..., None]
-        return rest, error, np.abs(terms[0]) * blur
+        curvature = np.clip(drift / rate**2, -1, 1)
+        rest = np.where(matters & (rate > _FLAT), terms[0] / rate * (1 - curvature), 0.0)
+        error = np.nan_to_num(np.abs(rest) * np.minimum(2 * np.abs(curvature) ** 1.5, 1))
+        relative_spacing = np.nan_to_num(np.spacing(np.abs(x[0])) / distance[0])[..., None]
+        return rest, error, np.abs(terms[0]) * relative_spacing
 
 
 def expectation(
@@ -185,6 +185,7 @@ def expectation(
     noise: float = 0.0,
     unit: float = 0.0,
     normalised: bool = True,
+    poles: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of `function` under the normalised density, and the density's integral.
 
@@ -196,19 +197,40 @@ def expectation(
         noise: The rounding error of `log_density`, if it is known to be large.
         unit: The size of the terms that `function` is a difference of, if it is one.
         normalised: Whether an integral other than 1 means that mass was missed.
+        poles: Which of `breaks` lie inside the support and have an infinite density.
     """
     batch = breaks.shape[1:]
+    if poles is not None and poles.any():
+        # A density is followed to a pole only at an end, so the two sides are integrated apart.
+        at = np.where(
+            poles.any(axis=0), poles.argmax(axis=0), (breaks < breaks[-1]).sum(axis=0) // 2
+        )
+        cut = np.take_along_axis(breaks, at[None], 0)[0]
+        sides = [
+            (distinct(np.clip(breaks, *side)), side) for side in ((ends[0], cut), (cut, ends[1]))
+        ]
+        (left, share), (right, rest_share) = (
+            expectation(log_density, function, *side, noise=noise, unit=unit, normalised=False)
+            for side in sides
+        )
+        if not (np.abs(share + rest_share - 1) <= _MASS_ERROR).all():
+            raise not_converged("its density is infinite inside its support")
+        return weighted(share, left) + weighted(rest_share, right), share + rest_share
     pieces = _Pieces(breaks, *(np.broadcast_to(end, batch).astype(np.float64) for end in ends))
     integrand = _Integrand(log_density, function, pieces, batch)
-    size, blur = integrand.probe()
-    if not (blur < _COARSEST).all():
+    size, relative_spacing = integrand.probe()
+    if not (relative_spacing < _COARSEST).all():
         raise ValueError(
             f"the belief is too narrow for float64 to resolve near {np.median(breaks):.6g}: "
             "subtract its location from the variable"
         )
     ends_of_tails = [integrand.beyond(tail, size) for tail in pieces.tails]
     rest, error, coarse = (left + right for left, right in zip(*ends_of_tails, strict=True))
-    floor = (blur / 2 + 4 * noise + 4e-15) * (size + unit * size[..., :1]) + coarse / 8 + 1e-300
+    floor = (
+        (relative_spacing / 2 + 4 * noise + 4e-15) * (size + unit * size[..., :1])
+        + coarse / 8
+        + 1e-300
+    )
     # A batch is refined wherever any member needs it, so large ones go straight to the lesser aim.
     most = max(10, 100_000 // len(pieces))
     aims = [(_AIM, min(most, 100))] * (math.prod(batch) < 256) + [(_ACCEPTED, min(most, 4000))]
@@ -232,7 +254,8 @@ def expectation(
         raise not_converged("too much of it lies in a tail or against an end of its support")
     totals = np.where(bounded, result.estimate / scale + rest, integrand.unbounded)
     mass = totals[..., 0]
-    missed = ~(np.abs(mass - 1) <= 1e-6 + 100 * floor[..., 0] + error[..., 0])
+    missed = ~(np.abs(mass - 1) <= _MASS_ERROR + 100 * floor[..., 0] + error[..., 0])
     if normalised and missed.any():
         raise not_converged(f"its density integrates to {mass[missed][0]:.7g}")
-    return (totals[..., 1:] / totals[..., :1]).reshape(batch + integrand.shape), mass
+    means = totals[..., 1:] / totals[..., :1] + integrand.breakdowns.verdict(size[..., 1:])
+    return means.reshape(batch + integrand.shape), mass

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 _CLOSE = 1e-3
 _EXP = (1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720)

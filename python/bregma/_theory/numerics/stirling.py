@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import special
 
-from bregma._boundary.libraries import Array
+from bregma._boundary.native import Array
 
 from .remainders import polynomial
 

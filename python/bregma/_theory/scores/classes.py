@@ -1,22 +1,21 @@
 """The log, Brier and spherical scores of a classifier, on the kernels."""
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from bregma._backends.slabs import map_slabs, per_instance
+from bregma._backends.blocks import map_slabs
+from bregma._backends.dispatch import kernel, reduce
+from bregma._boundary.description import SUM_TOLERANCE, Ensemble, describe
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.ensemble import Logits, class_labels
-from bregma._boundary.libraries import Array, Native, is_lazy, to_numpy, unwrap
-from bregma._boundary.probabilities import sum_tolerance
-from bregma._boundary.scores import side_by_side
+from bregma._boundary.labels import counted_instances, labelled, per_instance
+from bregma._boundary.native import Array, Native, plain, to_numpy
+from bregma._theory.families.base import Family
 from bregma._theory.generators.named import LogSumExp
-from bregma._theory.generators.points import read
-from bregma._theory.slabs import average, kernel, load_logits, mean_logits
+from bregma._theory.generators.spaces import LogitSpace, as_member, space_of
+from bregma._theory.slabs import average, levelled, load_logits, mean_of
 
-from .base import Score, Terms, no_noise
+from .base import Score, Terms, by_size, no_noise
 
 # The kernel outputs that are each score's variance and centre.
 KERNELS = {
@@ -29,99 +28,84 @@ KERNELS = {
 class ClassScore(Score):
     """A named score; `family` is `Categorical()` or `Bernoulli()` if the log score came as one."""
 
-    def __init__(self, name: str, family: LogSumExp | None = None) -> None:
-        self.name, self.family, self.generator = name, family, family or LogSumExp()
+    def __init__(self, name: str, family: Family | None = None) -> None:
+        self.name, self.family = name, family
+        self.space = cast(LogitSpace, space_of(family or "logsumexp"))
+        self.pools = ("geometric", "arithmetic") if name == "log" else ()
+        self.threads = False  # the kernels have threads of their own
 
-    def read(self, predictions: Array, **layout: Any) -> Logits:
-        return read(predictions, self.generator, **layout)
+    def read(self, predictions: Array, **layout: Any) -> Ensemble:
+        return self.space.read(predictions, **layout)
 
-    def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
-        labels, ignored, counted = read_labels(outcomes, members, ignore_index, bool(self.family))
+    def with_outcomes(
+        self, members: Ensemble, outcomes: Array, ignore_index: int | None
+    ) -> Ensemble:
+        return labelled(members, outcomes, ignore_index)
+
+    def observed(self, members: Ensemble) -> Terms:
         outputs = [f"{self.name}_error", f"{self.name}_bias", *KERNELS[self.name]]
-        error, bias, variance, center = self.generator.reduce(members, outputs, labels, ignored)
-        if counted is not None:
+        error, bias, variance, center = self.space.reduce(members, outputs)
+        if (counted := counted_instances(members)) is not None:
             variance = np.where(counted, variance, members.dtype(0))
-        return Terms(error, no_noise(error), bias, variance, as_member(center, members), counted)
+        return Terms(error, no_noise(error), bias, variance, as_member(center, members.encoding))
 
-    def expected(self, members: Logits, truth: Any) -> Terms:
-        target, normalise = read_truth(truth, members)
-        variance, center = self.generator.reduce(members, KERNELS[self.name])
+    def expected(self, members: Ensemble, truth: Any) -> Terms:
+        target = read_truth(truth, members)
+        variance, center = self.space.reduce(members, KERNELS[self.name])
         formulas = {"log": _log_terms, "brier": _brier_terms, "spherical": _spherical_terms}
 
-        def slab(part: Logits, rows: Array, variance: Array) -> list[Array]:
-            z, weights = load_logits(part)
-            noise, excess, bias = formulas[self.name](z, weights, normalise(rows))
-            broken = np.isnan(variance[:, 0])
-            terms = (noise + average(excess, weights), noise, bias)
-            return [np.where(broken, np.nan, term) for term in terms]
+        def slab(part: Ensemble, rows: Array, variance: Array) -> list[Array]:
+            q = true_probabilities(rows, part.encoding.scalar)
+            noise, excess, bias = formulas[self.name](load_logits(part), part.weights, q)
+            terms = (noise + average(excess, part.weights), noise, bias)
+            return [np.where(np.isnan(variance[:, 0]), np.nan, term) for term in terms]
 
         extras = [target, per_instance(variance, "variance", members)]
         error, noise, bias = map_slabs(slab, members, extras, [((), members.dtype)] * 3)
-        return Terms(error, noise, bias, variance, as_member(center, members))
+        return Terms(error, noise, bias, variance, as_member(center, members.encoding))
+
+    def subset_terms(self, part: Ensemble, subsets: list[np.ndarray], how: str) -> list[Array]:
+        z, good = self.space.load(part)
+        members = [np.ascontiguousarray(member)[None] for member in z]
+
+        def terms(chosen: np.ndarray) -> list[Array]:
+            pools = np.stack([kernel([members[i] for i in row], how) for row in chosen.tolist()])
+            pooled = describe([Native(pools, False, plain)] * (2 if len(pools) == 1 else 1))
+            pooled = labelled(pooled, part.labels.reshape(-1), part.ignore_index)
+            return reduce(pooled, ["log_error", "log_bias", "bregman_information"])
+
+        # One broken member spoils the instance, also in subsets that leave it out.
+        return [np.where(good[:, None], term, np.nan) for term in by_size(map(terms, subsets))]
 
     def __repr__(self) -> str:
         return repr(self.family) if self.family else self.name
 
 
-def read_labels(
-    outcomes: Array, members: Logits, ignore_index: int | None, is_family: bool = False
-) -> tuple[Array, int | None, Array]:
-    """The labels, the one to ignore, and which instances count (None for all)."""
-    native = unwrap(outcomes, "outcomes")
-    # Outcomes of a family are numbers, and 0/1 targets are commonly floats.
-    if (is_family or members.binary) and (native.bfloat16 or native.data.dtype.kind == "f"):
-        values = native.values()
-        outcomes = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
-    labels = side_by_side(class_labels(outcomes, members), *(s.data for s in members.stacks))[0]
-    if ignore_index is None:
-        return labels, None, None
-    ignored = operator.index(ignore_index)
-    counted = labels != ignored
-    return labels, ignored, counted if is_lazy(counted) or not counted.all() else None
-
-
-def _whole(values: Array) -> Array:
-    whole = np.isfinite(values) & (values == np.floor(values))
-    if not whole.all():
-        raise TypeError(
-            f"expected integer labels, got {to_numpy(values[~whole])[0]:g}: pass probabilities as "
-            "truth=, and mark a missing label with ignore_index"
-        )
-    return values.astype(np.int64)
-
-
-def read_truth(truth: Any, members: Logits) -> tuple[Native, Callable[[Array], Array]]:
-    """The true class probabilities, and what checks and normalises a slab of them."""
+def read_truth(truth: Any, members: Ensemble) -> Native:
+    """The true class probabilities, as an extra of a slab."""
+    binary = members.encoding.scalar
     if is_distribution(truth):
         from bregma._theory.approximation.projection import approximate
         from bregma._theory.families.discrete import Categorical
 
         truth = approximate(truth, Categorical(members.classes)).params["probs"]
-        truth = truth[..., 1] if members.binary else truth
-    target = per_instance(truth, "truth", members, () if members.binary else (members.classes,))
-    tolerance, binary = sum_tolerance(target), members.binary
-
-    def normalise(rows: Array) -> Array:
-        q = rows.astype(np.float64)
-        q = np.concatenate([1 - q, q], axis=-1) if binary else q
-        totals = q.sum(axis=-1, keepdims=True)
-        wrong = (q < 0).any(axis=-1) | (np.abs(totals[:, 0] - 1) > tolerance)
-        if wrong.any():
-            raise ValueError(
-                "expected truth to hold class probabilities, non-negative and summing to 1, got "
-                f"{np.array2string(to_numpy(rows[wrong][0]), threshold=12)}: take the softmax of "
-                "logits, and pass observed labels as outcomes"
-            )
-        return q / totals
-
-    return target, normalise
+        truth = truth[..., 1] if binary else truth
+    return per_instance(truth, "truth", members, () if binary else (members.classes,))
 
 
-def as_member(log_probs: Array, members: Logits) -> Array:
-    """Log-probabilities of a centre, in the form in which the members came."""
-    if members.input == "probs":
-        return np.exp(log_probs[..., 1] if members.binary else log_probs)
-    return log_probs[..., 1] - log_probs[..., 0] if members.binary else log_probs
+def true_probabilities(rows: Array, binary: bool) -> Array:
+    """A slab of `read_truth`, checked and renormalised."""
+    q = rows.astype(np.float64)
+    q = np.concatenate([1 - q, q], axis=-1) if binary else q
+    totals = q.sum(axis=-1, keepdims=True)
+    wrong = (q < 0).any(axis=-1) | (np.abs(totals[:, 0] - 1) > SUM_TOLERANCE)
+    if wrong.any():
+        raise ValueError(
+            "expected truth to hold class probabilities, non-negative and summing to 1, got "
+            f"{np.array2string(to_numpy(rows[wrong][0]), threshold=12)}: take the softmax of "
+            "logits, and pass observed labels as outcomes"
+        )
+    return q / totals
 
 
 def probabilities(z: Array) -> Array:
@@ -135,7 +119,7 @@ def probabilities(z: Array) -> Array:
 def _log_terms(z: Array, weights: Array, q: Array) -> tuple[Array, Array, Array]:
     log_q = np.log(q)
     divergence = LogSumExp().divergence
-    center = mean_logits(z, weights)
+    center = mean_of(levelled(z), weights)[0]
     return kernel(log_q[None], "expected_entropy"), divergence(log_q, z), divergence(log_q, center)
 
 

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.slabs import map_slabs, per_instance
+from bregma._backends.blocks import map_slabs
+from bregma._boundary.description import Ensemble
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, Native, unwrap
+from bregma._boundary.labels import per_instance
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.native import Array, Native
 from bregma._theory.slabs import average, load, only_where
 
-from .base import Score, Terms, term_outputs
+from .base import Score, Terms, term_layouts
 
 
 class Crps(Score):
-    def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
-        return _map(members, per_instance(outcomes, "outcomes", members))
+    def observed(self, members: Ensemble) -> Terms:
+        return _map(members, members.extras["outcomes"])
 
-    def expected(self, members: Logits, truth: Any) -> Terms:
+    def expected(self, members: Ensemble, truth: Any) -> Terms:
         shape: tuple[int, ...] = () if is_distribution(truth) else unwrap(truth, "truth").data.shape
         if len(shape) not in (1, len(members.instances) + 1) or not shape[-1]:
             raise ValueError(
@@ -34,16 +36,15 @@ class Crps(Score):
         return "crps"
 
 
-def _map(members: Logits, target: Native) -> Terms:
-    def slab(part: Logits, rows: Array) -> list[Array]:
-        x, weights = load(part)
+def _map(members: Ensemble, target: Native) -> Terms:
+    def slab(part: Ensemble, rows: Array) -> list[Array]:
+        x, weights = load(part), part.weights
         good = np.isfinite(x).all(axis=(0, 2)) & np.isfinite(rows).all(axis=-1)
         return only_where(good, lambda x, y: _terms(x, weights, y[0]), x, rows[None])
 
-    count = members.members if members.weights is None else np.count_nonzero(members.weights)
-    outputs = term_outputs(members, (int(count) * members.classes,))
-    cost = 2 * (members.members * members.classes + target.data.shape[-1])
-    return Terms(*map_slabs(slab, members, [target], outputs, cost=cost))
+    layouts = term_layouts(members, (members.members * members.width,))
+    cost = 2 * (members.members * members.width + target.data.shape[-1])
+    return Terms(*map_slabs(slab, members, [target], layouts, cost=cost))
 
 
 def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
@@ -63,10 +64,10 @@ def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
     shares = np.ones((count, 1)) if weights is None else (weights / weights.max())[:, None]
     odd = 2.0 * np.arange(draws) + 1  # adding these gives the squares of the members' counts
     total, below = float(shares.sum()), running(shares)
-    spread = total * running(shares * odd) - below**2
+    scatter = total * running(shares * odd) - below**2
     if weights is not None:
         level = count * running(odd) == running(np.ones(1)) ** 2
-        spread = np.where(level, 0.0, np.maximum(spread, 0.0))
+        scatter = np.where(level, 0.0, np.maximum(scatter, 0.0))
     mean_cdf, true_cdf = below / (total * draws), running(np.zeros(1), 1.0) / y.shape[-1]
 
     levels = np.arange(1, draws, like=x) / draws
@@ -75,7 +76,7 @@ def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
     error = (gaps * distance).sum(axis=-1) - own  # mean E|X - Y| - E|X - X'|/2
     noise = (gaps * true_cdf * (1 - true_cdf)).sum(axis=-1)
     bias = (gaps * (mean_cdf - true_cdf) ** 2).sum(axis=-1)
-    variance = (gaps * spread).sum(axis=-1) / (total * draws) ** 2
+    variance = (gaps * scatter).sum(axis=-1) / (total * draws) ** 2
     return [
         np.maximum(error, 0.0),
         noise,

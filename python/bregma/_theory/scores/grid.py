@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.slabs import map_slabs, per_instance
-from bregma._boundary.ensemble import Logits
-from bregma._boundary.libraries import Array, to_numpy
+from bregma._backends.blocks import map_slabs
+from bregma._backends.dispatch import kernel
+from bregma._boundary.description import Ensemble
+from bregma._boundary.labels import per_instance
+from bregma._boundary.native import Array, to_numpy
 from bregma._theory.generators.named import LogSumExp
 from bregma._theory.numerics.remainders import inner
-from bregma._theory.slabs import average, kernel, load, mean_of, only_where
+from bregma._theory.slabs import average, load, mean_of, only_where
 
-from .base import Score, Terms, term_outputs
+from .base import Score, Terms, term_layouts
 
 
 class GridLogScore(Score):
@@ -38,23 +40,23 @@ class GridLogScore(Score):
         self.points = increasing(points, "points", 2)
         self._log_widths = np.log(trapezoid_weights(self.points))
 
-    def read(self, predictions: Array, **layout: Any) -> Logits:
+    def read(self, predictions: Array, **layout: Any) -> Ensemble:
         members = super().read(predictions, **layout)
-        if members.classes != len(self.points):
+        if members.width != len(self.points):
             raise ValueError(
                 f"expected a log-density at each of the grid's {len(self.points)} points, along "
-                f"the last axis, got {members.classes}"
+                f"the last axis, got {members.width}"
             )
         return members
 
-    def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
+    def observed(self, members: Ensemble) -> Terms:
         def terms(log_densities: Array, center: Array, weights: Array, y: Array) -> list[Array]:
             error = average(-self._at(log_densities, y[:, 0]), weights)
             return [error, np.zeros_like(error), -self._at(center, y[:, 0])]
 
-        return self._map(terms, members, per_instance(outcomes, "outcomes", members))
+        return self._map(terms, members, members.extras["outcomes"])
 
-    def expected(self, members: Logits, truth: Any) -> Terms:
+    def expected(self, members: Ensemble, truth: Any) -> Terms:
         def terms(log_densities: Array, center: Array, weights: Array, rows: Array) -> list[Array]:
             log_q, widths = self._normalised(rows), np.asarray(self._log_widths, like=rows)
             masses = np.exp(log_q + widths)
@@ -64,9 +66,9 @@ class GridLogScore(Score):
 
         return self._map(terms, members, per_instance(truth, "truth", members, self.points.shape))
 
-    def _map(self, terms: Any, members: Logits, target: Any) -> Terms:
-        def slab(part: Logits, rows: Array) -> list[Array]:
-            x, weights = load(part)
+    def _map(self, terms: Any, members: Ensemble, target: Any) -> Terms:
+        def slab(part: Ensemble, rows: Array) -> list[Array]:
+            x, weights = load(part), part.weights
 
             def usable(x: Array, rows: Array) -> list[Array]:
                 center = self._normalised(mean_of(x, weights)[0])
@@ -78,7 +80,7 @@ class GridLogScore(Score):
             good = np.isfinite(x.max(axis=-1)).all(axis=0) & ~np.isnan(rows).any(axis=-1)
             return only_where(good, usable, x, rows[None].astype(np.float64))
 
-        return Terms(*map_slabs(slab, members, [target], term_outputs(members, self.points.shape)))
+        return Terms(*map_slabs(slab, members, [target], term_layouts(members, self.points.shape)))
 
     def _normalised(self, log_densities: Array) -> Array:
         widths = np.asarray(self._log_widths, like=log_densities)

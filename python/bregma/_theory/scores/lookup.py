@@ -3,7 +3,8 @@
 from typing import Any
 
 from bregma._theory.families.base import Family
-from bregma._theory.generators.named import LogSumExp
+from bregma._theory.generators.named import Squared
+from bregma._theory.generators.spaces import LogitSpace, space_of
 
 from .base import Score
 from .classes import KERNELS, ClassScore
@@ -12,7 +13,7 @@ from .parametric import LogLikelihood, SquaredError
 
 _NAMED: dict[str, Score] = {
     **{name: ClassScore(name) for name in KERNELS},
-    "squared": SquaredError(),
+    "squared": SquaredError(Squared()),
     "crps": Crps(),
 }
 
@@ -21,7 +22,8 @@ def resolve(score: Any) -> Score:
     if isinstance(score, Score):
         return score
     if isinstance(score, Family):
-        return ClassScore("log", score) if isinstance(score, LogSumExp) else LogLikelihood(score)
+        of_classes = isinstance(space_of(score), LogitSpace)
+        return ClassScore("log", score) if of_classes else LogLikelihood(score)
     if isinstance(score, str) and score in _NAMED:
         return _NAMED[score]
     raise (ValueError if isinstance(score, str) else TypeError)(

@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.dispatch import reduce
-from bregma._backends.slabs import map_slabs, per_instance
-from bregma._boundary.ensemble import Input, Logits, ensemble
-from bregma._boundary.libraries import Array, Native
+from bregma._backends.blocks import map_slabs
+from bregma._backends.dispatch import kernel, reduce
+from bregma._boundary.description import Encoding, Ensemble, Input
+from bregma._boundary.ensemble import ensemble
+from bregma._boundary.labels import counted_instances, labelled, per_instance
+from bregma._boundary.native import Array, Native
 from bregma._theory.generators.convex import ConvexFunction, from_gradient
+from bregma._theory.generators.spaces import as_member
 from bregma._theory.numerics.conjugate import maximise
 from bregma._theory.numerics.remainders import inner
-from bregma._theory.slabs import average, kernel, load, load_logits, mean_of, only_where
+from bregma._theory.slabs import average, load, load_logits, mean_of, only_where
 
-from .base import Score, Terms, term_outputs
-from .classes import as_member, probabilities, read_labels, read_truth
+from .base import Score, Terms, term_layouts
+from .classes import probabilities, read_truth, true_probabilities
 
 
 class ProperScore(Score):
@@ -44,21 +47,35 @@ class ProperScore(Score):
         self, negative_entropy: Callable[[Array], Array], subgradient: Callable[[Array], Array]
     ) -> None:
         self._function = ConvexFunction(negative_entropy, subgradient)
-        self.negative_entropy, self.subgradient = negative_entropy, subgradient
 
-    def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Logits:
+    def negative_entropy(self, p: Array) -> Array:
+        """G(p)."""
+        return self._function.value(p)
+
+    def subgradient(self, p: Array) -> Array:
+        """∇G(p)."""
+        return self._function.gradient(p)
+
+    def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Ensemble:
         members = ensemble(predictions, binary=binary, input=input or "probs", **layout)
         trial = np.broadcast_to(0.0, (1, members.classes))
-        if not self._function.fitted_to(trial, -1).parameter_ndim:
+        if (
+            not ConvexFunction(self.negative_entropy, self.subgradient)
+            .fitted_to(trial, -1)
+            .parameter_ndim
+        ):
             raise ValueError(
                 "expected a negative entropy with one value per distribution, got one per class: "
                 "sum it with axis=-1"
             )
         return members
 
-    def observed(self, members: Logits, outcomes: Array, ignore_index: int | None) -> Terms:
-        labels, ignored, counted = read_labels(outcomes, members, ignore_index)
-        health = reduce(members, ["log_error", "confidence"], labels, ignored)[1]
+    def with_outcomes(
+        self, members: Ensemble, outcomes: Array, ignore_index: int | None
+    ) -> Ensemble:
+        return labelled(members, outcomes, ignore_index)
+
+    def observed(self, members: Ensemble) -> Terms:
         classes = members.classes
 
         def terms(scores: Array, weights: Array, conjugate: Array, y: Array) -> list[Array]:
@@ -66,37 +83,36 @@ class ProperScore(Score):
             error = -average(inner(hit, scores, 1), weights)
             return [error, np.zeros_like(error), conjugate + error]
 
-        result = self._map(terms, members, per_instance(labels, "outcomes", members), health)
-        if counted is None:
-            return result
-        four = (np.where(counted, term, members.dtype(0)) for term in result[:4])
-        return Terms(*four, result.center, counted)  # type: ignore[call-arg]
+        *four, center = self._map(terms, members, per_instance(members.labels, "outcomes", members))
+        if (counted := counted_instances(members)) is not None:
+            four = [np.where(counted, term, members.dtype(0)) for term in four]
+        return Terms._make([*four, center])
 
-    def expected(self, members: Logits, truth: Any) -> Terms:
-        target, normalise = read_truth(truth, members)
+    def expected(self, members: Ensemble, truth: Any) -> Terms:
+        binary = members.encoding.scalar
 
         def terms(scores: Array, weights: Array, conjugate: Array, rows: Array) -> list[Array]:
-            q = normalise(rows)
+            q = true_probabilities(rows, binary)
             best, reached = self.negative_entropy(q), inner(q, average(scores, weights), 1)
             error = -average(inner(q, scores, 1), weights)
             return [error, -best, np.maximum(best + conjugate - reached, 0.0)]
 
-        return self._map(terms, members, target, reduce(members, ["confidence"])[0])
+        return self._map(terms, members, read_truth(truth, members))
 
-    def _map(self, terms: Any, members: Logits, target: Native, health: Array) -> Terms:
-        def slab(part: Logits, rows: Array, health: Array) -> list[Array]:
+    def _map(self, terms: Any, members: Ensemble, target: Native) -> Terms:
+        def slab(part: Ensemble, rows: Array) -> list[Array]:
             def usable(p: Array, rows: Array) -> list[Array]:
                 scores = self._scores(p)
-                center, variance, conjugate = self._center(p, scores, weights)
-                three = terms(scores, weights, conjugate, rows[0])
-                return [*three, variance, _as_member(center, part)]
+                center, variance, conjugate = self._center(p, scores, part.weights)
+                three = terms(scores, part.weights, conjugate, rows[0])
+                return [*three, variance, _as_member(center, part.encoding)]
 
-            p, weights = _probabilities(part)
-            return only_where(~np.isnan(health[:, 0]), usable, p, rows[None])
+            [confidence] = reduce(part, ["confidence"])  # the kernel checks every row and label
+            good = ~np.isnan(confidence).reshape(-1)
+            return only_where(good, usable, _probabilities(part), rows[None])
 
-        outputs = term_outputs(members, () if members.binary else (members.classes,))
-        extras = [target, per_instance(health, "confidence", members)]
-        return Terms(*map_slabs(slab, members, extras, outputs, threads=False))
+        layouts = term_layouts(members, () if members.encoding.scalar else (members.classes,))
+        return Terms(*map_slabs(slab, members, [target], layouts, threads=False))
 
     def _scores(self, p: Array) -> Array:
         """S(p), the negated loss for each class."""
@@ -124,16 +140,15 @@ class ProperScore(Score):
         return "ProperScore"
 
 
-def _probabilities(part: Logits) -> tuple[Array, Array]:
-    if part.input != "probs":
-        z, weights = load_logits(part)
-        return probabilities(z), weights
-    p, weights = load(part)
-    p = np.concatenate([1 - p, p], axis=-1) if part.binary else p
-    return p / p.sum(axis=-1, keepdims=True), weights
+def _probabilities(part: Ensemble) -> Array:
+    if part.encoding.kind != "probs":
+        return probabilities(load_logits(part))
+    p = load(part)
+    p = np.concatenate([1 - p, p], axis=-1) if part.encoding.scalar else p
+    return p / p.sum(axis=-1, keepdims=True)
 
 
-def _as_member(center: Array, part: Logits) -> Array:
-    if part.input == "probs":
-        return center[:, 1] if part.binary else center
-    return as_member(np.log(center), part)
+def _as_member(center: Array, encoding: Encoding) -> Array:
+    if encoding.kind == "probs":
+        return center[:, 1] if encoding.scalar else center
+    return as_member(np.log(center), encoding)

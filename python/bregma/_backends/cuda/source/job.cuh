@@ -43,6 +43,7 @@ struct Job {
     int member_count;
     int axes;
     int probs;
+    float sum_tolerance;  // how far a row of probabilities may miss a sum of 1
     int binary;  // one stored value stands for [0, z] or [1 - p, p]
     int single_results;
 

@@ -1,8 +1,8 @@
 // The check that rows of probabilities are such. Records: each member's sum and negative entries.
 
 // Rows with NaN or +inf pass, to give NaN, and so do rows whose label is ignored.
-DEVICE void check(const Row& row, int member, real sum, real negatives) {
-    const real tolerance = row.job.members[member].kind <= BF16 ? real(2e-2) : real(1e-3);
+DEVICE void check(const Row& row, real sum, real negatives) {
+    const real tolerance = real(row.job.sum_tolerance);
     const bool wrong = sum < INF && (negatives > 0 || fabs(sum - 1) > tolerance);
     if (wrong && row.writes && !row.is_ignored()) atomicMax(row.job.status + 1, ~u64(row.instance));
 }
@@ -16,7 +16,7 @@ DEVICE void measure(Tile& tile) {
             negatives += p[j] < 0;
         }
         tile.add_up(sum, negatives);
-        if (tile.whole()) check(tile, i, sum, negatives);
+        if (tile.whole()) check(tile, sum, negatives);
         else if (tile.writes) tile.leave(i, {sum, negatives, 0, 0});
     });
 }
@@ -26,5 +26,5 @@ DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) 
 }
 
 DEVICE void conclude(const Row& row) {
-    for (int i = 0; i < row.job.member_count; ++i) check(row, i, row.total(i).a, row.total(i).b);
+    for (int i = 0; i < row.job.member_count; ++i) check(row, row.total(i).a, row.total(i).b);
 }

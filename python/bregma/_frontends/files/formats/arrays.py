@@ -13,15 +13,8 @@ from typing import IO
 import numpy as np
 
 from bregma._frontends.files.errors import Refusal
-from bregma._frontends.files.sources import (
-    Raw,
-    Read,
-    Shape,
-    Source,
-    Stream,
-    fortran_strides,
-    unpacked,
-)
+from bregma._frontends.files.sources import Raw, Read, Source, Stream, fortran_strides, unpacked
+from bregma._support.shapes import Shape
 
 from .request import Request, pick
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from bregma._boundary.libraries import Array
+from bregma._backends.dispatch import kernel
+from bregma._boundary.native import Array
 from bregma._theory.generators.convex import Generator
 from bregma._theory.generators.named import Softplus
-from bregma._theory.slabs import kernel
+from bregma._theory.numerics.solvers import boundary, root_from_above
 
 _SATURATED = 700.0  # a logit whose probability is as good as 0 or 1, with exp still finite
 
@@ -46,32 +47,24 @@ def _highest_logit(x: Array, radius: Array) -> Array:
         np.sqrt(2 * q) * np.sqrt(radius),
     ):
         y = np.fmin(y, x + np.log1p(rise / p) - np.log1p(-rise / q))
-    for _ in range(30):
+
+    def newton_step(y: Array) -> Array:
         slope = -_sigmoid(y) * q * np.expm1(x - y)
-        step = (Softplus().divergence(x, y) - radius) / slope
-        step = np.where((step > 1e-15 * (1 + np.abs(y))) & (slope > 0), step, 0.0)
-        if not step.any():
-            break
-        y = y - step
+        return np.where(slope > 0, (Softplus().divergence(x, y) - radius) / slope, 0.0)
+
+    y = root_from_above(newton_step, y, scale=1)
     return np.where(np.isnan(x + radius), np.nan, y)
 
 
 def parameter_bounds(generator: Generator, center: Array, radius: Array) -> tuple[Array, Array]:
     """The ends of the interval around each scalar `center`, by bisection."""
 
-    def within(distance: Array, sign: int) -> Array:
-        y = center + sign * distance
-        inside = np.isfinite(y) & generator.in_domain(y)
-        return inside & (generator.divergence(center, np.where(inside, y, center)) <= radius)
+    def end(sign: int) -> Array:
+        def within(distance: Array) -> Array:
+            y = center + sign * distance
+            inside = np.isfinite(y) & generator.in_domain(y)
+            return inside & (generator.divergence(center, np.where(inside, y, center)) <= radius)
 
-    ends = []
-    for sign in (-1, 1):
-        # Positive floats are ordered as their bits are, so 63 halvings reach the last digit.
-        low = np.zeros_like(center, np.int64)
-        high = np.full_like(center, np.inf).view(np.int64)
-        for _ in range(63):
-            middle = low + (high - low) // 2
-            inside = within(middle.view(np.float64), sign)
-            low, high = np.where(inside, middle, low), np.where(inside, high, middle)
-        ends.append(center + sign * low.view(np.float64))
-    return ends[0], ends[1]
+        return center + sign * boundary(within, np.zeros_like(center), np.inf)[0]
+
+    return end(-1), end(1)

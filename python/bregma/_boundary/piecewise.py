@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Chunked(np.lib.mixins.NDArrayOperatorsMixin):
+class Piecewise(np.lib.mixins.NDArrayOperatorsMixin):
     """Slices and transposes copy nothing, and a slice within one piece is a NumPy array.
 
     That is all that the kernels need. Anything else that a NumPy array can do is done on a copy.
@@ -36,7 +36,7 @@ class Chunked(np.lib.mixins.NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def transpose(self, axes: tuple[int, ...]) -> "Chunked":
+    def transpose(self, axes: tuple[int, ...]) -> "Piecewise":
         return dataclasses.replace(
             self,
             load=lambda start, stop: self.load(start, stop).transpose(axes),
@@ -68,15 +68,15 @@ class Chunked(np.lib.mixins.NDArrayOperatorsMixin):
             return load(0, count)
         breaks = [0, *(row - first for row in self.breaks[low:high]), count]
         axis = sum(part is None or isinstance(part, slice) for part in parts[:place])
-        return Chunked(load, breaks, shape, self.dtype, axis)
+        return Piecewise(load, breaks, shape, self.dtype, axis)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.load(0, self.breaks[-1]), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(out, Chunked) for out in kwargs.get("out", ())):
+        if any(isinstance(out, Piecewise) for out in kwargs.get("out", ())):
             return NotImplemented
-        dense = (np.asarray(x) if isinstance(x, Chunked) else x for x in inputs)
+        dense = (np.asarray(x) if isinstance(x, Piecewise) else x for x in inputs)
         return getattr(ufunc, method)(*dense, **kwargs)
 
     def __array_function__(self, func: Any, types: Collection[type], args: Any, kwargs: Any) -> Any:

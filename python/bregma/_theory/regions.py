@@ -5,16 +5,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bregma._backends.slabs import map_slabs, per_instance
-from bregma._boundary.ensemble import Input, Logits, as_stack
-from bregma._boundary.libraries import Array, Native, common_wrap, plain, unwrap
+from bregma._boundary.description import VALUES, Ensemble, Input, describe
+from bregma._boundary.ensemble import broadcast_to, prediction
+from bregma._boundary.labels import per_instance
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import agreed
+from bregma._boundary.native import Array, Native, plain
+from bregma._measures.ensembles import estimator_output
 from bregma._theory.decomposition.summary import summary
-from bregma._theory.generators.convex import Generator
-from bregma._theory.generators.named import LogSumExp, resolve
-from bregma._theory.generators.points import information_of, points_of, read, refuse_options
-from bregma._theory.slabs import kernel, load_logits, mean_of, only_where
+from bregma._theory.slabs import mean_of, only_where
 
-from .bounds import parameter_bounds, probability_bounds
+from .generators.spaces import Space, space_of
 
 _LEAST_MEMBERS = 5
 
@@ -30,27 +31,27 @@ class ConfidenceRegion:
     """
 
     def __init__(
-        self, members: Logits, generator: Generator, radius: Array, alpha: float, axis: int
+        self, members: Ensemble, space: Space, radius: Array, alpha: float, axis: int, input: Input
     ) -> None:
         self._axis = axis  # of the classes in one member, counted from the end
-        self._generator, self._logits = generator, isinstance(generator, LogSumExp)
-        self._binary, self._input, self._dtype = members.binary, members.input, members.dtype
-        self._width, self._wrap = members.stacks[0].data.shape[-1], members.wrap
-        self._tail = () if members.binary else (self._width,)
-        inner = members.classes if self._logits else self._width
+        self._space, self._encoding, self._dtype = space, members.encoding, members.dtype
+        self._width, self._wrap, self._names = members.width, members.wrap, members.names
+        self._tail = () if members.encoding.scalar else (members.width,)
+        # A few single logits often lie between 0 and 1, so there the members' kind decides.
+        self._input = input or ("logits" if members.encoding == ("logits", True) else None)
+        self._point = space.loaded_shape(members)
 
-        def slab(part: Logits, radius: Array) -> list[Array]:
-            x, weights = load_logits(part) if self._logits else points_of(part, generator)[:2]
-            center = mean_of(x, weights)[0].reshape(len(radius), inner)
-            center = np.where(np.isnan(radius), np.nan, center)
-            if self._logits and part.input == "probs":
-                return [center, np.exp(kernel(center[None], "arithmetic"))[:, -self._width :]]
-            return [center, np.diff(center) if self._logits and self._binary else center]
+        def centers(x: Array) -> list[Array]:
+            center = mean_of(x, members.weights)[0]
+            return [center, space.as_member(center, members.encoding)]
 
-        outputs = [((inner,), np.float64), (self._tail, members.dtype)]
-        extras = [per_instance(radius, "radius", members)]
+        def slab(part: Ensemble) -> list[Array]:
+            x, good = space.load(part)
+            return only_where(good, centers, x)
+
+        layouts = [(self._point or (1,), np.float64), (self._tail, members.dtype)]
         # Membership is decided from the unrounded centre, or close members would fall outside.
-        self._center, shown = map_slabs(slab, members, extras, outputs, threads=generator.built_in)
+        self._center, shown = space.map(slab, members, [], layouts)
         self._radius, self.alpha = radius, alpha
         self.center, self.radius = members.wrap(shown), members.wrap(radius)
 
@@ -63,36 +64,34 @@ class ConfidenceRegion:
             axis: Where the classes are: by default as in the members, or last as in `center`.
             input: `"logits"` or `"probs"`, if not as for the members.
         """
-        native = unwrap(logits)
-        axis = self._class_axis(native.data.shape) if axis is None else axis
-        stack = as_stack(native, axis, self._binary)
-        if not self._logits:
-            refuse_options(self._generator, False, input)
-        _, *given, width = stack.data.shape
+        space, scalar = self._space, self._encoding.scalar
+        axis = self._class_axis(unwrap(logits).data.shape) if axis is None else axis
+        given = prediction(logits, axis, scalar, space.input(scalar, input or self._input))
+        agreed(self._names, given.names)
         try:
-            shape = np.broadcast_shapes(tuple(given), self._radius.shape)
+            shape = np.broadcast_shapes(given.instances, self._radius.shape)
         except ValueError:
             shape = None
-        if shape is None or width != self._width:
+        if shape is None or given.width != self._width:
             raise ValueError(
                 f"expected predictions of shape {(*self._radius.shape, *self._tail)}, or one that "
-                f"broadcasts with it, got {(*given, width)[: len(given) + len(self._tail)]}"
+                f"broadcasts with it, got {given.instances + (given.width,) * (not scalar)}"
             )
-        stack = stack._replace(data=np.broadcast_to(stack.data[0], (*shape, width))[None])
-        # A few single logits often lie between 0 and 1, so there the members' kind decides.
-        input = input or self._input or ("logits" if self._binary else None)
-        candidates = Logits([stack], None, input, self._binary)
+
+        def slab(part: Ensemble, center: Array, radius: Array) -> list[Array]:
+            (x, good), radius = space.load(part), radius[:, 0]
+            good &= ~np.isnan(radius)
+            center = center.reshape(1, -1, *self._point)
+            [distance] = only_where(good, lambda c, x: [space.distance(c[0], x[0])], center, x)
+            return [good & ((distance <= radius) | (radius == np.inf))]
+
+        candidates = broadcast_to(given, shape)
         extras = [
             per_instance(self._center, "center", candidates, self._center.shape[-1:]),
             per_instance(self._radius, "radius", candidates),
         ]
-        if isinstance(self._generator, LogSumExp):
-            # This refuses what is no prediction, and is NaN on a broken row.
-            [health] = self._generator.reduce(candidates, ["confidence"])
-            extras.append(per_instance(health, "logits", candidates))
-        threads = self._generator.built_in
-        (inside,) = map_slabs(self._inside, candidates, extras, [((), bool)], threads=threads)
-        return common_wrap([stack, Native(inside, False, self._wrap)])(inside)
+        [inside] = space.map(slab, candidates, extras, [((), bool)])
+        return (self._wrap if given.wrap is plain else given.wrap)(inside)
 
     def _class_axis(self, shape: tuple[int, ...]) -> int:
         """Where the classes are in predictions of this shape."""
@@ -105,50 +104,29 @@ class ConfidenceRegion:
             )
         return self._axis
 
-    def _inside(
-        self, part: Logits, center: Array, radius: Array, health: Array = None
-    ) -> list[Array]:
-        radius, generator = radius[:, 0], self._generator
-        if self._logits:
-            distance = LogSumExp().divergence(center, load_logits(part)[0][0])
-            return [((distance <= radius) | (radius == np.inf)) & ~np.isnan(health[:, 0])]
-        x, _, good = points_of(part, generator)
-        center = center if generator.parameter_ndim else center[:, 0]
-        (distance,) = only_where(
-            good & ~np.isnan(radius),
-            lambda c, x: [generator.divergence(c[0], x[0])],
-            center[None],
-            x,
-        )
-        return [distance <= radius]
-
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest probability of each class in the region, each `(..., classes)`.
 
         With one logit per instance they are those of class 1. For a family with one parameter, or
         an elementwise generator, they are the ends of the interval of natural parameters.
         """
-        if not self._logits and self._generator.parameter_ndim:
+        if not self._space.has_bounds:
             raise ValueError(
                 "bounds() is for classes and for families with one parameter: test points of "
                 "this region with contains()"
             )
 
-        def slab(part: Logits, radius: Array) -> list[Array]:
-            center, radius = part.stacks[0].data.reshape(len(radius), -1), radius.astype(np.float64)
-            if self._logits:
-                return [end[:, -self._width :] for end in probability_bounds(center, radius)]
+        def slab(part: Ensemble, radius: Array) -> list[Array]:
             return only_where(
                 ~np.isnan(radius[:, 0]),
-                lambda c, r: parameter_bounds(self._generator, c[0, :, 0], r[0, :, 0]),
-                center[None],
-                radius[None],
+                lambda c, r: self._space.bounds(c[0], r[0, :, 0], self._encoding),
+                part.stacks[0].data.reshape(1, -1, *self._point),
+                radius[None].astype(np.float64),
             )
 
-        centers = Logits([Native(self._center[None], False, plain)])
+        centers = describe([Native(self._center[None], False, plain)], VALUES)
         extras = [per_instance(self._radius, "radius", centers)]
-        outputs = [(self._tail, self._dtype)] * 2
-        low, high = map_slabs(slab, centers, extras, outputs, threads=self._generator.built_in)
+        low, high = self._space.map(slab, centers, extras, [(self._tail, self._dtype)] * 2)
         return self._wrap(low), self._wrap(high)
 
     def __repr__(self) -> str:
@@ -195,30 +173,16 @@ def confidence_region(
     """
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"expected alpha between 0 and 1, such as 0.05 for 95%, got {alpha!r}")
-    if estimator not in ("plugin", "jackknife"):
-        raise ValueError(f'expected estimator="jackknife" or "plugin", got {estimator!r}')
-    function = resolve(generator, logits, class_axis)
-    members = read(
-        logits,
-        function,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-    )
-    jackknife = estimator == "jackknife"
-    if jackknife and weights is not None:
-        raise ValueError(
-            'the jackknife needs equal members: drop weights= or use estimator="plugin"'
-        )
+    jackknife = estimator_output(estimator, weights) == "jackknife"
+    space = space_of(generator, logits, class_axis)
+    members = space.read(logits, member_axis, class_axis, binary, weights, input)
     if jackknife and members.members < _LEAST_MEMBERS:
         raise ValueError(
             f"expected at least {_LEAST_MEMBERS} members, got {members.members}: with fewer the "
             'region covers much less than it claims. Pass more, or accept estimator="plugin"'
         )
-    radius = information_of(members, function, jackknife) / float(alpha)
+    radius = space.information(members, jackknife) / float(alpha)
     ndim = len(members.instances) + 2
     last, first = class_axis % ndim, (member_axis or 0) % ndim
-    axis = -1 if members.binary else last - ndim + (first > last)
-    return ConfidenceRegion(members, function, radius, float(alpha), axis)
+    axis = -1 if members.encoding.scalar else last - ndim + (first > last)
+    return ConfidenceRegion(members, space, radius, float(alpha), axis, input)

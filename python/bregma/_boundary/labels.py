@@ -1,0 +1,69 @@
+"""Arguments with one entry for each instance of an ensemble: labels, outcomes, a known truth."""
+
+import dataclasses
+import operator
+
+import numpy as np
+
+from bregma._support.arithmetic import standard_arithmetic
+
+from .description import Ensemble
+from .libraries import unwrap
+from .names import common_names
+from .native import Array, Native, is_lazy, plain, side_by_side, to_numpy
+
+
+def labelled(members: Ensemble, labels: Array, ignore_index: int | None) -> Ensemble:
+    """`members` with a class number for each instance. The back end checks their range."""
+    native = unwrap(labels, "labels")
+    common_names([labels], True, members.names)
+    if native.data.shape != members.instances:
+        raise ValueError(
+            f"expected one label per instance, shape {members.instances}, got shape "
+            f"{native.data.shape}: pass class numbers, such as the argmax of one-hot rows"
+        )
+    if native.bfloat16 or native.data.dtype.kind == "f":
+        digits = 8 if native.bfloat16 else np.finfo(native.data.dtype).nmant + 1
+        if members.classes - 1 > 2**digits:
+            raise TypeError(
+                f"expected integer labels, got floats too narrow to number {members.classes:,} "
+                "classes: keep the labels as integers from the start"
+            )
+        values = native.values()
+        whole = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
+        native = Native(whole, False, plain)
+    ignored = None if ignore_index is None else operator.index(ignore_index)
+    return dataclasses.replace(members, extras={"labels": native}, ignore_index=ignored)
+
+
+def _whole(values: Array) -> Array:
+    whole = np.isfinite(values) & (values == np.floor(values))
+    if not whole.all():
+        raise TypeError(
+            f"expected integer labels, got {to_numpy(values[~whole])[0]:g}: round soft labels, or "
+            "pass them to decompose as truth=. Mark a missing label with ignore_index"
+        )
+    with standard_arithmetic():
+        return values.astype(np.int64)
+
+
+def counted_instances(members: Ensemble) -> Array:
+    """Which instances have a label that is not ignored, beside the members. None means all."""
+    if members.ignore_index is None:
+        return None
+    kept = side_by_side(members.labels, *members.arrays)[0] != members.ignore_index
+    return kept if is_lazy(kept) or not kept.all() else None
+
+
+def per_instance(array: Array, name: str, members: Ensemble, tail: tuple[int, ...] = ()) -> Native:
+    """An argument that broadcasts to `(*instances, *tail)`, as `(*instances, width)`."""
+    native = unwrap(array, name)
+    common_names([array], not tail, members.names)
+    shape, wanted = native.data.shape, (*members.instances, *tail)
+    fits = len(tail) <= len(shape) <= len(wanted) and shape[len(shape) - len(tail) :] == tail
+    if not fits or any(a not in (1, b) for a, b in zip(shape[::-1], wanted[::-1], strict=False)):
+        raise ValueError(
+            f"expected {name} of shape {wanted} to go with the predictions, got shape {shape}"
+        )
+    data = native.data if shape == wanted else np.broadcast_to(native.data, wanted)
+    return native.holding(data if tail else data[..., None])
