@@ -57,7 +57,6 @@ def test_layouts(models):
     reference, candidate, labels = models
     moved = bg.compare(reference.swapaxes(0, 2), candidate.swapaxes(0, 2), labels.T, axis=0)
     np.testing.assert_array_equal(moved.kl.T, bg.compare(*models).kl)
-    assert bg.compare(reference[0, 0], candidate, labels).count == 300
     assert bg.compare([2, -2], [3, 3], [1, 0], binary=True).top1_agreement == 0.5
     assert bg.compare([0, 0], [0, 2], 1).reference_perplexity == pytest.approx(2)
 

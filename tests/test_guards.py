@@ -43,7 +43,7 @@ Z = np.arange(24.0).reshape(2, 3, 4) ** 0.5
         (lambda: bg.pool(Z, "harmonic"), ValueError, "geometric"),
         (lambda: bg.kl_divergence([0, 0], [0, 0, 7]), ValueError, "2 and 3"),
         (lambda: bg.kl_divergence(Z[0], Z[1, :2]), ValueError, "broadcast"),
-        (lambda: bg.cross_entropy(Z[0], [0.0, 1.0, 2.0]), TypeError, "integer labels"),
+        (lambda: bg.cross_entropy(Z[0], [0.0, 0.9, 2.0]), TypeError, "integer labels"),
         (lambda: bg.cross_entropy(Z[0], [0, 1]), ValueError, r"shape \(3,\)"),
         (lambda: bg.entropy(3.0), ValueError, "out of range"),
         (lambda: bg.set_threads(0), ValueError, "at least 1"),

@@ -117,8 +117,9 @@ def test_guarantee_takes_the_least_rank_that_gives_it(count, keep, guarantee):
 
 def test_conformal_promises_hold_in_simulation():
     samples = np.random.default_rng(2).random((2000, 49))  # uniform: the value is the share kept
-    average = [bg.Threshold.fit(s, 0.8, method="conformal").value for s in samples]
-    sure = [bg.Threshold.fit(s, 0.8, method="conformal", guarantee=0.9).value for s in samples]
+    options = {"method": "conformal", "reject": "high"}
+    average = [bg.Threshold.fit(s, 0.8, **options).value for s in samples]
+    sure = [bg.Threshold.fit(s, 0.8, **options, guarantee=0.9).value for s in samples]
     assert np.mean(average) == pytest.approx(0.8, abs=0.004)
     assert np.mean(np.array(sure) >= 0.8) >= 0.9
 

@@ -203,16 +203,19 @@ def test_rows_that_are_no_probabilities_are_refused(api, fault, classes):
         if fault == "negative":
             row[0], row[1] = -0.1, row[0] + row[1] + 0.1
         else:
-            row *= 1.002 if fault == "sum" else 0
+            row *= 1.06 if fault == "sum" else 0
     with pytest.raises(ValueError, match=r"instance \(1, 5\)"):
         api.bregman_information(probs, input="probs")
 
 
-def test_sixteen_bit_probabilities_may_be_further_off(api):
-    probs = np.array([0.5, 0.51])
-    assert api.entropy(probs.astype(np.float16), input="probs") == pytest.approx(0.6931, abs=1e-4)
-    with pytest.raises(ValueError, match="sum to 1"):
-        api.entropy(probs, input="probs")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_probabilities_may_miss_their_sum_by_a_twentieth_in_any_type(api, dtype):
+    near = np.array([[0.5, 0.549], [0.25, 0.701]], dtype)
+    got = api.entropy(near, input="probs")
+    assert_promised("entropy", got, exact("entropy", near[None], probs=True))
+    for far in ([0.5, 0.551], [0.25, 0.699]):
+        with pytest.raises(ValueError, match="sum to 1"):
+            api.entropy(np.array(far, dtype), input="probs")
 
 
 def test_probabilities_need_saying(api):
