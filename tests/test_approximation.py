@@ -53,7 +53,7 @@ def test_reverse_optima_of_two_modes(form, start, expected):
     result = bg.approximate(
         TWO_MODES[form](), Normal(), direction="reverse", start=stats.norm(*start)
     )
-    found = [result.distribution.mean(), result.distribution.std(), result.kl]
+    found = [result.distribution.mean(), result.distribution.std(), result.reverse_kl]
     assert_allclose(found, expected, atol=5e-7)
 
 
@@ -79,7 +79,7 @@ def test_a_member_is_its_own_approximation(name):
     start = case.frozen(case.natural(np.random.default_rng(1), ()))
     result = bg.approximate(beliefs[1], case.family, direction="reverse", start=start)
     assert_allclose(result.natural, theta, rtol=1e-4 if case.family.event_ndim else 1e-6)
-    assert result.kl < 1e-8
+    assert max(result.kl, result.reverse_kl) < 1e-8
 
 
 @every_family
@@ -94,11 +94,12 @@ def test_nudging_the_optimum_never_lowers_the_loss(name, direction):
         pair = belief, case.frozen(theta)
         return bg.kl_divergence(*pair[:: 1 if start is None else -1])
 
+    least = result.kl if start is None else result.reverse_kl
     assert_allclose(
-        loss(result.natural), result.kl, rtol=1e-4 if case.family.event_ndim else 1e-7, atol=1e-12
+        loss(result.natural), least, rtol=1e-4 if case.family.event_ndim else 1e-7, atol=1e-12
     )
     for nudge in 0.02 * rng.normal(size=(2, *np.shape(result.natural))):
-        assert min(loss(result.natural + nudge), loss(result.natural - nudge)) > result.kl
+        assert min(loss(result.natural + nudge), loss(result.natural - nudge)) > least
 
 
 @every_family
