@@ -211,7 +211,8 @@ def test_too_few_members_and_bad_merges():
 
 def test_an_add_needs_no_more_than_the_new_state():
     members = np.random.default_rng(6).standard_normal((2, 4000, 1000), np.float32)
-    accumulator = accumulate(members[:1])
+    accumulator = bg.Accumulator("bregman_information")
+    accumulator.add_member(members[0])
     tracemalloc.start()
     accumulator.add_member(members[1])
     peak = tracemalloc.get_traced_memory()[1]

@@ -14,15 +14,16 @@ from .outputs import allocate
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     results, labels = allocate(outputs, members, np.empty), None
-    if members.extras and members.labels is not None:
-        labels = to_numpy(members.labels)
-    flat = None if labels is None else np.require(labels, np.int64, ["C", "A"]).reshape(-1)
-    fault = _core.reduce(members, flat, outputs, results)
+    if "labels" in members.extras:
+        labels = to_numpy(members.labels).ravel()
+        if labels.dtype != np.int64 or not labels.flags.aligned:
+            labels = labels.astype(np.int64)
+    fault = _core.reduce(members, labels, outputs, results)
     if fault is None:
         return results
     kind, instance = fault
-    if labels is not None and kind == "label":
-        raise contract.bad_label(instance, int(labels.flat[instance]), members)
+    if kind == "label":
+        raise contract.bad_label(instance, int(to_numpy(members.labels).flat[instance]), members)
     raise contract.not_probabilities(instance, members)
 
 

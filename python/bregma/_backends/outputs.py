@@ -115,8 +115,9 @@ def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array
     """Room for these outputs, from NumPy's or CuPy's `empty`."""
     instances, results = members.instances, []
     for name in names:
-        tail, dtype = layout(name, members)
-        results.append(empty(instances + tail, dtype))
+        output = OUTPUTS[name]
+        tail = layout(name, members)[0] if output.axes else ()
+        results.append(empty(instances + tail, output.dtype or members.dtype))
     return results
 
 

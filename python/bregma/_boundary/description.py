@@ -1,9 +1,8 @@
 """The finished description of an input. Back ends obey it, and decide nothing themselves."""
 
-import bisect
 import dataclasses
-import itertools
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+import operator
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,7 +86,9 @@ class Ensemble:
         return [native.data for native in (*self.stacks, *self.extras.values())]
 
     def with_extras(self, **extras: Native) -> "Ensemble":
-        return dataclasses.replace(self, extras=self.extras | extras)
+        copy = Ensemble(*_fields(self))  # `dataclasses.replace` would take a fifth of a small call
+        copy.extras = self.extras | extras
+        return copy
 
     def member(self, position: int) -> "Ensemble":
         """The member at this position among those that the caller gave, alone."""
@@ -100,6 +101,9 @@ class Ensemble:
         return dataclasses.replace(
             self, stacks=stacks, extras=extras, given=[], names=None, wrap=plain
         )
+
+
+_fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Ensemble)))
 
 
 def describe(
@@ -115,11 +119,12 @@ def describe(
         narrow = narrow and (bfloat16 or data.dtype.char in "ef")
     in_float32 = narrow and data.shape[-1] <= _FLOAT32_CLASSES
     if weights is not None:
-        heaviest = int(weights.argmax())
-        order = [heaviest, *(i for i in weights.nonzero()[0].tolist() if i != heaviest)]
+        shares = weights.tolist()
+        heaviest = shares.index(max(shares))
+        order = [heaviest, *(i for i, share in enumerate(shares) if share and i != heaviest)]
         if heaviest or len(order) < members:
             stacks, weights, members = _pick(stacks, order), weights.take(order), len(order)
-        in_float32 = in_float32 and min(weights.tolist()) > _FLOAT32_WEIGHT
+        in_float32 = in_float32 and min(filter(None, shares)) > _FLOAT32_WEIGHT
     in_float32 = in_float32 and members <= _FLOAT32_MEMBERS
     dtype = np.float32 if narrow else np.float64
     wrap = given[0].wrap if len(given) == 1 else common_wrap(given)
@@ -128,15 +133,12 @@ def describe(
 
 def _pick(stacks: list[Native], positions: list[int]) -> list[Native]:
     """The members at these positions, with neighbours kept in one view."""
-    starts = list(itertools.accumulate([len(stack.data) for stack in stacks], initial=0))
-    cuts, runs = set(starts), [[-1, -1]]
+    places = [(stack, i) for stack in stacks for i in range(len(stack.data))]
+    runs: list[list[Any]] = []
     for position in positions:
-        if position == runs[-1][1] and position not in cuts:
-            runs[-1][1] += 1
+        stack, i = places[position]
+        if i and runs and runs[-1][0] is stack and runs[-1][2] == i:
+            runs[-1][2] += 1
         else:
-            runs.append([position, position + 1])
-    picked = []
-    for first, stop in runs[1:]:
-        at = bisect.bisect(starts, first) - 1
-        picked.append(stacks[at].holding(stacks[at].data[first - starts[at] : stop - starts[at]]))
-    return picked
+            runs.append([stack, i, i + 1])
+    return [stack.holding(stack.data[start:stop]) for stack, start, stop in runs]

@@ -1,15 +1,17 @@
 """Reading a caller's arguments as an ensemble: one array, a list of members, or a pair."""
 
+import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._support.arithmetic import standard_arithmetic
+from bregma._core import FloatModeContext
 from bregma._support.shapes import Shape
 
 from .description import LOGITS, Encoding, Ensemble, Input, describe
 from .libraries import unwrap
-from .names import common_names
+from .names import check_no_ids, common_names
 from .native import Array, Native, to_numpy
 from .probabilities import check_not_probabilities
 
@@ -22,6 +24,8 @@ def encoding_of(input: Input | Encoding, binary: bool) -> Encoding:
     The functions here take the result as their `input`, and then ask no more what the values are.
     That serves the later batches of a run, of which a small one may look like anything by chance.
     """
+    if input is None and not binary:
+        return LOGITS
     if isinstance(input, Encoding):
         return input
     if input not in (None, "logits", "probs"):
@@ -51,7 +55,7 @@ def ensemble(
         if len({item.data.shape for item in items}) > 1:
             shapes = ", ".join(map(str, dict.fromkeys(item.data.shape for item in items)))
             raise ValueError(f"expected members of one shape, got {shapes}")
-        members, names = len(items), common_names(logits, encoding.scalar)
+        members, arrays = len(items), logits
     else:
         array = unwrap(logits)
         flat = array.data.ndim == 2 and not encoding.scalar and encoding.kind != "values"
@@ -62,14 +66,14 @@ def ensemble(
                 "instance, or binary=True if it is (members, instances)"
             )
         stacks = [_arrange(array, member_axis or 0, class_axis, encoding)]
-        members, names = len(stacks[0].data), common_names([logits], encoding.scalar)
+        members, arrays = len(stacks[0].data), (logits,)
     if members < least:
         raise ValueError(
             f"expected at least {least} member{'s' * (least > 1)}, got {members}: pass more, or "
             "set member_axis= to the axis that holds them"
         )
     shares = None if weights is None else member_weights(weights, members)
-    return _checked(describe(stacks, encoding, shares, names), input, "class_axis")
+    return _checked(describe(stacks, encoding, shares), arrays, input, "class_axis")
 
 
 def prediction(
@@ -77,8 +81,8 @@ def prediction(
 ) -> Ensemble:
     """Describe one model's predictions."""
     encoding = encoding_of(input, binary)
-    stack, names = as_stack(logits, axis, encoding.scalar), common_names([logits], encoding.scalar)
-    return _checked(describe([stack], encoding, None, names), input, "axis")
+    stack = as_stack(logits, axis, encoding.scalar)
+    return _checked(describe([stack], encoding), (logits,), input, "axis")
 
 
 def pair(
@@ -98,8 +102,7 @@ def pair(
             f"expected rows of one length in both arguments, got {first[-1]} and {second[-1]}: if "
             "one vocabulary is padded, slice it to the other's length"
         )
-    names = common_names([p, q], encoding.scalar)
-    both = _checked(describe(stacks, encoding, None, names), input, "axis")
+    both = _checked(describe(stacks, encoding), (p, q), input, "axis")
     if first == second:
         return both
     shapes = f"got {first[:-1]} and {second[:-1]}"
@@ -116,8 +119,13 @@ def pair(
 
 def broadcast_to(members: Ensemble, instances: Shape) -> Ensemble:
     """One or two predictions, repeated over these instance axes."""
-    shape = (*instances, members.width)
-    stacks = [s.holding(np.broadcast_to(s.data[0], shape)[None]) for s in members.stacks]
+    shape = (1, *instances, members.width)
+    stacks = [
+        stack.holding(np.broadcast_to(stack.data[0], shape[1:])[None])
+        if math.prod(shape) != stack.data.size or not math.prod(shape)
+        else stack.holding(stack.data[(None,) * (len(shape) - stack.data.ndim)])
+        for stack in members.stacks
+    ]
     return describe(stacks, members.encoding, None, members.names)
 
 
@@ -126,8 +134,8 @@ def as_stack(array: Array, axis: int = -1, scalar: bool = False, name: str = "lo
     data, bfloat16, wrap = unwrap(array, name)
     if scalar:
         return Native(data[None, ..., None], bfloat16, wrap)
-    last = _axis(axis, data.shape, "axis")
-    if last != data.ndim - 1:
+    if axis != -1 or not data.ndim:
+        last = _axis(axis, data.shape, "axis")
         data = data.transpose((*(i for i in range(data.ndim) if i != last), last))
     return Native(data[None], bfloat16, wrap)
 
@@ -137,16 +145,13 @@ def member_weights(weights: Array, members: int) -> np.ndarray:
     given = to_numpy(unwrap(weights, "weights").values())
     if given.shape != (members,):
         raise ValueError(f"expected {members} weights, one per member, got shape {given.shape}")
-    with standard_arithmetic():
-        values = given.astype(np.float64)
-        least, most = values[values.argmin()], values[values.argmax()]  # NaN if there is one
-        if not (least >= 0 and 0 < most < np.inf):
-            raise ValueError(
-                f"expected finite, non-negative weights that are not all 0, got {values}"
-            )
-        values /= most  # the plain sum may overflow
-        values /= values.sum()
-    return values
+    with FloatModeContext():  # a subnormal weight counts
+        values = given.tolist()
+        if not (min(values) >= 0 and 0 < (most := max(values)) < math.inf and sum(values) > 0):
+            raise ValueError(f"expected finite, non-negative weights, not all 0, got {given}")
+        values = [value / most for value in values]  # the plain sum may overflow
+        total = math.fsum(values)
+        return np.array([value / total for value in values])
 
 
 def is_member_list(logits: Array) -> bool:
@@ -156,17 +161,24 @@ def is_member_list(logits: Array) -> bool:
     return any(type(item) is Native or not isinstance(item, _NESTED) for item in logits)
 
 
-def _checked(members: Ensemble, input: Input | Encoding, axis_name: str) -> Ensemble:
+def _checked(
+    members: Ensemble, arrays: Sequence[Array], input: Input | Encoding, axis_name: str
+) -> Ensemble:
+    """`members` with the names of the caller's `arrays`, once all guards have passed."""
     kind, scalar = members.encoding
-    if not scalar and members.width < (2 if kind in ("logits", "probs") else 1):
+    width = members.stacks[0].data.shape[-1]
+    if width < 2 and not scalar and (kind in ("logits", "probs") or not width):
         raise ValueError(
-            f"expected at least 2 classes, got {members.width}: for one logit per instance, drop "
+            f"expected at least 2 classes, got {width}: for one logit per instance, drop "
             "the class axis and pass binary=True"
             if kind in ("logits", "probs")
             else "expected vectors of length 1 or more, got an empty last axis"
         )
+    members.names = common_names(arrays, scalar)
+    if members.names and kind == "logits":
+        check_no_ids(arrays)
     if input is None:
-        members.stacks = check_not_probabilities(members.stacks, scalar, axis_name)
+        check_not_probabilities(members, axis_name)
     return members
 
 

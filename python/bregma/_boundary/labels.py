@@ -1,6 +1,5 @@
 """Arguments with one entry for each instance of an ensemble: labels, outcomes, a known truth."""
 
-import dataclasses
 import operator
 
 import numpy as np
@@ -32,8 +31,9 @@ def labelled(members: Ensemble, labels: Array, ignore_index: int | None) -> Ense
         values = native.values()
         whole = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
         native = Native(whole, False, plain)
-    ignored = None if ignore_index is None else operator.index(ignore_index)
-    return dataclasses.replace(members, extras={"labels": native}, ignore_index=ignored)
+    members = members.with_extras(labels=native)
+    members.ignore_index = None if ignore_index is None else operator.index(ignore_index)
+    return members
 
 
 def _whole(values: Array) -> Array:

@@ -1,21 +1,27 @@
 """Arrays are matched by position, so the names on their axes must not say otherwise."""
 
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .libraries import unwrap
 from .native import Array
 
 Names: TypeAlias = dict[str, Any] | None
 """The names along each axis that has some, under what that axis is called in an error."""
 
+INDEX = re.compile(r"|unnamed: [\d.]+|__index_level_\d+__|level_\d+|index", re.I)
+ID = re.compile(r"(.*[_ ])?(ids?|idx|index)", re.I)
+LABEL = re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth", re.I)
+
 
 def common_names(arrays: Iterable[Array], scalar: bool, known: Names = None) -> Names:
     """The names of arrays that are matched with each other, and with the `known` ones."""
     for array in arrays:
-        if type(array) is not np.ndarray:
+        if type(array) is not np.ndarray and (hasattr(array, "columns") or hasattr(array, "loc")):
             known = agreed(known, _names_of(array, scalar))
     return known
 
@@ -53,9 +59,38 @@ def agreed(first: Names, second: Names) -> Names:
 def _clash(ours: Any, theirs: Any) -> bool:
     """Columns that share no name may be the same classes under each model's own prefix."""
     first, second = ([str(name).strip().casefold() for name in side] for side in (ours, theirs))
-    return first != second and not set(first).isdisjoint(second)
+    if not set(first).isdisjoint(second):
+        return first != second
+    first, second = _distinct_parts(first), _distinct_parts(second)
+    return first != second and sorted(first) == sorted(second)
+
+
+def _distinct_parts(names: list[str]) -> list[str]:
+    """The names without the start and the end that they share."""
+    while all(names) and len({name[0] for name in names}) == 1:
+        names = [name[1:] for name in names]
+    while all(names) and len({name[-1] for name in names}) == 1:
+        names = [name[:-1] for name in names]
+    return names
 
 
 def _shuffled(ours: Any, theirs: Any) -> bool:
     """Rows under other numbers are usual, as where one table was split off a larger one."""
     return not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all()
+
+
+def check_no_ids(arrays: Iterable[Array]) -> None:
+    """Raise if a table of logits has a column that seems to hold ids or labels."""
+    for table in arrays:
+        if hasattr(table, "columns") and len(table):
+            head = unwrap(table[:64]).data.astype(np.float64)
+            whole = (head == np.floor(head)).all(axis=0) & np.isfinite(head).all(axis=0)
+            stands_out = len(head) >= 8 and (head != np.floor(head))[np.isfinite(head)].any()
+            for i in np.flatnonzero(whole).tolist():
+                name = str(getattr(table, "column_names", table.columns)[i])
+                named = any(kind.fullmatch(name) for kind in (INDEX, ID, LABEL))
+                if named or (stands_out and np.ptp(head[:, i])):
+                    raise ValueError(
+                        f"the column {name!r} holds whole numbers, so it may be ids or labels and "
+                        "no class: drop it, or convert the table with np.asarray if it is one"
+                    )

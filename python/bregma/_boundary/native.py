@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .piecewise import Piecewise
+
 Array: TypeAlias = Any
 """An array of any supported library. Past the boundary: NumPy, CuPy or Dask."""
 
@@ -25,8 +27,10 @@ class Native(NamedTuple):
         return Native(data, self.bfloat16, self.wrap)
 
     def values(self, index: Any = ...) -> Array:
-        """`data[index]` as ordinary numbers. Only bfloat16 is copied, to float32."""
+        """`data[index]` as ordinary numbers. Only bfloat16, and a column in pieces, are copied."""
         part = self.data[index]
+        if type(part) is Piecewise:
+            return np.asarray(part)
         return (part.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else part
 
 

@@ -2,18 +2,19 @@
 
 import bisect
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Piecewise(np.lib.mixins.NDArrayOperatorsMixin):
+class Piecewise:
     """Slices and transposes copy nothing, and a slice within one piece is a NumPy array.
 
-    That is all that the kernels need. Anything else that a NumPy array can do is done on a copy.
+    That is all that it can do. For anything else, `np.asarray` makes a copy.
     """
 
     load: Callable[[int, int], np.ndarray]
@@ -46,8 +47,8 @@ class Piecewise(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         parts = list(index) if isinstance(index, tuple) else [index]
-        if not all(map(_is_plain_index, parts)):
-            return np.asarray(self)[index]
+        if any(getattr(part, "step", None) not in (None, 1) or np.ndim(part) for part in parts):
+            raise IndexError(f"a column in pieces takes only integers and slices, got {index}")
         shape = np.broadcast_to(0, self.shape)[index].shape  # NumPy checks the index
         dots = parts.index(...) if ... in parts else len(parts)
         unnamed = self.ndim - sum(part is not None and part is not ... for part in parts)
@@ -60,10 +61,8 @@ class Piecewise(np.lib.mixins.NDArrayOperatorsMixin):
         def load(start: int, stop: int) -> np.ndarray:
             return self.load(first + start, first + stop)[tuple(parts)]
 
-        low, high = (
-            bisect.bisect(self.breaks, first),
-            bisect.bisect_left(self.breaks, first + count),
-        )
+        low = bisect.bisect(self.breaks, first)
+        high = bisect.bisect_left(self.breaks, first + count)
         if low >= high:
             return load(0, count)
         breaks = [0, *(row - first for row in self.breaks[low:high]), count]
@@ -71,26 +70,7 @@ class Piecewise(np.lib.mixins.NDArrayOperatorsMixin):
         return Piecewise(load, breaks, shape, self.dtype, axis)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.load(0, self.breaks[-1]), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(out, Piecewise) for out in kwargs.get("out", ())):
-            return NotImplemented
-        dense = (np.asarray(x) if isinstance(x, Piecewise) else x for x in inputs)
-        return getattr(ufunc, method)(*dense, **kwargs)
-
-    def __array_function__(self, func: Any, types: Collection[type], args: Any, kwargs: Any) -> Any:
-        if func is np.broadcast_to and args[1:] == (self.shape,):
-            return self
-        return np.empty(0).__array_function__(func, (), args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(np.asarray(self), name)
-
-
-def _is_plain_index(part: Any) -> bool:
-    if isinstance(part, slice):
-        return part.step in (None, 1)
-    return part is None or part is ... or type(part) is int or isinstance(part, np.integer)
+        whole = np.empty(self.shape, dtype or self.dtype)
+        for start, stop in itertools.pairwise(self.breaks):  # loaded together, they would be joined
+            whole[(slice(None),) * self.axis + (slice(start, stop),)] = self.load(start, stop)
+        return whole

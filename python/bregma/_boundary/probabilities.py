@@ -1,32 +1,35 @@
 """The guard against values that are read as logits only because `input` was left out.
 
-It runs once, when an input is described. The first values of nearly all logits show what they are,
-which keeps small calls fast. Otherwise a sample of rows decides.
+It runs once, when an input is described. The first few values of nearly all logits show what they
+are, which keeps small calls fast. Otherwise a sample of rows decides.
 """
 
+import functools
 import math
 import sys
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bregma._support.arithmetic import standard_arithmetic
-from bregma._support.shapes import block_shape
+from bregma._support.shapes import Index, Shape, block_shape
 
+from .description import Ensemble
+from .libraries import unwrap
 from .native import Array, Native, is_lazy, to_numpy
 
-_MEMBERS = 16  # of each array, that are looked at
-_ROWS = 64  # in each of the sample's runs of instances, unless they are long
-_RUN_VALUES = 1 << 17
-_LONGEST_ROW = 1 << 18  # that is sampled whole
+_HEAD = 6  # values of each member that are looked at first
+_MEMBERS = 16  # that are sampled together, and again so many that are sampled alone
+_ROWS, _RUN_VALUES = 64, 1 << 17  # in each of a sample's three runs of instances
+_LONGEST_ROW = 1 << 20  # that is sampled whole
+_LONGEST_OTHER_AXIS = 1 << 12  # that is suspected of holding the classes
 
-_SUM_SLACK = 0.1  # wider than what input="probs" allows, so that no such row passes for logits
+_SLACK = 0.1  # wider than what input="probs" allows, so that no such row passes for logits
 _PERCENT_SLACK = 5
-_VALUE_SLACK = 1e-2  # by which rounding may take a probability outside [0, 1]
+_ZERO, _ONE = -1e-4, 1.01  # rounding may take a probability this far
 _MANY_VALUES = 64  # so many logits do not all lie in [0, 1] by chance
-_MANY_ROWS = 8  # nor do so many rows of one member all sum to 1
-_LEAST_TOP = 5  # nor are several rows of this length all sorted
-_MISSING_MASS = 1e-4
+_FEW_VALUES = 8  # fewer sum to about 1 by chance, in one member of many
+_LEAST_TOP = 5  # several rows of this length are not all sorted by chance
 
 _PROBABILITIES = (
     "the rows look like probabilities, and read as logits they would give a wrong result: pass "
@@ -37,6 +40,10 @@ _ONE_MEMBER = (
     'probabilities, or the softmax of the logits and pass input="probs"'
 )
 _PERCENTAGES = 'the rows look like percentages: divide them by 100 and pass input="probs"'
+_OTHER_AXIS = (
+    "the values look like probabilities or percentages whose classes are on another axis: move "
+    'them last or set {axis}=, divide percentages by 100, and pass input="probs"'
+)
 _UNIT_VALUES = (
     "the values look like probabilities, but the rows do not sum to 1. If the classes are on "
     'another axis, move them last or set {axis}=, and pass input="probs". For sigmoid outputs, '
@@ -52,135 +59,179 @@ class LooksLikeProbabilities(ValueError):
     """The sampled rows are non-negative and sum to about 1."""
 
 
-def check_not_probabilities(stacks: list[Native], scalar: bool, axis_name: str) -> list[Native]:
-    """Raise if the values are probably no logits. Returns the stacks to compute on.
+def check_not_probabilities(members: Ensemble, axis_name: str, alone: bool = True) -> None:
+    """Raise if the values are probably no logits. If not `alone`, this is one member of many.
 
-    Dask's are checked when they are computed, so every block of one then waits for the check.
+    Dask's are checked when they are computed, so their blocks are made to wait for the check.
     """
+    stacks = members.given
+    if members.weights is not None and members.members < sum(len(s.data) for s in stacks):
+        stacks = members.stacks  # those of weight 0 are not read
     for stack in stacks:
-        if type(stack.data) is not np.ndarray and is_lazy(stack.data):
-            return _checked_later(stacks, scalar, axis_name)
-    if stacks[0].data.size:
-        for stack in stacks:
-            if not _plainly_logits(stack, scalar):
-                _judge([_sample(each, (0, 0.5, 1)) for each in stacks], scalar, axis_name)
-                break
-    return stacks
+        if (type(stack.data) is not np.ndarray and is_lazy(stack.data)) or _suspects(stack):
+            if any(is_lazy(each.data) for each in stacks):
+                _check_later(members, axis_name, alone)
+            else:
+                _judge(members.encoding.scalar, axis_name, alone, *stacks)
+            return
 
 
-def _checked_later(stacks: list[Native], scalar: bool, axis_name: str) -> list[Native]:
+def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndarray:
+    """Raise for the first resemblance. It returns an array so that Dask can wait for it."""
+    with standard_arithmetic():
+        reason = next(filter(None, _reasons(list(map(unwrap, arrays)), scalar, alone)), None)
+    if reason is None:
+        return np.array(True)
+    error = LooksLikeProbabilities if reason == _PROBABILITIES else ValueError
+    raise error(f'{reason.format(axis=axis_name)}, or input="logits" if they are logits')
+
+
+def _check_later(members: Ensemble, axis_name: str, alone: bool) -> None:
+    da, stacks, operands = sys.modules["dask.array"], members.stacks, []
     if not stacks[0].data.size:
-        return stacks
-    samples = [_sample(stack, (0,)) for stack in stacks]
-    verdict = sys.modules["dask"].delayed(_judge, pure=True)(samples, scalar, axis_name)
-    at = next(i for i, stack in enumerate(stacks) if is_lazy(stack.data))
-    data = stacks[at].data
-    waiting = data.map_blocks(_after, verdict, meta=data._meta)
-    return [*stacks[:at], stacks[at].holding(waiting), *stacks[at + 1 :]]
+        return
+    for i, stack in enumerate(stacks):
+        corner = da.asarray(stack.values(next(_runs(stack, 4 * _MEMBERS))))
+        operands += [corner.rechunk(-1), [(i, axis) for axis in range(corner.ndim)]]
+    judge = functools.partial(_judge, members.encoding.scalar, axis_name, alone)
+    verdict = da.blockwise(judge, (), *operands, concatenate=True, meta=np.array(True))
+    members.stacks = [
+        s.holding(da.map_blocks(_after, s.data, verdict, meta=s.data._meta))
+        if is_lazy(s.data)
+        else s
+        for s in stacks
+    ]
 
 
-def _after(block: Array, verdict: None) -> Array:
+def _after(block: Array, verdict: Array) -> Array:
     return block
 
 
-def _plainly_logits(stack: Native, scalar: bool) -> bool:
-    """Whether the first values of the members rule out all that `_resemblance` looks for."""
+def _suspects(stack: Native) -> list[int]:
+    """The members whose first values leave open that they are no logits."""
     shape = stack.data.shape
-    if scalar:
-        run = (0,) * (len(shape) - 2) + (slice(_MEMBERS), 0)
-        return not all(_near_unit(z) or z != z for z in stack.values(run).tolist())
-    heads = stack.values((slice(_MEMBERS), *(0,) * (len(shape) - 2), slice(8))).tolist()
-    head, whole = heads[0], shape[-1] <= 8
-    total, ordered = sum(head), sorted(head)
-    if total != total or total == math.inf:
-        return False
-    if ordered[0] < -_VALUE_SLACK:
-        maybe_top = ordered[-1] <= 0 and shape[-1] >= _LEAST_TOP
-        if maybe_top and ordered in (head, head[::-1]):
-            return False
-    else:
-        maybe_percent = total <= 100 + _PERCENT_SLACK and (
-            total >= 100 - _PERCENT_SLACK or not whole
-        )
-        if maybe_percent or ordered[-1] <= 1 + _SUM_SLACK:
-            return False
-    for head in heads:
-        if 0 <= head[0] <= 1 and min(head) >= 0 and sum(head) <= 1 + _SUM_SLACK:
-            return False
-    return True
+    if 0 in shape:
+        return []
+    first_values = stack.values(_head(shape))
+    heads = (
+        first_values if first_values.ndim == 2 else first_values.reshape(shape[0], -1)
+    ).tolist()
+    suspects = []
+    for i, head in enumerate(heads):
+        if _ZERO <= head[0] <= _ONE and _ZERO <= head[-1] <= _ONE and min(head) >= _ZERO:
+            suspects += [i] * (max(head) <= _ONE)
+    # As to percentages and top log-probabilities, the first member stands for all.
+    ordered = sorted(head := heads[0])
+    if not sum(head) < math.inf:
+        return list(range(len(heads)))  # the first row is missing or broken
+    if ordered[0] >= _ZERO:
+        with standard_arithmetic():
+            sums = [float(row.sum(dtype=np.float64)) for row in _along_each_axis(stack, 1)]
+        doubt = not all(abs(total - 100) > _PERCENT_SLACK for total in sums)
+    elif doubt := ordered[-1] <= 0 and shape[-1] >= _LEAST_TOP:
+        doubt = sorted(head[:_LEAST_TOP]) in (head[:_LEAST_TOP], head[_LEAST_TOP - 1 :: -1])
+    return [0, *suspects] if doubt else suspects
 
 
-def _near_unit(values: Any) -> Any:
-    return (values >= -_VALUE_SLACK) & (values <= 1 + _VALUE_SLACK)
+@functools.lru_cache
+def _head(shape: Shape) -> tuple[slice | int, ...]:
+    """Where each member's first values are: in its first row, or first few short ones."""
+    if shape[-1] >= _HEAD or len(shape) == 2:
+        return (slice(None), *[0] * (len(shape) - 2), slice(_HEAD))
+    return (slice(None), *[0] * (len(shape) - 3), slice(-(-_HEAD // shape[-1])))
 
 
-def _sample(stack: Native, places: tuple[float, ...]) -> list[Array]:
-    """Runs of instances at these places between the first and the last. A small stack is whole."""
-    members, *instances, width = stack.data.shape
-    width = min(width, _LONGEST_ROW)
-    members = min(members, max(2, _RUN_VALUES // width), _MEMBERS)
-    steps = block_shape(tuple(instances), min(max(_RUN_VALUES // (members * width), 2), _ROWS))
-    starts = {
-        tuple(int(place * (size - step)) for size, step in zip(instances, steps, strict=True))
-        for place in places
-    }
-    runs = ([slice(a, a + step) for a, step in zip(at, steps, strict=True)] for at in starts)
-    return [stack.values((slice(members), *run, slice(width))) for run in runs]
+def _reasons(stacks: list[Native], scalar: bool, alone: bool) -> Iterator[str | None]:
+    """What the members resemble: all together, either argument of a pair, and each by itself."""
+    samples = [_sample(stack) for stack in stacks[:_MEMBERS]]
+    together = np.concatenate(samples)
+    if alone:
+        for rows in [together, *samples] if len(samples) == 2 else [together]:
+            yield _resemblance(rows, scalar)
+        if not scalar and together.size and together.min() >= 0:
+            yield from (_OTHER_AXIS for r in _along_each_axis(stacks[0], 8) if _are_shares(r))
+        if not together.size or (together.min() >= 0 and together.max() <= 2):
+            return  # no member is plainly logits
+    for stack in stacks:
+        for i in _suspects(stack)[:_MEMBERS]:
+            rows = _sample(stack.holding(stack.data[i : i + 1]))
+            if _stands_out(rows, scalar, len(stack.data) == 1):
+                yield _ONE_MEMBER
 
 
-def _judge(samples: list[list[Array]], scalar: bool, axis_name: str) -> None:
-    """Judge each array's sample, all of them together, and each member of a stack."""
-    with standard_arithmetic():
-        stacks = [
-            np.concatenate([to_numpy(run) for run in runs], axis=min(1, runs[0].ndim - 2))
-            for runs in samples
-        ]
-        stacks = [stack.astype(np.float64) for stack in stacks]
-        whole = np.concatenate([stack.reshape(-1, stack.shape[-1]) for stack in stacks])
-        reasons = [_resemblance(stack, scalar) for stack in stacks]
-        if len(whole) > 2:
-            reasons.append(_resemblance(whole, scalar))
-        members = [_rows(member) for stack in stacks for member in stack]
-        sums = [_sum_to(rows, 1, _SUM_SLACK) for rows in members if len(rows) >= _MANY_ROWS]
-        if any(sums) and any(
-            rows.min(initial=0) < 0 or rows.max(initial=0) > 2 for rows in members
-        ):
-            reasons.insert(0, None if scalar else _ONE_MEMBER)
-    if reason := next(filter(None, reasons), None):
-        error = LooksLikeProbabilities if reason == _PROBABILITIES else ValueError
-        raise error(f'{reason.format(axis=axis_name)}, or input="logits" if they are logits')
+def _stands_out(rows: np.ndarray, scalar: bool, own_array: bool) -> bool:
+    """Whether one member is no logits. Of many members, one may resemble anything by chance."""
+    if not scalar and rows.size < _FEW_VALUES:
+        return own_array and _sum_to(rows, 1, 1e-3)
+    reason = _resemblance(rows, scalar)
+    if reason and (scalar or reason == _UNIT_VALUES):
+        return bool(rows.size >= _MANY_VALUES and np.ptp(rows) > 0.8)
+    return reason is not None
 
 
-def _rows(sample: np.ndarray) -> np.ndarray:
-    """The rows that are not missing or broken."""
-    rows = sample.reshape(-1, sample.shape[-1])
-    return rows[np.isfinite(rows.max(axis=1))]
-
-
-def _sum_to(values: np.ndarray, total: float, slack: float, axis: int = -1) -> bool:
-    return bool(values.min() >= -_VALUE_SLACK and (abs(values.sum(axis) - total) <= slack).all())
-
-
-def _resemblance(sample: np.ndarray, scalar: bool) -> str | None:
-    """What the sample looks like, if not logits."""
-    rows = _rows(sample)
+def _resemblance(rows: np.ndarray, scalar: bool) -> str | None:
+    """What these rows look like, if not logits."""
     if not rows.size:
         return None
-    varying, in_unit = rows.min() < rows.max(), _near_unit(rows).all()
+    least, most = rows.min(), rows.max()
+    in_unit, varying = least >= 0 and most <= _ONE, least < most
     if scalar:
-        return _PROBABILITIES if in_unit and (varying or 0 < rows[0, 0] < 1) else None
-    if _sum_to(rows, 1, _SUM_SLACK):
+        return _PROBABILITIES if in_unit and (varying or 0 < least < 1) else None
+    if _sum_to(rows, 1, _SLACK):
         return _PROBABILITIES
-    fractional = (rows % 1 > 0).any()
-    if in_unit and varying:
-        along = (_sum_to(sample, 1, _SUM_SLACK, axis) for axis in range(sample.ndim))
-        return _UNIT_VALUES if rows.size >= _MANY_VALUES or (fractional and any(along)) else None
-    if len(rows) < 2 or not varying:
-        return None
+    if in_unit or not varying or len(rows) < 2:
+        return _UNIT_VALUES if in_unit and varying and rows.size >= _MANY_VALUES else None
     if _sum_to(rows, 100, _PERCENT_SLACK):
-        return _PERCENTAGES
-    left, right, mass = rows[:, :-1], rows[:, 1:], np.exp(rows).sum(axis=1)
-    ordered = (left >= right).all() or (fractional and (left <= right).all())
+        return _PERCENTAGES if len(rows) > 2 or most < 100 else None  # not [100, 0] and [0, 100]
+    left, right = rows[:, :-1], rows[:, 1:]
+    if most > 0 or not ((left >= right).all() or ((left <= right).all() and (rows % 1).any())):
+        return None
     long = np.isfinite(rows).sum(axis=1).min() >= _LEAST_TOP and (left != right).any(axis=1).all()
-    partial = mass.max() <= 1 + _VALUE_SLACK and mass.min() < 1 - _MISSING_MASS
-    return _TOP_K if ordered and long and partial else None
+    mass = np.exp(rows).sum(axis=1)
+    return _TOP_K if long and mass.max() <= 1 + _SLACK and mass.min() < 1 - 1e-4 else None
+
+
+def _sum_to(rows: np.ndarray, total: float, slack: float) -> bool:
+    return bool(rows.size and rows.min() >= _ZERO and (abs(rows.sum(-1) - total) <= slack).all())
+
+
+def _are_shares(rows: Array) -> bool:
+    """Whether rows are probabilities or percentages, and not logits near some constant."""
+    rows = _finite_rows(rows)
+    if len(rows) < 2 or not rows.min() < rows.max() / 2:
+        return False
+    percentages = rows.max() > 20 and (len(rows) > 2 or rows.max() < 100)
+    fractions = (rows % 1).any() and _sum_to(rows, 1, _SLACK / 2)
+    return fractions or (percentages and _sum_to(rows, 100, _PERCENT_SLACK))
+
+
+def _along_each_axis(stack: Native, count: int) -> Iterator[Array]:
+    """The first `count` rows, with each axis in turn taken for that of the classes."""
+    shape = stack.data.shape
+    for axis, length in enumerate(shape):
+        if 1 < length <= (_LONGEST_ROW if axis == len(shape) - 1 else _LONGEST_OTHER_AXIS):
+            index = [slice(n) for n in block_shape(shape[:axis] + shape[axis + 1 :], count)]
+            index.insert(axis, slice(None))
+            yield stack.values(tuple(index)).swapaxes(axis, -1).reshape(-1, length)
+
+
+def _runs(stack: Native, most_members: int = _MEMBERS) -> Iterator[Index]:
+    """Runs of instances at the start, in the middle and at the end. A small stack is one run."""
+    members, *instances, width = stack.data.shape
+    width = min(width, _LONGEST_ROW)
+    members = min(members, max(2, _RUN_VALUES // width), most_members)
+    steps = block_shape(tuple(instances), min(max(_RUN_VALUES // (members * width), 2), _ROWS))
+    spare = [size - step for size, step in zip(instances, steps, strict=True)]
+    for starts in dict.fromkeys(tuple(n * halves // 2 for n in spare) for halves in range(3)):
+        run = (slice(start, start + step) for start, step in zip(starts, steps, strict=True))
+        yield (slice(members), *run, slice(width))
+
+
+def _sample(stack: Native) -> np.ndarray:
+    return np.concatenate([_finite_rows(stack.values(run)) for run in _runs(stack)])
+
+
+def _finite_rows(values: Array) -> np.ndarray:
+    """The rows that are not missing or broken, as float64 on the host."""
+    rows = to_numpy(values).reshape(-1, values.shape[-1]).astype(np.float64, copy=False)
+    return rows[np.isfinite(rows.max(axis=1))]

@@ -3,8 +3,6 @@
 import sys
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from .libraries import unwrap
 from .native import Array, Native, is_lazy, side_by_side
 
@@ -15,10 +13,7 @@ Reject: TypeAlias = Literal["high", "low"]
 def read_scores(scores: Array, name: str = "scores") -> Native:
     """`scores` as ordinary numbers in a NumPy, CuPy or Dask array."""
     native = unwrap(scores, name)
-    values = native.values()
-    if type(values).__module__.startswith("bregma."):  # an Arrow list column
-        values = np.asarray(values)
-    return Native(values, False, native.wrap)
+    return Native(native.values(), False, native.wrap)
 
 
 def in_memory(*arrays: Array) -> list[Array]:

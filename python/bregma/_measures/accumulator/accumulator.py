@@ -12,6 +12,7 @@ from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import Names, agreed
 from bregma._boundary.native import Array, is_lazy
+from bregma._boundary.probabilities import check_not_probabilities
 from bregma._measures.ensembles import Uncertainty
 
 from .groups import Group, combined, measure_of
@@ -73,14 +74,16 @@ class Accumulator:
         """
         if not 0 <= weight < math.inf:
             raise ValueError(f"expected a finite, non-negative weight, got {weight}")
-        member = prediction(logits, axis, binary, input if weight else encoding_of(input, binary))
+        member = prediction(logits, axis, binary, encoding_of(input, binary))
         new = Group(1, float(weight), member.dtype, (*member.instances, member.classes), {})
         names = self._check(new, member.names)
         if not weight:
             return
         [stack] = member.stacks
         if is_lazy(stack.data):  # a graph would hold on to every member
-            member.stacks = [stack.holding(stack.data.compute())]
+            member.stacks = member.given = [stack.holding(stack.data.compute())]
+        if input is None:
+            check_not_probabilities(member, "axis", alone=self._group is None)
         group = combined([*filter(None, [self._group]), new], self._measures, member)
         if self._group is None:
             like = next(iter(group.state.values()))

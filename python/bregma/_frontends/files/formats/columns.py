@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import ID, INDEX, LABEL
 from bregma._frontends.files.errors import Refusal, listing
 from bregma._frontends.files.sources import Stream
 from bregma._support.extras import require
@@ -17,10 +18,6 @@ from .request import Request, matches
 
 Kind: TypeAlias = Literal["decimals", "whole", "counter", "lists", "whole lists", "other"]
 """What a column holds. A counter is 0, 1, 2... or 1, 2, 3..., and `other` is usually text."""
-
-_INDEX = re.compile(r"|unnamed: [\d.]+|__index_level_\d+__|level_\d+|index", re.I)
-_ID = re.compile(r"(.*[_ ])?(ids?|idx|index)", re.I)
-_LABEL = re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth", re.I)
 
 
 def stem(name: str) -> str:
@@ -40,16 +37,16 @@ def choose(kinds: Mapping[str, Kind], request: Request) -> list[list[str]]:
         lists = any(kinds[name].endswith("lists") for name in found)
         return [[name] for name in found] if lists or request.role != "logits" else [found]
     # Most names decide only for columns without decimals: "id" can also be a class, Indonesian.
-    data = [name for name in names if not _INDEX.fullmatch(name)]
-    data = [n for n in data if kinds[n] in ("decimals", "lists") or not _ID.fullmatch(n)]
+    data = [name for name in names if not INDEX.fullmatch(name)]
+    data = [n for n in data if kinds[n] in ("decimals", "lists") or not ID.fullmatch(n)]
     if request.role == "labels":
         return [_labels([name for name in data if kinds[name] != "other"], names)]
-    data = [n for n in data if kinds[n] in ("decimals", "lists") or not _LABEL.fullmatch(n)]
+    data = [n for n in data if kinds[n] in ("decimals", "lists") or not LABEL.fullmatch(n)]
     return [_logits({name: kinds[name] for name in data}, names)]
 
 
 def _labels(numeric: list[str], names: list[str]) -> list[str]:
-    for candidates in (numeric, [name for name in numeric if _LABEL.fullmatch(name)]):
+    for candidates in (numeric, [name for name in numeric if LABEL.fullmatch(name)]):
         if len(candidates) == 1:
             return candidates
     raise Refusal(
