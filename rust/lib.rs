@@ -6,9 +6,11 @@
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
 //! - [`driver`] and [`select`]: whole jobs on logits and on scores.
+//! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
 
 pub mod driver;
+pub mod first_look;
 pub mod float_mode;
 pub mod kernels;
 pub mod layout;

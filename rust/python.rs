@@ -16,7 +16,7 @@ use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Sou
 use crate::select::{self, Scores};
 use crate::simd::{InstructionSet, Real};
 use crate::team::{self, Team};
-use crate::{Stop, driver};
+use crate::{Stop, driver, first_look};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -109,7 +109,7 @@ fn finished<R: Send>(
     Ok(detached(py, size, body)?.expect("only signals and memory stop this work"))
 }
 
-/// What the kernels need of `bregma._boundary.ensemble.Ensemble`, which has settled all of it.
+/// What the kernels need of `bregma._boundary.description.Ensemble`, which has settled all of it.
 #[derive(FromPyObject)]
 struct Ensemble<'py> {
     /// Each array, whether it holds bfloat16 bits, and what only Python needs.
@@ -205,6 +205,12 @@ fn reduce(
 }
 
 #[pyfunction]
+fn suspects(stack: Array, bfloat16: bool) -> PyResult<Vec<usize>> {
+    // SAFETY: these are NumPy's own shape and strides, and the array is held until this returns.
+    Ok(unsafe { first_look::suspects(source(&stack, bfloat16)?, &axes(&stack)) })
+}
+
+#[pyfunction]
 fn order_statistics(py: Python, scores: Array, ranks: Vec<usize>) -> PyResult<Vec<f64>> {
     require(
         !scores.is_empty() && ranks.iter().all(|&rank| rank < scores.len()),
@@ -288,7 +294,7 @@ mod _core {
     #[pymodule_export]
     use super::{
         FloatModeContext, count_nan, instruction_set, order_statistics, reduce, search_sorted,
-        set_threads, threads,
+        set_threads, suspects, threads,
     };
 
     #[pymodule_export]

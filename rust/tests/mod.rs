@@ -1,6 +1,7 @@
 //! Each test runs on every instruction set that the CPU has. Accuracy on hard inputs is tested from
 //! Python, against mpmath.
 
+mod first_look;
 mod math;
 mod select;
 mod tails;
