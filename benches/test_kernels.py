@@ -9,6 +9,7 @@ from scipy import special
 
 import bregma as bg
 from bregma._support import workloads as work
+from peers import torch_kl, torch_uncertainty
 
 MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
 AWKWARD = [
@@ -63,7 +64,7 @@ def test_ten_times_the_size(benchmark, shape, times):
 def test_kl_divergence(benchmark, shape, spread, who):
     shape = (2, shape[0] * shape[1] // 2, shape[2])
     benchmark.group = f"kl_divergence {label(shape)}, spread {spread}"
-    run(benchmark, who, bg.kl_divergence, work.torch_kl, *ensemble(shape, spread))
+    run(benchmark, who, bg.kl_divergence, torch_kl, *ensemble(shape, spread))
 
 
 @pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
@@ -71,7 +72,7 @@ def test_kl_divergence(benchmark, shape, spread, who):
 def test_uncertainty(benchmark, shape, who):
     benchmark.group = f"uncertainty {label(shape)}"
     ours = functools.partial(bg.uncertainty, measures=MEASURES)
-    run(benchmark, who, ours, work.torch_uncertainty, ensemble(shape))
+    run(benchmark, who, ours, torch_uncertainty, ensemble(shape))
 
 
 SINGLE = {

@@ -3,6 +3,7 @@ import pytest
 from click.testing import CliRunner
 
 import bregma as bg
+import peers
 from bregma._support import workloads
 from bregma.cli import main
 
@@ -21,5 +22,5 @@ def test_the_peers_compute_what_bregma_does():
     )
     np.testing.assert_allclose(workloads.numpy_information(logits), ours.bregman_information)
     tensor = pytest.importorskip("torch").from_numpy(logits)
-    np.testing.assert_allclose(workloads.torch_uncertainty(tensor), list(ours.to_dict().values()))
-    np.testing.assert_allclose(workloads.torch_kl(*tensor[:2]), bg.kl_divergence(*logits[:2]))
+    np.testing.assert_allclose(peers.torch_uncertainty(tensor), list(ours.to_dict().values()))
+    np.testing.assert_allclose(peers.torch_kl(*tensor[:2]), bg.kl_divergence(*logits[:2]))

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import bregma as bg
 from bregma._boundary.ensemble import pair
+from bregma._boundary.labels import labelled
 from bregma._measures.comparison import Comparison, comparison_columns
 
 
@@ -48,7 +49,9 @@ def test_ignored_instances_count_in_no_figure(models, ignored):
 
 
 def test_chunks_summarise_as_the_whole(models):
-    chunks = [comparison_columns(pair(p, q), y) for p, q, y in zip(*models, strict=True)]
+    chunks = [
+        comparison_columns(labelled(pair(p, q), y, -100)) for p, q, y in zip(*models, strict=True)
+    ]
     columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     assert str(Comparison(columns)) == str(bg.compare(*models))
 

@@ -7,10 +7,12 @@ import pytest
 from scipy.special import logsumexp
 
 import bregma as bg
-from bregma._frontends.torch import scoring
-from bregma.torch import score_augmented, score_dropout, score_ensemble
 
 torch = pytest.importorskip("torch")
+
+from bregma._frontends.torch import scoring  # noqa: E402
+from bregma.torch import score_augmented, score_dropout, score_ensemble  # noqa: E402
+
 nn, DataLoader, TensorDataset = (
     torch.nn,
     torch.utils.data.DataLoader,

@@ -1,6 +1,7 @@
 """How far to trust an ensemble's predictions. `import bregma as bg`; all results are in nats."""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from ._core import __version__
@@ -14,26 +15,23 @@ if TYPE_CHECKING:
     from . import plot as plot
     from . import sklearn as sklearn
     from . import torch as torch
-    from ._frontends.files.scoring import score_files
-    from ._measures.accumulator.accumulator import Accumulator
-    from ._measures.comparison import compare
-    from ._measures.thresholds.quantiles import quantile
-    from ._measures.thresholds.threshold import Threshold
-    from ._theory.approximation.estimates import point_estimate, rank_approximations
-    from ._theory.approximation.projection import approximate
-    from ._theory.approximation.update import update_belief
-    from ._theory.decomposition.curve import ensemble_curve
-    from ._theory.decomposition.terms import decompose
-    from ._theory.decomposition.total import total_information
-    from ._theory.generators.convex import ConvexFunction
-    from ._theory.generators.divergence import bregman_divergence
-    from ._theory.regions import confidence_region
+    from ._frontends.files.scoring import score_files as score_files
+    from ._measures.accumulator.accumulator import Accumulator as Accumulator
+    from ._measures.comparison import compare as compare
+    from ._measures.thresholds.quantiles import quantile as quantile
+    from ._measures.thresholds.threshold import Threshold as Threshold
+    from ._theory.approximation.estimates import point_estimate as point_estimate
+    from ._theory.approximation.estimates import rank_approximations as rank_approximations
+    from ._theory.approximation.projection import approximate as approximate
+    from ._theory.approximation.update import update_belief as update_belief
+    from ._theory.decomposition.curve import ensemble_curve as ensemble_curve
+    from ._theory.decomposition.terms import decompose as decompose
+    from ._theory.decomposition.total import total_information as total_information
+    from ._theory.generators.convex import ConvexFunction as ConvexFunction
+    from ._theory.generators.divergence import bregman_divergence as bregman_divergence
+    from ._theory.regions import confidence_region as confidence_region
 
 # Imported on first use, so that `import bregma` costs little more than `import numpy`.
-_SUBMODULES = (
-    *("approximation", "beliefs", "comparison", "decomposition", "families", "metrics"),
-    *("plot", "regions", "scores", "sklearn", "torch"),
-)
 _HOMES = {
     "Accumulator": "_measures.accumulator.accumulator",
     "ConvexFunction": "_theory.generators.convex",
@@ -53,21 +51,12 @@ _HOMES = {
 }
 
 __all__ = [
-    "Accumulator",
-    "ConvexFunction",
-    "Threshold",
     "Uncertainty",
     "__version__",
-    "approximate",
     "beliefs",
-    "bregman_divergence",
     "bregman_information",
-    "compare",
     "confidence",
-    "confidence_region",
     "cross_entropy",
-    "decompose",
-    "ensemble_curve",
     "entropy",
     "families",
     "get_threads",
@@ -76,27 +65,23 @@ __all__ = [
     "kl_divergence",
     "logsumexp",
     "metrics",
-    "point_estimate",
     "pool",
-    "quantile",
-    "rank_approximations",
-    "score_files",
     "scores",
     "set_threads",
-    "total_information",
     "uncertainty",
-    "update_belief",
 ]
+__all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f".{name}", __name__)
     if name in _HOMES:
         globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
         return globals()[name]
+    if name in __dir__():
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_SUBMODULES})
+    public = (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
+    return sorted({*__all__, *public})

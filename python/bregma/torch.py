@@ -4,6 +4,10 @@ Models run in evaluation mode without gradients, so batch-norm statistics stay a
 every module gets its mode back. Memory grows with the batch, not with the data or the members.
 """
 
-from ._frontends.torch.scoring import score_augmented, score_dropout, score_ensemble
+from ._support.extras import require
+
+require("torch", "torch")
+
+from ._frontends.torch.scoring import score_augmented, score_dropout, score_ensemble  # noqa: E402
 
 __all__ = ["score_augmented", "score_dropout", "score_ensemble"]

@@ -31,8 +31,7 @@ def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
     return np.array(_core.order_statistics(scores, ranks), np.float64)
 
 
-def count_nan(scores: Array) -> int:
-    return _core.count_nan(scores)
+count_nan = _core.count_nan
 
 
 def search_sorted(haystack: Array, needles: Array, side: contract.Side) -> Array:

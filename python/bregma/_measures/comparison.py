@@ -31,15 +31,14 @@ def compare(
 ) -> "Comparison":
     """Compare two models on the same instances, by KL(reference‖candidate) and by top class.
 
+    The other arguments are those of `entropy`.
+
     Args:
         reference: The original model's logits, `(..., classes)`.
         candidate: Those of the quantised or distilled model, in the same shape.
         labels: One class number per instance, for the perplexities. For a language model that is
             the next token: nothing is shifted for you.
         ignore_index: Instances with this label count in no figure of the summary.
-        axis: Where the classes are.
-        binary: One logit per instance, and no class axis.
-        input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an error.
 
     Examples:
         >>> import bregma as bg
@@ -48,25 +47,24 @@ def compare(
         (2, 0.2169, 0.5)
     """
     models = pair(reference, candidate, axis, binary, input, broadcast=False)
-    return Comparison(comparison_columns(models, labels, ignore_index), models.wrap)
+    if labels is not None:
+        models = labelled(models, labels, ignore_index)
+    return Comparison(comparison_columns(models), models.wrap)
 
 
-def comparison_columns(
-    models: Ensemble, labels: Array = None, ignore_index: int | None = -100
-) -> dict[str, Array]:
+def comparison_columns(models: Ensemble) -> dict[str, Array]:
     """The native columns that `Comparison` summarises. Those of several chunks may be concatenated.
 
     They are `kl` and `agrees`, and with labels `reference_loss`, `candidate_loss` and `counted`.
     """
-    [kl], outputs = reduce(models, ["kl_divergence"]), ["prediction"]
-    if labels is not None:
-        models, outputs = labelled(models, labels, ignore_index), [*outputs, "log_error"]
+    [kl] = reduce(models.holding(models.stacks, {}), ["kl_divergence"])  # of ignored instances too
+    outputs = ["prediction"] if models.labels is None else ["prediction", "log_error"]
     (first, *first_loss), (second, *second_loss) = (
         reduce(models.member(i), outputs) for i in (0, 1)
     )
     first, second = side_by_side(first, second)
     columns = {"kl": kl, "agrees": (first == second) & (first >= 0)}
-    if labels is not None:
+    if models.labels is not None:
         columns["reference_loss"], columns["candidate_loss"] = *first_loss, *second_loss
         counted = counted_instances(models)
         columns["counted"] = np.ones_like(kl, bool) if counted is None else counted

@@ -45,17 +45,3 @@ def numpy_information(z: np.ndarray) -> np.ndarray:
 
 def torch_information(z: Any) -> Any:
     return z.logsumexp(-1).mean(0) - z.mean(0).logsumexp(-1)
-
-
-def torch_kl(p: Any, q: Any) -> Any:
-    log_p = p.log_softmax(-1)
-    return (log_p.exp() * (log_p - q.log_softmax(-1))).sum(-1)
-
-
-def torch_uncertainty(z: Any) -> tuple[Any, ...]:
-    """Bregman Information, mutual information, entropy and confidence."""
-    logs = z.log_softmax(-1)
-    probs = logs.exp()
-    pool = probs.mean(0)
-    entropy = -(pool * pool.log()).sum(-1)
-    return torch_information(z), entropy + (probs * logs).sum(-1).mean(0), entropy, pool.amax(-1)

@@ -5,13 +5,14 @@ import click
 from bregma._backends.outputs import SCORES
 from bregma._frontends.files.layout import Reading, open_dataset
 from bregma._frontends.files.outputs import check_output
-from bregma._frontends.files.scoring import check_measures, compute_measures
+from bregma._frontends.files.progress import all_results
+from bregma._frontends.files.scoring import measuring
 from bregma._frontends.files.streaming import joined
 from bregma._measures.thresholds.threshold import Method, Threshold
 
 from . import options
 from .command import Command
-from .report import computed
+from .report import announced
 
 
 @click.command(cls=Command)
@@ -47,7 +48,6 @@ def calibrate(
     measure: str,
     method: Method,
     guarantee: float | None,
-    progress: bool | None,
 ) -> None:
     """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
 
@@ -55,12 +55,9 @@ def calibrate(
     """
     Threshold(0, keep, method=method, guarantee=guarantee)  # checks them before the work
     dataset = open_dataset(files, reading)
-    check_measures([measure], dataset)
+    compute = measuring([measure], dataset)
     check_output(output, files)
-    blocks = computed(
-        dataset, lambda logits, _: compute_measures([measure], logits), progress=progress
-    )
-    scores = joined(blocks)[measure]
+    scores = joined(announced(dataset, all_results(dataset, compute)))[measure]
     threshold = Threshold.fit(
         scores,
         keep,

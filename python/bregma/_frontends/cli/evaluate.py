@@ -1,8 +1,7 @@
 """`bregma evaluate`."""
 
-import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 import numpy as np
@@ -10,17 +9,18 @@ import numpy as np
 from bregma._backends.dispatch import reduce
 from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.description import Ensemble
-from bregma._boundary.native import Array
+from bregma._boundary.native import Array, to_numpy
+from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Dataset, Reading, open_dataset
 from bregma._frontends.files.outputs import check_output
-from bregma._frontends.files.scoring import check_measures, compute_measures
+from bregma._frontends.files.scoring import measuring
 from bregma._frontends.files.streaming import Columns, joined
 from bregma._measures.thresholds.threshold import Threshold
 
 from . import options
 from .command import Command, Words
 from .evaluation import Evaluation, check_picture
-from .report import computed, given_labels, print_json
+from .report import announced, print_json
 
 
 @click.command(cls=Command)
@@ -55,50 +55,60 @@ def evaluate(
     files: tuple[str, ...],
     reading: Reading,
     shifted: tuple[str, ...],
-    labels: tuple[str, ...],
-    labels_key: str | None,
-    ignore_index: int,
+    labels: Labels,
     validation: tuple[str, ...],
     keep: float,
     predictor: int | None,
     measures: list[str] | None,
     plot: str | None,
     as_json: bool,
-    progress: bool | None,
 ) -> None:
     """Show which measure suits your data, in one table with a row for each.
 
     FILE... is in-domain data, read as by `bregma score`. With --shifted, the table says how well
     each measure tells shifted data from it; with --labels, how well it finds its wrong predictions.
     """
-    if not (shifted or labels or labels_key):
+    if not (shifted or labels):
         raise ValueError("nothing to judge the measures by: pass --shifted, --labels or both")
     Threshold(0, keep)  # checks it before the work
     if plot is not None:
-        check_output(plot, [*files, *shifted, *labels, *validation])
+        check_output(plot, [*files, *shifted, *labels.paths, *validation])
         check_picture(plot)
-    inside = open_dataset(files, reading, labels_key)
-    sets = _shifted_sets(shifted, len(files), reading)
-    outside = {name: _like(inside, group, reading, labels_key) for name, group in sets.items()}
-    held_out = _like(inside, validation, reading, labels_key) if validation else None
-    names = _measures(measures, inside)
-    if predictor is not None and predictor >= inside.shards[0].members:
-        raise ValueError(f"expected a predictor= below {inside.shards[0].members}, got {predictor}")
-    truth = given_labels(inside, labels, labels_key, ignore_index)
+    inside = open_dataset(files, reading, labels.key)
+    first = inside.shards[0]
 
-    def scored(dataset: Dataset, title: str, labelled: np.ndarray | None = None) -> Columns:
-        compute = functools.partial(_scores, names, predictor)
-        blocks = computed(
-            dataset, compute, labelled, progress=progress, title=f"{title}: ", aside=as_json
-        )
-        return _counted(joined(blocks), names[0], ignore_index, title)
+    def opened(paths: Sequence[str]) -> Dataset:
+        dataset = open_dataset(paths, reading, labels.key)
+        dataset.shards[0].require_like(first)
+        return dataset
 
-    scores = scored(inside, "in-domain", truth)
+    outside = {name: opened(group) for name, group in _sets(shifted, len(files), reading).items()}
+    held_out = opened(validation) if validation else None
+    possible = [name for name in SCORES if inside.members >= OUTPUTS[name].least_members]
+    if not (names := [name for name in measures or possible if name in SCORES]):
+        raise ValueError(f"a prediction is no score: choose measures= among {', '.join(possible)}")
+    if predictor is not None and predictor >= first.members:
+        raise ValueError(f"expected a predictor= below {first.members}, got {predictor}")
+    measured = measuring([*names, *["prediction"] * bool(labels)], inside)
+
+    def compute(members: Ensemble) -> Mapping[str, Array]:
+        if members.labels is None:
+            return measured(members)
+        columns = dict(measured(members), counted=members.labels != labels.ignore_index)
+        top = columns.pop("prediction", None)
+        if predictor is not None:
+            [top] = reduce(members.member(predictor), ["prediction"])
+        return columns | {"right": to_numpy(top) == members.labels}
+
+    def scored(dataset: Dataset, title: str, truth: Labels) -> Columns:
+        blocks = announced(dataset, truth.results(dataset, compute), as_json, f"{title}: ")
+        return _counted(joined(blocks), names[0], title)
+
     evaluation = Evaluation(
         measures=names,
-        inside=scores,
-        validation=None if held_out is None else scored(held_out, "validation"),
-        shifted={name: scored(dataset, name) for name, dataset in outside.items()},
+        inside=scored(inside, "in-domain", labels),
+        validation=None if held_out is None else scored(held_out, "validation", Labels()),
+        shifted={name: scored(dataset, name, Labels()) for name, dataset in outside.items()},
         keep=keep,
         predictor="the arithmetic pool" if predictor is None else f"member {predictor}",
     )
@@ -110,7 +120,7 @@ def evaluate(
         evaluation.draw(plot)
 
 
-def _shifted_sets(paths: Sequence[str], size: int, reading: Reading) -> dict[str, Sequence[str]]:
+def _sets(paths: Sequence[str], size: int, reading: Reading) -> dict[str, Sequence[str]]:
     """The files in sets like the in-domain one, by a short name."""
     if reading.shards:
         size = max(1, len(paths))
@@ -125,43 +135,10 @@ def _shifted_sets(paths: Sequence[str], size: int, reading: Reading) -> dict[str
     return dict(zip(names, groups, strict=True))
 
 
-def _like(inside: Dataset, paths: Sequence[str], reading: Reading, skip: str | None) -> Dataset:
-    other = open_dataset(paths, reading, skip)
-    if (other.members, other.classes) != (inside.members, inside.classes):
-        raise ValueError(
-            f"{paths[0]}: expected {inside.members:,} members and {inside.classes:,} classes as in "
-            f"the in-domain data, got {other.members:,} and {other.classes:,}"
-        )
-    return other
-
-
-def _measures(asked: list[str] | None, dataset: Dataset) -> list[str]:
-    possible = [name for name in SCORES if dataset.members >= OUTPUTS[name].least_members]
-    names = [name for name in asked or possible if name in SCORES]
-    if not names:
-        raise ValueError(f"a prediction is no score: choose measures= among {', '.join(possible)}")
-    check_measures(names, dataset)
-    return names
-
-
-def _scores(
-    names: list[str], predictor: int | None, members: Ensemble, labels: np.ndarray | None
-) -> dict[str, Array]:
-    if labels is None:
-        return compute_measures(names, members)
-    columns = compute_measures([*names, "prediction"], members)
-    if predictor is not None:
-        [columns["prediction"]] = reduce(members.member(predictor), ["prediction"])
-    return columns | {"label": labels}
-
-
-def _counted(columns: Columns, measure: str, ignore_index: int, title: str) -> Columns:
-    """The instances that are not ignored, and whether each prediction is right."""
-    if "label" in columns:
-        label = columns.pop("label")
-        columns["right"] = columns.pop("prediction") == label
-        if not (counted := label != ignore_index).all():
-            columns = {name: values[counted] for name, values in columns.items()}
+def _counted(columns: Columns, measure: str, title: str) -> Columns:
+    """The instances that are not ignored, if they all have a score."""
+    if not np.all(counted := columns.pop("counted", True)):
+        columns = {name: values[counted] for name, values in columns.items()}
     if not len(columns[measure]):
         raise ValueError(f"{title}: expected at least one instance that is not ignored, got none")
     if missing := int(np.isnan(columns[measure]).sum()):

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import click
 
 from bregma._backends.outputs import MEASURES, measure_names
+from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Reading
 from bregma._support.threads import set_threads
 
@@ -140,13 +141,19 @@ weights = click.option(
 
 
 def reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options on how to read files, which reach `command` as one `reading`."""
+    """Add the options on how to read files, which reach `command` as one `reading`.
+
+    Those of `labels` reach it as one `Labels`.
+    """
 
     @functools.wraps(command)
     def gather(threads: int | None, **options: Any) -> None:
         if threads is not None:
             set_threads(threads)
         names = [field.name for field in dataclasses.fields(Reading) if field.name in options]
+        if "labels" in options:
+            where = (options.pop(name) for name in ("labels", "labels_key", "ignore_index"))
+            options["labels"] = Labels(*where)
         command(reading=Reading(**{name: options.pop(name) for name in names}), **options)
 
     return _READING(gather)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 
 import click
 import numpy as np
 
 from bregma._backends.outputs import MEASURES, SCORES
 from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.resume import save
 from bregma._frontends.files.scoring import Job
 from bregma._frontends.files.streaming import Columns, length
 from bregma._support.tables import table
@@ -51,7 +53,6 @@ def score(
     measure: str | None,
     scheduler: str | None,
     resume: bool,
-    progress: bool | None,
 ) -> None:
     """Measure the uncertainty of each instance, and flag those past a threshold.
 
@@ -62,17 +63,17 @@ def score(
     job = Job(files, reading, output, measures, threshold, measure, scheduler, resume)
     summaries = {name: _Summary() for name in job.measures if output is None}
     count = flagged = 0
-    with announced(job.dataset) as see:
 
-        def watch(block: Columns) -> None:
-            nonlocal count, flagged
-            see(block)
+    def watched() -> Iterator[Columns]:
+        nonlocal count, flagged
+        for block in announced(job.dataset, job.blocks()):
             count += length(block)
             flagged += int(np.count_nonzero(block.get("flagged", 0)))
             for name, summary in summaries.items():
                 summary.add(block[name][block[name] >= 0] if name not in SCORES else block[name])
+            yield block
 
-        job.run(watch, progress)
+    save(watched(), output, job.inputs, job.columns)
     if output is None:
         rows = [[name, *summary.cells(name, count)] for name, summary in summaries.items()]
         click.echo(table(["measure", "mean", "min", "max", "NaN"], rows))

@@ -39,6 +39,7 @@ class Reading:
     header: bool | None = None
     sparse: bool = False
     device: str = "cpu"
+    progress: bool | None = dataclasses.field(default=False, repr=False)
 
 
 @dataclasses.dataclass
@@ -85,6 +86,13 @@ class Shard:
     def instances(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.instance_axes)
 
+    def require_like(self, other: "Shard") -> None:
+        if (self.members, self.classes) != (other.members, other.classes):
+            raise ValueError(
+                f"{self.name}: expected {other.members:,} members and {other.classes:,} classes as "
+                f"in {other.name}, got {self.members:,} and {self.classes:,}"
+            )
+
     def natives(self, arrays: list[np.ndarray]) -> list[Native]:
         """One block of each source, as the boundary takes it."""
         pairs = zip(arrays, self.sources, strict=True)
@@ -107,10 +115,6 @@ class Dataset:
     shards: list[Shard]
 
     @property
-    def paths(self) -> list[str]:
-        return [path for shard in self.shards for path in shard.paths]
-
-    @property
     def members(self) -> int:
         """Those that have an effect."""
         return self.shards[0].members_with_weight
@@ -128,19 +132,18 @@ class Dataset:
     def count(self) -> int:
         return sum(math.prod(shard.instances) for shard in self.shards)
 
-    def require_members(self, purpose: str) -> None:
+    def require_members(self, purpose: str, least: int = 2) -> None:
         first = self.shards[0]
-        if first.members < 2:
+        if first.members < least:
             raise ValueError(
-                f"{first.name}: expected at least 2 members for {purpose}, got 1: pass more "
-                "files, or set member_axis= to the axis that holds the members"
+                f"{first.name}: expected at least {least} members for {purpose}, got "
+                f"{first.members}: pass more files, or set member_axis= to the axis that holds them"
             )
 
-    def describe(self, count: int | None = None) -> str:
-        """How the files were read. `count` is the number of instances, if it had to be counted."""
+    def describe(self, count: int) -> str:
+        """How the files were read, given their true number of instances."""
         first = self.shards[0]
-        sizes = [(first.members, "member"), (self.count if count is None else count, "instance")]
-        sizes.append((self.classes, "class"))
+        sizes = [(first.members, "member"), (count, "instance"), (self.classes, "class")]
         words = [f"{n:,} {w}{'' if n == 1 else 'es' if w == 'class' else 's'}" for n, w in sizes]
         types = dict.fromkeys(source.type_name for s in self.shards for source in s.sources)
         kind = "probabilities" if first.reading.input == "probs" else "logits"
@@ -172,11 +175,7 @@ def open_dataset(
             _refuse_ambiguous(files, reading)
         shards = [_shard([source for file in files for source in file], False, reading)]
     for shard in shards:
-        if (shard.members, shard.classes) != (shards[0].members, shards[0].classes):
-            raise ValueError(
-                f"{shard.name}: expected {shards[0].members:,} members and {shards[0].classes:,} "
-                f"classes as in {shards[0].name}, got {shard.members:,} and {shard.classes:,}"
-            )
+        shard.require_like(shards[0])
     return Dataset(shards)
 
 
@@ -207,9 +206,13 @@ def _align_columns(sources: list[Source]) -> None:
 
 def _shard(sources: list[Source], stacked: bool, reading: Reading) -> Shard:
     first = sources[0]
-    if stacked:
-        _refuse_rows_as_members(first, reading)
-    elif len(first.shape) == 1 and not reading.binary and reading.class_axis == -1:
+    table = stacked and isinstance(first, Table) and len(first.shape) >= 3 - reading.binary
+    if table and reading.member_axis is None and first.shape[0] > first.shape[1]:
+        raise ValueError(
+            f"{first.path}: the first axis is the members, but this table has many rows of shape "
+            f"{first.shape[1:]}: pass member_axis=1 if each row is an instance, or member_axis=0"
+        )
+    if not stacked and len(first.shape) == 1 and not reading.binary and reading.class_axis == -1:
         raise ValueError(
             f"{first.path}: expected (instances, classes), got one axis: pass binary=True for one "
             "logit per instance, or class_axis=0 if this is one instance"
@@ -230,16 +233,6 @@ def _shard(sources: list[Source], stacked: bool, reading: Reading) -> Shard:
         request = Request("ids", reading.id_column, (), reading.header, reading.sparse)
         shard.ids = _ids(shard, request)
     return shard
-
-
-def _refuse_rows_as_members(source: Source, reading: Reading) -> None:
-    axes = 2 if reading.binary else 3
-    table = isinstance(source, Table) and len(source.shape) >= axes
-    if table and reading.member_axis is None and source.shape[0] > source.shape[1]:
-        raise ValueError(
-            f"{source.path}: the first axis is the members, but this table has many rows of shape "
-            f"{source.shape[1:]}: pass member_axis=1 if each row is an instance, or member_axis=0"
-        )
 
 
 def _require_one_shape(sources: list[Source]) -> None:

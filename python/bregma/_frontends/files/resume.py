@@ -5,13 +5,14 @@ a checksum. There is no other state: a part that is missing, damaged, or made fr
 options is not found, and its shard is scored again.
 """
 
+import collections
 import contextlib
 import hashlib
 import json
 import os
 import pathlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 from bregma._support.atomic import replacing
 
 from .layout import Path, Shard
-from .outputs import gathered
+from .outputs import check_output, gathered, writer_for
 from .streaming import Columns
 
 _PART = re.compile(r"[0-9a-f]{64}\.part")
@@ -109,12 +110,20 @@ class Workspace:
         with open(self.folder / name, "rb") as file:
             yield from _decode(file, os.fstat(file.fileno()).st_size - _SEAL_BYTES)
 
-    @contextlib.contextmanager
-    def output(self) -> Iterator[IO[bytes]]:
-        """A file that becomes the output. It grows in here, where the next run clears up a kill."""
-        with replacing(self._output, self.folder) as temporary, open(temporary, "wb") as file:
-            yield file
-
     def _remove(self, pattern: re.Pattern[str]) -> None:
         for name in filter(pattern.fullmatch, os.listdir(self.folder)):
             (self.folder / name).unlink(missing_ok=True)
+
+
+def save(
+    blocks: Iterable[Columns], output: Path | None, inputs: Iterable[Path], columns: Sequence[str]
+) -> None:
+    """Go through `blocks`, and write them if there is an `output`, which is checked first."""
+    if output is None:
+        collections.deque(blocks, maxlen=0)
+        return
+    check_output(output, inputs)
+    write = writer_for(output, columns)
+    # The file grows in the workspace, where the next run clears up after a kill.
+    with Workspace(output) as at, replacing(output, at.folder) as path, open(path, "wb") as file:
+        write(file, blocks)

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,11 @@ from bregma._core import __version__
 from bregma._measures.thresholds.threshold import Threshold
 from bregma._support.threads import instruction_set
 
-from .layout import Dataset, Path, Reading, Shard, open_dataset, path_list
-from .outputs import check_output, writer_for
-from .progress import counted, progress_bar
-from .resume import Workspace, encode, part_name
-from .streaming import Columns, as_text, joined, results
+from .cluster import distribute
+from .layout import Dataset, Path, Reading, open_dataset, path_list
+from .progress import all_results, counted, progress_bar
+from .resume import Workspace, encode, part_name, save
+from .streaming import Columns, Compute, as_text, joined, results
 
 _log = logging.getLogger("bregma")
 
@@ -106,21 +106,24 @@ def score_files(
         header=header,
         sparse=sparse,
         device=device,
+        progress=progress,
     )
     job = Job(paths, reading, output, measures, threshold, measure, scheduler, resume)
-    kept: list[Columns] = []
-    job.run(kept.append if output is None else lambda block: None, progress)
-    return joined(kept) if kept else None
+    if output is None:
+        return joined(job.blocks())
+    save(job.blocks(), output, job.inputs, job.columns)
+    return None
 
 
-def compute_measures(names: Sequence[str], members: Ensemble) -> dict[str, Array]:
-    return dict(zip(names, reduce(members, names), strict=True))
-
-
-def check_measures(names: Sequence[str], dataset: Dataset) -> None:
+def measuring(names: Sequence[str], dataset: Dataset) -> Compute:
+    """What computes these measures on a block, if the dataset has the members that they need."""
     for name in names:
-        if OUTPUTS[name].least_members > 1:
-            dataset.require_members(name)
+        dataset.require_members(name, OUTPUTS[name].least_members)
+    return functools.partial(_measured, names)
+
+
+def _measured(names: Sequence[str], members: Ensemble) -> dict[str, Array]:
+    return dict(zip(names, reduce(members, names), strict=True))
 
 
 class Job:
@@ -130,92 +133,67 @@ class Job:
         self,
         paths: Path | Sequence[Path],
         reading: Reading,
-        output: Path | None = None,
-        measures: str | Iterable[str] | None = None,
-        threshold: Threshold | Path | None = None,
-        measure: str | None = None,
-        scheduler: Any = None,
-        resume: bool = True,
+        output: Path | None,
+        measures: str | Iterable[str] | None,
+        threshold: Threshold | Path | None,
+        measure: str | None,
+        scheduler: Any,
+        resume: bool,
     ) -> None:
-        inputs: list[Path] = [*path_list(paths)]
+        self.inputs: list[Path] = [*path_list(paths)]
         if scheduler is not None:  # workers have working folders of their own
-            inputs = [*map(os.path.abspath, inputs)]
-        self.output, self._scheduler, self._resume = output, scheduler, resume
-        self.dataset = open_dataset(inputs, reading)
+            self.inputs = [*map(os.path.abspath, self.inputs)]
+        self._output, self._scheduler, self._resume = output, scheduler, resume
+        self._reading, self.dataset = reading, open_dataset(self.inputs, reading)
         if threshold is not None and not isinstance(threshold, Threshold):
-            inputs.append(threshold)
+            self.inputs.append(threshold)
             threshold = Threshold.load(threshold)
         self.threshold = threshold and _applicable(threshold, measure, self.dataset)
         judged = self.threshold.measure if self.threshold else measure
         names = [*([] if measures is None else measure_names(measures)), *filter(None, [judged])]
         self.measures = measure_names(names or "bregman_information")
-        check_measures(self.measures, self.dataset)
-        self._reading = reading
-        self._compute = functools.partial(compute_measures, self.measures)
-        if output is not None:
-            check_output(output, inputs)
-            ids = [] if reading.id_column is None else [reading.id_column]
-            self._write = writer_for(output, [*ids, *self.measures, *["flagged"] * bool(threshold)])
+        self._compute = measuring(self.measures, self.dataset)
+        ids = [] if reading.id_column is None else [reading.id_column]
+        self.columns = [*ids, *self.measures, *["flagged"] * bool(threshold)]
 
-    def run(self, watch: Callable[[Columns], object], progress: bool | None) -> None:
-        """Show each block of the final columns to `watch`, and write the output if there is one."""
-        with contextlib.ExitStack() as stack:
-            shards = self.dataset.shards
-            in_parts = self._scheduler is not None or (len(shards) > 1 and self.output is not None)
-            if self.output is not None:
-                workspace = stack.enter_context(Workspace(self.output))
-            elif in_parts:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                workspace = stack.enter_context(Workspace(os.path.join(folder, "scores")))
-            blocks: Iterable[Columns]
-            if in_parts:
-                names = self._score_parts(workspace, progress)
-                blocks = (block for name in names for block in workspace.load(name))
-            else:
-                advance = stack.enter_context(progress_bar(progress, self.dataset.count))
-                blocks = (b for s in shards for b in counted(results(s, self._compute), advance))
-            finished = self._finished(blocks, watch)
-            if self.output is None:
-                for _ in finished:
-                    pass
-            else:
-                with workspace.output() as file:
-                    self._write(file, finished)
+    def blocks(self) -> Iterator[Columns]:
+        """The final columns. If there is an output, these must go to `save`, for its workspace."""
+        if self._scheduler is None and (self._output is None or len(self.dataset.shards) == 1):
+            yield from self._finished(all_results(self.dataset, self._compute))
+        elif self._output is not None:
+            yield from self._finished(self._in_parts(Workspace(self._output)))
+        else:
+            with tempfile.TemporaryDirectory() as folder, Workspace(f"{folder}/out") as workspace:
+                yield from self._finished(self._in_parts(workspace))
 
-    def _score_parts(self, workspace: Workspace, progress: bool | None) -> list[str]:
-        """See that each shard has its part, and return their names in order."""
-        shards = self.dataset.shards
-        given = self._reading.weights
+    def _in_parts(self, workspace: Workspace) -> Iterator[Columns]:
+        """See that each shard has its part, and then read them all in order."""
+        shards, given = self.dataset.shards, self._reading.weights
         weights = None if given is None else member_weights(given, shards[0].members).tolist()
         reading = dataclasses.replace(self._reading, weights=None)
         options = repr([__version__, instruction_set(), reading, self.measures, weights])
         names = [part_name(shard, options) for shard in shards]
-        todo: dict[str, Shard] = {
-            name: shard
-            for name, shard in zip(names, shards, strict=True)
-            if not (self._resume and workspace.is_whole(name))
-        }
+        todo = dict(zip(names, shards, strict=True))
         if self._resume and (found := workspace.parts()):
-            _report_resumption(
-                sum(name not in todo for name in names), len(names), found - {*names}
-            )
+            todo = {name: shard for name, shard in todo.items() if not workspace.is_whole(name)}
+            done = sum(name not in todo for name in names)
+            _log.info("Resuming: %d of %d shards are already finished", done, len(names))
+            if stale := len(found - {*names}):
+                _log.info("Not reusing %d finished shards, whose inputs or options changed", stale)
         left = Dataset(list(todo.values())).count
-        with progress_bar(progress, self.dataset.count, self.dataset.count - left) as advance:
+        with progress_bar(self.dataset, self.dataset.count - left) as advance:
             if self._scheduler is None:
                 for name, shard in todo.items():
                     workspace.store(name, encode(counted(results(shard, self._compute), advance)))
             elif todo:
-                from .cluster import distribute
-
                 with contextlib.closing(distribute(self._scheduler, todo, self._compute)) as parts:
                     for name, encoded in parts:
                         workspace.store(name, [encoded])
                         advance(math.prod(todo[name].instances))
-        return names
+        for name in names:
+            yield from workspace.load(name)
 
-    def _finished(
-        self, blocks: Iterable[Columns], watch: Callable[[Columns], object]
-    ) -> Iterator[Columns]:
+    def _finished(self, blocks: Iterable[Columns]) -> Iterator[Columns]:
         """Give every shard's columns one type, and add the flags."""
         shards, id_column = self.dataset.shards, self._reading.id_column
         result_type = np.result_type(*{shard.result_type for shard in shards})
@@ -232,14 +210,7 @@ class Job:
                     block[name] = values.astype(result_type, copy=False)
             if self.threshold and self.threshold.measure:
                 block["flagged"] = self.threshold.flag(block[self.threshold.measure])
-            watch(block)
             yield block
-
-
-def _report_resumption(done: int, total: int, stale: set[str]) -> None:
-    _log.info("Resuming: %d of %d shards are already finished", done, total)
-    if stale:
-        _log.info("Not reusing %d finished shards, whose inputs or options changed", len(stale))
 
 
 def _applicable(threshold: Threshold, measure: str | None, dataset: Dataset) -> Threshold:

@@ -1,17 +1,15 @@
 """A belief about one number, beside its approximations."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bregma._boundary.native import Array
+from bregma._theory.beliefs.base import Belief
+from bregma._theory.beliefs.mixture import as_belief, as_distribution
+from bregma._theory.beliefs.samples import Samples
 
-from .canvas import axes, legend, named
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from bregma._theory.beliefs.base import Belief
+from .canvas import Axes, axes, legend, named
 
 _MOST_POINTS = 1000
 _WIDTHS = 4  # standard deviations shown on each side
@@ -24,8 +22,8 @@ def approximation(
     weights: Array = None,
     sample_axes: int | tuple[int, ...] | None = None,
     limits: tuple[float, float] | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The density or probabilities of a belief about one number, and of its approximations.
 
     Args:
@@ -45,9 +43,6 @@ def approximation(
         >>> ax.get_legend_handles_labels()[1]
         ['belief', 'Gamma(), forward']
     """
-    from bregma._theory.beliefs.mixture import as_belief, as_distribution
-    from bregma._theory.beliefs.samples import Samples
-
     source = as_belief(belief, weights, sample_axes)
     if isinstance(approximations, list | tuple):
         given = [("", each) for each in approximations]
@@ -101,7 +96,7 @@ def _name(fit: Any, number: int) -> str:
     )
 
 
-def _bulk(belief: "Belief") -> tuple[float, float]:
+def _bulk(belief: Belief) -> tuple[float, float]:
     """Where nearly all of the mass is, whether or not there is a variance."""
     if belief.atomic:
         mean, variance = belief.moments()
@@ -115,12 +110,12 @@ def _bulk(belief: "Belief") -> tuple[float, float]:
     return max(low, first - 6 * (third - first)), min(high, third + 6 * (third - first))
 
 
-def _height(belief: "Belief") -> float:
+def _height(belief: Belief) -> float:
     """The density that is exceeded on only a fiftieth of the bulk."""
     return float(np.exp(np.sort(belief.log_density(np.linspace(*_bulk(belief), 200)))[-5]))
 
 
-def _points(shown: list["Belief"], low: float, high: float, discrete: bool) -> np.ndarray:
+def _points(shown: list[Belief], low: float, high: float, discrete: bool) -> np.ndarray:
     if not np.isfinite([low, high]).all():
         raise ValueError("this belief has no finite range to show: pass limits=(low, high)")
     even = np.linspace(low, high, _MOST_POINTS)

@@ -10,10 +10,12 @@ from bregma._boundary.scores import read_scores
 from bregma._support.extras import require
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any  # matplotlib is imported when something is drawn
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def axes(ax: Axes | None) -> Axes:
     """`ax`, or those of a new figure."""
     if ax is None:
         return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
@@ -34,7 +36,7 @@ def named(things: Any, name: str) -> dict[str, Any]:
     return {str(key): thing for key, thing in things.items()}
 
 
-def legend(ax: "Axes", **options: Any) -> None:
+def legend(ax: Axes, **options: Any) -> None:
     """List what has a label. Labels may be file names, so `$` in them starts no formula."""
     if ax.get_legend_handles_labels()[0]:
         for text in ax.legend(fontsize="small", **options).get_texts():

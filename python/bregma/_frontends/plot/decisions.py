@@ -1,7 +1,7 @@
 """Scores, and what a threshold on them buys."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,7 @@ from bregma._measures.metrics import selection
 from bregma._measures.thresholds.quantiles import quantile
 from bregma._measures.thresholds.threshold import Threshold
 
-from .canvas import axes, legend, named, numbers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .canvas import Axes, axes, legend, named, numbers
 
 _MOST_POINTS = 4000
 _TAIL = 0.005
@@ -26,8 +23,8 @@ def scores(
     *,
     bins: int = 50,
     log: bool | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Histograms of scores, with a threshold and the share that it flags.
 
     The axis spans the middle 99% of each set. The first and last bins take all that lies beyond
@@ -97,9 +94,9 @@ def retention(
     keep: Array = None,
     *,
     reject: Reject = "high",
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     **style: Any,
-) -> "Axes":
+) -> Axes:
     """The mean of `values` over what is kept, against the share of validation data kept.
 
     This is the curve of `selection.retention`. Call it again on the same axes to add another.
@@ -130,8 +127,8 @@ def retention(
 
 
 def risk_coverage(
-    scores: Array, losses: Array, *, reject: Reject = "high", ax: "Axes | None" = None, **style: Any
-) -> "Axes":
+    scores: Array, losses: Array, *, reject: Reject = "high", ax: Axes | None = None, **style: Any
+) -> Axes:
     """The mean loss of the instances kept, against their share. The area under it is the AURC.
 
     Call it again on the same axes to add another curve.

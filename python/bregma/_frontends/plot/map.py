@@ -1,15 +1,12 @@
 """A score over the plane of two features."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bregma._boundary.native import Array
 
-from .canvas import axes, numbers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .canvas import Axes, axes, numbers
 
 
 def uncertainty_map(
@@ -20,9 +17,9 @@ def uncertainty_map(
     margin: float = 0.25,
     resolution: int = 100,
     colorbar: bool = True,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     **style: Any,
-) -> "Axes":
+) -> Axes:
     """The uncertainty around data with two features, and the data on top.
 
     Args:

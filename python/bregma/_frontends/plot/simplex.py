@@ -1,21 +1,17 @@
 """Confidence regions on the triangle of three classes' probabilities."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from bregma._boundary.description import Input
-from bregma._boundary.ensemble import is_member_list
 from bregma._boundary.native import Array
 from bregma._measures.ensembles import pool
 from bregma._theory import regions
 from bregma._theory.numerics.solvers import boundary
 
-from .canvas import axes, legend, numbers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .canvas import Axes, axes, legend, numbers
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 _RAYS = 720
@@ -28,8 +24,8 @@ def confidence_region(
     classes: Sequence[str] = ("0", "1", "2"),
     estimator: Literal["jackknife", "plugin"] = "jackknife",
     input: Input = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """One instance's confidence regions on the simplex, with its members and their centre.
 
     Args:
@@ -46,9 +42,7 @@ def confidence_region(
         >>> bg.plot.confidence_region(members, 0.05).get_legend_handles_labels()[1]
         ['95% region', 'members', 'centre']
     """
-    listed = is_member_list(logits)
-    members = np.stack([numbers(z, "logits") for z in logits]) if listed else logits
-    members = numbers(members, "logits")
+    members = numbers(logits, "logits")
     if members.ndim != 2 or members.shape[1] != 3 or len(classes) != 3:
         raise ValueError(
             f"expected (members, 3) and 3 class names, got shape {members.shape} and {len(classes)}"

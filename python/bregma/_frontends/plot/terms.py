@@ -1,7 +1,7 @@
 """The terms of a loss, and how they change with the size of an ensemble."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,17 +9,14 @@ from bregma._theory.decomposition.curve import EnsembleCurve
 from bregma._theory.decomposition.summary import NOISE_AND_BIAS
 from bregma._theory.decomposition.terms import Decomposition, MeanTerms, shown_terms
 
-from .canvas import axes, legend, named, numbers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .canvas import Axes, axes, legend, named, numbers
 
 _COLOURS = {"noise": "0.7", "bias": "C0", NOISE_AND_BIAS: "C2", "variance": "C1"}
 
 
 def decomposition(
-    results: Decomposition | Mapping[Any, Decomposition], *, ax: "Axes | None" = None
-) -> "Axes":
+    results: Decomposition | Mapping[Any, Decomposition], *, ax: Axes | None = None
+) -> Axes:
     """Mean noise, bias and variance as one stacked bar per result, with the error beside it.
 
     Observed outcomes cannot tell noise from bias, so for those the two are one part of the bar.
@@ -70,7 +67,7 @@ def _means(name: str, result: Any) -> dict[str, float]:
     return means
 
 
-def ensemble_curve(curve: EnsembleCurve, *, ax: "Axes | None" = None) -> "Axes":
+def ensemble_curve(curve: EnsembleCurve, *, ax: Axes | None = None) -> Axes:
     """The loss against the number of members, with the variance shaded above the rest.
 
     Args:

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from bregma._support.extras import require
+import torch
+from torch.utils import data as loading
 
 Forward: TypeAlias = Callable[[Any, Any], Any]
 Member: TypeAlias = Callable[[Any], Any]
@@ -13,8 +14,6 @@ Member: TypeAlias = Callable[[Any], Any]
 
 def batches(data: Any) -> Iterable[Any]:
     """`data` as batches whose order the caller can know."""
-    torch = require("torch", "torch")
-    loading = torch.utils.data
     if isinstance(data, torch.Tensor | Mapping):
         return [data]
     if isinstance(data, loading.Dataset) or hasattr(data, "__array__"):
@@ -35,7 +34,7 @@ def batches(data: Any) -> Iterable[Any]:
 
 def member(model: Any, forward: Forward | None, augment: Any = None) -> Member:
     """The model's logits for a copy of each batch, which it or `augment` may change in place."""
-    torch, device = require("torch", "torch"), None
+    device = None
     if isinstance(model, torch.nn.Module):
         tensors = itertools.chain(model.parameters(), model.buffers())
         device = next((tensor.device for tensor in tensors), None)
@@ -43,37 +42,31 @@ def member(model: Any, forward: Forward | None, augment: Any = None) -> Member:
     def run(batch: Any) -> Any:
         if forward is None and isinstance(batch, tuple | list):
             batch = batch[0]
-        inputs = _copied(batch, device, torch)
+        inputs = _copied(batch, device)
         if augment is not None:
             inputs = augment(inputs)
         if forward is not None:
             output = forward(model, inputs)
         else:
             output = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
-        logits = output if isinstance(output, torch.Tensor) else _logits_in(output, torch)
+        logits = output.get("logits") if isinstance(output, Mapping) else output
+        logits = getattr(logits, "logits", logits)
+        if not isinstance(logits, torch.Tensor):
+            raise TypeError(
+                f"expected the model to give a tensor or something with logits, got "
+                f"{type(output).__name__}: pass forward=lambda model, batch: ... to pick them"
+            )
         return logits if logits.is_cpu or logits.is_cuda else logits.cpu()
 
     return run
 
 
-def _logits_in(output: Any, torch: Any) -> Any:
-    logits = (
-        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    )
-    if not isinstance(logits, torch.Tensor):
-        raise TypeError(
-            f"expected the model to give a tensor or something with logits, got "
-            f"{type(output).__name__}: pass forward=lambda model, batch: ... to pick them"
-        )
-    return logits
-
-
-def _copied(value: Any, device: Any, torch: Any) -> Any:
+def _copied(value: Any, device: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.to(device=device, copy=True)
     if isinstance(value, Mapping):
-        return {name: _copied(item, device, torch) for name, item in value.items()}
+        return {name: _copied(item, device) for name, item in value.items()}
     if isinstance(value, tuple | list):
-        items = [_copied(item, device, torch) for item in value]
+        items = [_copied(item, device) for item in value]
         return getattr(value, "_make", type(value))(items)  # a named tuple has _make
     return value.to(device) if device is not None and hasattr(value, "to") else value

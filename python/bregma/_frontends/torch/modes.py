@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bregma._support.extras import require
+import torch
+from torch import nn
 
 _DROPOUT_NAMES = ("Dropout", "DropPath", "StochasticDepth")
 
@@ -12,8 +13,7 @@ _DROPOUT_NAMES = ("Dropout", "DropPath", "StochasticDepth")
 @contextlib.contextmanager
 def evaluating(models: Iterable[Any], active: Iterable[Any] = ()) -> Iterator[None]:
     """No gradients, and evaluation mode for all but the `active` modules themselves."""
-    torch = require("torch", "torch")
-    roots = {model: model.training for model in models if isinstance(model, torch.nn.Module)}
+    roots = {model: model.training for model in models if isinstance(model, nn.Module)}
     modes = {module: module.training for root in roots for module in root.modules()}
     try:
         for root in roots:
@@ -31,13 +31,12 @@ def evaluating(models: Iterable[Any], active: Iterable[Any] = ()) -> Iterator[No
 
 def dropout_layers(model: Any, named: Iterable[Any]) -> list[Any]:
     """The modules that must be in training mode for dropout to act, with those that are `named`."""
-    nn = require("torch", "torch").nn
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, got {type(model).__name__}")
     modules, layers = set(model.modules()), list(named)
     if not modules.issuperset(layers):
         raise ValueError("expected modules of this model in layers=, such as [model.head]")
-    layers += [module for module in modules if _drops(module, nn)]
+    layers += [module for module in modules if _drops(module)]
     if not layers:
         raise ValueError(
             "this model has no dropout with a rate above 0, so all passes would agree. If a "
@@ -48,7 +47,7 @@ def dropout_layers(model: Any, named: Iterable[Any]) -> list[Any]:
     return layers + [module for module in modules if isinstance(module, nn.TransformerEncoderLayer)]
 
 
-def _drops(module: Any, nn: Any) -> bool:
+def _drops(module: Any) -> bool:
     if isinstance(module, nn.RNNBase):
         return module.dropout > 0 and module.num_layers > 1
     if isinstance(module, nn.MultiheadAttention):

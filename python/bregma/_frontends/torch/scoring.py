@@ -1,15 +1,17 @@
 """Three ways to make an ensemble of PyTorch models, and the one loop that scores them."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
+
+import torch
 
 from bregma._backends.outputs import measure_names
 from bregma._boundary.description import Input
 from bregma._boundary.ensemble import encoding_of
 from bregma._measures.accumulator.accumulator import STREAMED, Accumulator
 from bregma._measures.ensembles import Uncertainty, uncertainty
-from bregma._support.extras import require
 
 from .batches import Forward, Member, batches, member
 from .modes import dropout_layers, evaluating
@@ -52,8 +54,7 @@ def score_ensemble(
         >>> bg.torch.score_ensemble(models, loader).bregman_information.shape
         torch.Size([100])
     """
-    nn = require("torch", "torch").nn
-    if isinstance(models, nn.Module) and not isinstance(models, nn.ModuleList):
+    if isinstance(models, torch.nn.Module) and not isinstance(models, torch.nn.ModuleList):
         raise TypeError(
             "expected a list of models, got one: pass several, or use score_dropout or "
             "score_augmented"
@@ -142,14 +143,27 @@ def score_augmented(
 def _score(
     members: Sequence[Member], data: Any, measures: Measures, binary: bool, input: Input, cure: str
 ) -> Uncertainty:
-    torch, names = require("torch", "torch"), measure_names(measures)
+    names = measure_names(measures)
     if len(members) < 2:
         raise ValueError(f"expected at least 2 models or passes, got {len(members)}")
-    outputs = _Outputs(members, binary)
+    differ = False
+
+    def outputs(batch: Any) -> Iterator[Any]:
+        nonlocal differ
+        # A compiled model may write its next output over this one.
+        yield (first := _logits(members[0](batch), binary).clone())
+        for run in members[1:]:
+            logits = _logits(run(batch), binary).to(first.device)
+            if logits.shape != first.shape:
+                shapes = f"{tuple(first.shape)} and {tuple(logits.shape)}"
+                raise ValueError(f"expected members of one shape, got {shapes}")
+            differ = differ or not logits.equal(first)
+            yield logits
+
     parts: list[dict[str, Any]] = []
     reading: Any = input
     for batch in batches(data):
-        part = outputs.measure(batch, names, reading)
+        part = _measure(outputs(batch), len(members), names, binary, reading).to_dict()
         if parts and (shape := part[names[0]].shape[1:]) != parts[0][names[0]].shape[1:]:
             raise ValueError(
                 f"expected results of one shape per instance, got "
@@ -161,53 +175,33 @@ def _score(
     if not parts:
         raise ValueError("expected at least one batch, got none: is the iterator used up?")
     result = {name: torch.cat([part[name] for part in parts]) for name in names}
-    if not outputs.differ and result[names[0]].numel():
+    if not differ and result[names[0]].numel():
         raise ValueError(f"all {len(members)} members gave the same logits everywhere: {cure}")
     return Uncertainty(**result)
 
 
-class _Outputs:
-    """Runs the members on batches, and notes whether they ever differ."""
-
-    def __init__(self, members: Sequence[Member], binary: bool) -> None:
-        self._members, self._binary, self.differ = members, binary, False
-
-    def measure(self, batch: Any, names: list[str], input: Input) -> dict[str, Any]:
-        # A compiled model may write its next output over this one.
-        first, count = self._logits(self._members[0], batch).clone(), len(self._members)
-        logits = self._all(first, batch)
-        small = count <= _HELD_MEMBERS or count * first.nbytes <= _HELD_BYTES
-        if small or not set(names) <= set(STREAMED):
-            held = first.new_empty((count, *first.shape))
-            for i, each in enumerate(logits):
-                if each.dtype != held.dtype:
-                    held = held.double() if max(each.itemsize, held.itemsize) == 8 else held.float()
-                held[i] = each
-            return uncertainty(
-                held, names, member_axis=0, binary=self._binary, input=input
-            ).to_dict()
+def _measure(
+    logits: Iterator[Any], count: int, names: list[str], binary: bool, input: Input
+) -> Uncertainty:
+    """The measures of one batch, from `count` members that are held or, if too large, streamed."""
+    first = next(logits)
+    logits = itertools.chain([first], logits)
+    if count > _HELD_MEMBERS and count * first.nbytes > _HELD_BYTES and {*names} <= {*STREAMED}:
         accumulator = Accumulator(names)
         for each in logits:
-            accumulator.add_member(each, binary=self._binary, input=input)
-        return accumulator.uncertainty().to_dict()
+            accumulator.add_member(each, binary=binary, input=input)
+        return accumulator.uncertainty()
+    held = first.new_empty((count, *first.shape))
+    for i, each in enumerate(logits):
+        held = held.to(torch.promote_types(held.dtype, each.dtype))
+        held[i] = each
+    return uncertainty(held, names, member_axis=0, binary=binary, input=input)
 
-    def _all(self, first: Any, batch: Any) -> Iterator[Any]:
-        yield first
-        for run in self._members[1:]:
-            logits = self._logits(run, batch).to(first.device)
-            if logits.shape != first.shape:
-                raise ValueError(
-                    f"expected members of one shape, got {tuple(first.shape)} and "
-                    f"{tuple(logits.shape)}"
-                )
-            self.differ = self.differ or not logits.equal(first)
-            yield logits
 
-    def _logits(self, run: Member, batch: Any) -> Any:
-        logits = run(batch)
-        if logits.ndim < 2 - self._binary:
-            raise ValueError(
-                f"expected logits of shape (batch, ..., classes), got {tuple(logits.shape)}: pass "
-                "batches of instances, and binary=True for one logit per instance"
-            )
-        return logits.squeeze(-1) if self._binary and logits.ndim > 1 else logits
+def _logits(output: Any, binary: bool) -> Any:
+    if output.ndim < 2 - binary:
+        raise ValueError(
+            f"expected logits of shape (batch, ..., classes), got {tuple(output.shape)}: pass "
+            "batches of instances, and binary=True for one logit per instance"
+        )
+    return output.squeeze(-1) if binary and output.ndim > 1 else output

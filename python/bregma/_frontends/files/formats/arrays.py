@@ -47,7 +47,7 @@ def open_npz(path: str, request: Request) -> list[Source]:
                 arrays[name] = _Packed(
                     shape=raw.shape, dtype=raw.dtype, bfloat16=raw.bfloat16, entry=entry, raw=raw
                 )
-    return [_refuse_objects(array) for array in pick(arrays, request)]
+    return [_refuse_objects(array) for array in pick(arrays, request).values()]
 
 
 def entry_start(file: IO[bytes], entry: zipfile.ZipInfo) -> int:

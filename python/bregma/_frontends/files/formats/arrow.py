@@ -3,7 +3,7 @@
 import functools
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from bregma._frontends.files.errors import Refusal, listing
 from bregma._frontends.files.sources import MAX_ROW, Source
 from bregma._support.extras import require
 
-from .columns import Kind, Table, choose, from_column
+from .columns import Kind, Scan, Table, choose, from_column
 from .request import Request
+
+pa = require("pyarrow", "arrow")
 
 _PARQUET_PAGES_BYTES = 2 << 20  # a column's dictionary and one page of values
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
@@ -31,10 +33,8 @@ def open_parquet(path: str, request: Request) -> list[Source]:
 
 def _parquet(path: str) -> Any:
     # With a buffer, pages are read as they are needed and not a whole row group at once.
-    parquet = require("pyarrow.parquet", "arrow")
-    file = require("pyarrow", "arrow").OSFile(path)
-    return parquet.ParquetFile(
-        file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+    return require("pyarrow.parquet", "arrow").ParquetFile(
+        pa.OSFile(path), buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
     )
 
 
@@ -45,10 +45,9 @@ def _scan_parquet(path: str, columns: list[str], rows: int) -> Iterator[Any]:
 
 def open_ipc(path: str, request: Request) -> list[Source]:
     pages, reader, batches = _ipc(path)
-    allocated = require("pyarrow", "arrow").total_allocated_bytes
-    before = allocated()
+    before = pa.total_allocated_bytes()
     first = next(batches, None)
-    decompressed = max(0, allocated() - before)
+    decompressed = max(0, pa.total_allocated_bytes() - before)
     rows, size = (0, 0) if first is None else (first.num_rows, first.nbytes)
     # Counting the rows would mean decompressing them all, so the first batch stands for the rest.
     count = getattr(reader, "num_record_batches", None)
@@ -60,7 +59,6 @@ def open_ipc(path: str, request: Request) -> list[Source]:
 
 
 def _ipc(path: str) -> tuple[mmap.mmap, Any, Iterator[Any]]:
-    pa = require("pyarrow", "arrow")
     with open(path, "rb") as file:
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if not pages[-8:].endswith(_END_OF_STREAM):
@@ -84,12 +82,7 @@ def _scan_ipc(path: str, columns: list[str], rows: int) -> Iterator[Any]:
         del whole, batch
 
 
-def _tables(
-    schema: Any,
-    rows: int,
-    scan: Callable[[list[str], int], Iterator[Any]],
-    request: Request,
-) -> list[Table]:
+def _tables(schema: Any, rows: int, scan: Scan, request: Request) -> list[Table]:
     if len(set(schema.names)) < len(schema.names):
         raise Refusal(f"expected columns of different names, got {listing(schema.names)}")
     types = dict(zip(schema.names, schema.types, strict=True))
@@ -118,7 +111,6 @@ def _tables(
 
 def _nesting(of: Any) -> tuple[list[int | None], Any]:
     """The length of each level of lists, None where the type leaves it open, and the leaf type."""
-    pa = require("pyarrow", "arrow")
     if isinstance(of, pa.FixedShapeTensorType):
         return [None] * len(of.shape), of.value_type
     of = getattr(of, "storage_type", of)
@@ -129,11 +121,10 @@ def _nesting(of: Any) -> tuple[list[int | None], Any]:
 
 
 def _kind(of: Any) -> Kind:
-    types = require("pyarrow", "arrow").types
     sizes, leaf = _nesting(of)
-    if types.is_floating(leaf):
+    if pa.types.is_floating(leaf):
         return "lists" if sizes else "decimals"
-    if types.is_integer(leaf):
+    if pa.types.is_integer(leaf):
         return "whole lists" if sizes else "whole"
     return "other"
 

@@ -12,12 +12,14 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import ID, INDEX, LABEL
 from bregma._frontends.files.errors import Refusal, listing
 from bregma._frontends.files.sources import Stream
-from bregma._support.extras import require
 
 from .request import Request, matches
 
 Kind: TypeAlias = Literal["decimals", "whole", "counter", "lists", "whole lists", "other"]
 """What a column holds. A counter is 0, 1, 2... or 1, 2, 3..., and `other` is usually text."""
+
+Scan: TypeAlias = Callable[[list[str], int], Iterator[Any]]
+"""Gives Arrow record batches of these columns, of about that many rows."""
 
 
 def stem(name: str) -> str:
@@ -93,8 +95,7 @@ class Table(Stream):
     """Columns of a Parquet, Arrow or CSV file."""
 
     columns: list[str]
-    scan: Callable[[list[str], int], Iterator[Any]]
-    """Gives Arrow record batches of these columns, of about that many rows."""
+    scan: Scan
 
     def batches(self, rows: int) -> Generator[np.ndarray, None, None]:
         for batch in self.scan(self.columns, rows):
@@ -109,13 +110,12 @@ class Table(Stream):
             yield values
 
     def _values(self, batch: Any) -> np.ndarray:
-        pa = require("pyarrow", "arrow")
         if len(self.columns) > 1:
             tensor = batch.select(self.columns).to_tensor(null_to_nan=True, row_major=False)
             return np.asarray(tensor.to_numpy(), self.dtype)
         column = batch.column(self.columns[0])
         if self.dtype.hasobject:
-            return np.array(column.cast(pa.large_string()).fill_null("").to_pylist(), object)
+            return np.array(column.cast("large_string").fill_null("").to_pylist(), object)
         if column.null_count == len(column) and self.dtype.kind == "f":
             return np.full((len(column), *self.shape[1:]), np.nan, self.dtype)
         values = from_column(column, self.columns[0])

@@ -46,21 +46,21 @@ def _natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def pick(arrays: Mapping[str, Source], request: Request) -> list[Source]:
+def pick(arrays: Mapping[str, Source], request: Request) -> dict[str, Source]:
     """The arrays that the key names or, without one, the only array that fits the role."""
     held = listing([f"{name} {array.shape} {array.type_name}" for name, array in arrays.items()])
     if not arrays:
         raise Refusal("holds no array")
     if request.key is not None:
         if names := matches(request.key, (name for name in arrays if name not in request.skip)):
-            return [arrays[name] for name in names]
+            return {name: arrays[name] for name in names}
         raise Refusal(f"holds no array {request.key!r}: set {request.option} to one of {held}")
-    others = [array for name, array in arrays.items() if name not in request.skip]
-    fitting = [array for array in others if array.shape and _fits(array, request.role)]
+    others = {name: array for name, array in arrays.items() if name not in request.skip}
+    fitting = {name: a for name, a in others.items() if a.shape and _fits(a, request.role)}
     for candidates in (others, fitting):
         if len(candidates) == 1:
             return candidates
-    several = request.role == "logits" and len({array.shape for array in fitting}) == 1
+    several = request.role == "logits" and len({a.shape for a in fitting.values()}) == 1
     raise Refusal(
         f"holds several arrays, {held}: choose the {request.role} with {request.option}"
         + (" (a pattern such as '*' takes several, as one member each)" if several else "")

@@ -28,15 +28,14 @@ def open_hdf5(path: str, request: Request) -> list[Source]:
             if isinstance(item, h5py.Dataset) and item.shape is not None
         }
         picked = pick(arrays, request)
-        for name, array in arrays.items():
-            dataset = found[name]
-            if any(array is one for one in picked) and not dataset.is_virtual:
+        for name, array in picked.items():
+            if not (dataset := found[name]).is_virtual:
                 if dataset.chunks:
                     counts = dataset.id.get_num_chunks(), _chunk_count(array.shape, dataset.chunks)
                 else:
                     counts = min(dataset.id.get_storage_size(), 1), min(dataset.size, 1)
                 _refuse_gaps(*counts, dataset.fillvalue, request)
-    return picked
+    return [*picked.values()]
 
 
 def _from_hdf5(path: str, name: str, dataset: Any) -> Source:
@@ -79,10 +78,10 @@ def open_zarr(path: str, request: Request) -> list[Source]:
     if bare:  # it has no name for a key to match
         request = dataclasses.replace(request, key=request.key if request.role == "ids" else None)
     picked = pick(arrays, request)
-    for name, array in found.items():
-        if request.role == "logits" and any(arrays[name] is one for one in picked):
-            _refuse_gaps(_zarr_chunks(path, array), _zarr_total(array), array.fill_value, request)
-    return picked
+    for array in map(found.__getitem__, picked if request.role == "logits" else ()):
+        total = _chunk_count(array.shape, array.shards or array.chunks)
+        _refuse_gaps(_zarr_chunks(path, array), total, array.fill_value, request)
+    return [*picked.values()]
 
 
 def _store(path: str) -> Any:
@@ -93,10 +92,6 @@ def _store(path: str) -> Any:
 @contextlib.contextmanager
 def _array(path: str, name: str) -> Iterator[Any]:
     yield _store(path)[name] if name else _store(path)
-
-
-def _zarr_total(array: Any) -> int:
-    return _chunk_count(array.shape, array.shards or array.chunks)
 
 
 def _zarr_chunks(path: str, array: Any) -> int:

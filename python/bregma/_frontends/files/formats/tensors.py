@@ -37,7 +37,7 @@ def open_safetensors(path: str, request: Request) -> list[Source]:
         )
         for name in names
     }
-    return pick(arrays, request)
+    return [*pick(arrays, request).values()]
 
 
 def _safetensors_type(code: str) -> np.dtype:
@@ -75,7 +75,7 @@ def open_torch(path: str, request: Request) -> list[Source]:
             arrays[name] = _Loaded(shape=shape, dtype=dtype, bfloat16=bfloat16, name=name)
     if list(arrays) == [""] and request.role != "ids":  # a bare tensor has no name to match
         return [arrays[""]]
-    return pick(arrays, request)
+    return [*pick(arrays, request).values()]
 
 
 def _records(path: str) -> dict[int, int]:

@@ -20,6 +20,8 @@ from .columns import Table, choose
 from .dialect import MISSING, Dialect, sniff
 from .request import Request
 
+pa, arrow = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
+
 MAX_LINE = 64 << 20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 18
 _LONGEST_BLOCK = 8 << 20
@@ -52,7 +54,7 @@ def open_csv(path: str, request: Request) -> list[Source]:
 
 
 def _text(path: str) -> IO[str]:
-    stream = require("pyarrow", "csv").input_stream(path)  # decompresses by the name's ending
+    stream = pa.input_stream(path)  # decompresses by the name's ending
     return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
 
 
@@ -102,7 +104,6 @@ def _block(file: IO[str], size: int) -> bytes:
 
 
 def _parse(data: bytes, line: int, dialect: Dialect, columns: list[str], as_text: bool) -> Any:
-    pa, arrow = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
     pieces = get_threads() if len(columns) < 2000 else 1  # a piece must hold whole lines
     try:
         table = arrow.read_csv(
