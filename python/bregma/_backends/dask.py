@@ -93,13 +93,17 @@ def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
     """
     blocks = scores.to_delayed().ravel().tolist()
     stride = max(1, math.isqrt(scores.size // (len(blocks) * max(1, len(ranks)))))
-    samples = dask.compute(*[dask.delayed(_sample)(block, stride) for block in blocks])
+
+    def census(lows: np.ndarray, highs: np.ndarray) -> list[Any]:
+        found = dask.compute(*[dask.delayed(_census)(b, stride, lows, highs) for b in blocks])
+        return list(zip(*found, strict=True))
+
+    samples = census(np.empty(0), np.empty(0))[0]
     bounds = np.concatenate([[-np.inf], np.sort(np.concatenate(samples)), [np.nan]])
     wanted = np.array(ranks, np.int64)
     lows = bounds[np.maximum((wanted - len(blocks) * (stride - 1)) // stride + 1, 0)]
     highs = bounds[np.minimum(wanted // stride + 1, len(bounds) - 1)]
-    census = dask.compute(*[dask.delayed(_census)(b, stride, lows, highs) for b in blocks])
-    samples_again, counts, betweens = zip(*census, strict=True)
+    samples_again, counts, betweens = census(lows, highs)
     if not np.array_equal(np.concatenate(samples), np.concatenate(samples_again), equal_nan=True):
         raise ValueError(
             "expected the same scores each time the Dask array is computed, but they changed: "
@@ -113,24 +117,12 @@ def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
     return found
 
 
-def _sorted(block: Array) -> Array:
-    return np.sort(unwrap(block, "scores").data, axis=None).astype(np.float64, copy=False)
-
-
-def _every(stride: int, ordered: Array) -> np.ndarray:
-    return to_numpy(ordered[stride - 1 :: stride].copy())
-
-
-def _sample(block: Array, stride: int) -> np.ndarray:
-    return _every(stride, _sorted(block))
-
-
 def _census(
     block: Array, stride: int, lows: np.ndarray, highs: np.ndarray
 ) -> tuple[np.ndarray, list[int], list[np.ndarray]]:
-    """The sample again, the number of values up to each low, and those between it and its high."""
-    ordered = _sorted(block)
+    """A sample, the number of values up to each low, and those between it and its high."""
+    ordered = np.sort(unwrap(block, "scores").data, axis=None).astype(np.float64, copy=False)
     starts = np.searchsorted(ordered, np.asarray(lows, like=ordered), "right").tolist()
     stops = np.searchsorted(ordered, np.asarray(highs, like=ordered), "left").tolist()
     between = [to_numpy(ordered[a:b].copy()) for a, b in zip(starts, stops, strict=True)]
-    return _every(stride, ordered), starts, between
+    return to_numpy(ordered[stride - 1 :: stride].copy()), starts, between

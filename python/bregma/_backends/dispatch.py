@@ -56,4 +56,6 @@ def count_nan(scores: Array) -> int:
 
 
 def search_sorted(haystack: Array, needles: Array, side: Side) -> Array:
+    if haystack.dtype.kind != "f":
+        return np.searchsorted(haystack, needles, side)
     return _backend(haystack).search_sorted(haystack, needles, side)

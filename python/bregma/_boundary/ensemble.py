@@ -121,10 +121,8 @@ def broadcast_to(members: Ensemble, instances: Shape) -> Ensemble:
     """One or two predictions, repeated over these instance axes."""
     shape = (1, *instances, members.width)
     stacks = [
-        stack.holding(np.broadcast_to(stack.data[0], shape[1:])[None])
-        if math.prod(shape) != stack.data.size or not math.prod(shape)
-        else stack.holding(stack.data[(None,) * (len(shape) - stack.data.ndim)])
-        for stack in members.stacks
+        s if s.data.shape == shape else s.holding(np.broadcast_to(s.data[0], shape[1:])[None])
+        for s in members.stacks
     ]
     return describe(stacks, members.encoding, None, members.names)
 

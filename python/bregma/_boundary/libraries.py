@@ -44,10 +44,6 @@ def _numeric(data: Array, name: str, wrap: Wrap) -> Native:
     raise type_error(name, dtype)
 
 
-def _masked(array: Array, name: str) -> Native:
-    return _numeric(_unmasked(array, name), name, plain)
-
-
 def _unmasked(array: Array, name: str) -> np.ndarray:
     if np.ma.is_masked(array):
         raise ValueError(
@@ -119,10 +115,6 @@ def _jax(array: Array, name: str) -> Native:
     return _numeric(np.asarray(array), name, lambda result: jax.device_put(result, device))
 
 
-def _as_is(array: Array, name: str) -> Native:
-    return _numeric(array, name, lambda result: result)
-
-
 def _dask(array: Array, name: str) -> Native:
     if math.isnan(array.size):
         raise ValueError(
@@ -164,9 +156,9 @@ def _pandas_frame(frame: Array, name: str) -> Native:
 _LIBRARIES: list[tuple[str, str, Callable[[Array, str], Native]]] = [
     ("torch", "Tensor", _torch),
     ("jax", "Array", _jax),
-    ("cupy", "ndarray", _as_is),
+    ("cupy", "ndarray", lambda array, name: _numeric(array, name, lambda result: result)),
     ("dask.array", "Array", _dask),
-    ("numpy.ma", "MaskedArray", _masked),
+    ("numpy.ma", "MaskedArray", lambda array, name: unwrap(_unmasked(array, name), name)),
     ("pyarrow", "Array", _arrow),
     ("pyarrow", "ChunkedArray", _arrow),
     ("polars", "Series", _arrow),

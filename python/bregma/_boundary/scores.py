@@ -35,9 +35,3 @@ def check_paired(scores: Array, others: Array, name: str) -> None:
             f"expected {name} of the scores' shape {scores.shape}, got shape {others.shape}: "
             "pass one for each instance"
         )
-
-
-def nan_error(count: int, name: str) -> ValueError:
-    return ValueError(
-        f"expected {name} without NaN, got {count:,} NaN: repair or drop those instances"
-    )

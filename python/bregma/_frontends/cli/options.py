@@ -1,6 +1,5 @@
 """Options that several commands take."""
 
-import dataclasses
 import functools
 import os
 import re
@@ -150,10 +149,9 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
     def gather(threads: int | None, **options: Any) -> None:
         if threads is not None:
             set_threads(threads)
-        names = [field.name for field in dataclasses.fields(Reading) if field.name in options]
         if "labels" in options:
             where = (options.pop(name) for name in ("labels", "labels_key", "ignore_index"))
             options["labels"] = Labels(*where)
-        command(reading=Reading(**{name: options.pop(name) for name in names}), **options)
+        command(reading=Reading.take(options), **options)
 
     return _READING(gather)

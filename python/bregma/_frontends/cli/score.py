@@ -1,7 +1,5 @@
 """`bregma score`."""
 
-import dataclasses
-import math
 from collections.abc import Iterator
 
 import click
@@ -17,6 +15,8 @@ from bregma._support.tables import table
 from . import options
 from .command import Command
 from .report import announced
+
+_Figures = tuple[int, float, float, float]  # a block's count, sum, least and greatest value
 
 
 @click.command(cls=Command)
@@ -61,7 +61,7 @@ def score(
     .h5, .zarr and .csv. OUT has one row per instance, in input order.
     """
     job = Job(files, reading, output, measures, threshold, measure, scheduler, resume)
-    summaries = {name: _Summary() for name in job.measures if output is None}
+    figures: dict[str, list[_Figures]] = {name: [] for name in job.measures if output is None}
     count = flagged = 0
 
     def watched() -> Iterator[Columns]:
@@ -69,13 +69,17 @@ def score(
         for block in announced(job.dataset, job.blocks()):
             count += length(block)
             flagged += int(np.count_nonzero(block.get("flagged", 0)))
-            for name, summary in summaries.items():
-                summary.add(block[name][block[name] >= 0] if name not in SCORES else block[name])
+            for name, parts in figures.items():
+                # Neither NaN nor the prediction -1 that stands for it passes.
+                if len(values := block[name][block[name] >= 0]):
+                    with np.errstate(over="ignore"):
+                        total = float(values.sum(dtype=np.float64))
+                    parts.append((len(values), total, values.min(), values.max()))
             yield block
 
     save(watched(), output, job.inputs, job.columns)
     if output is None:
-        rows = [[name, *summary.cells(name, count)] for name, summary in summaries.items()]
+        rows = [[name, *_summary(name, parts, count)] for name, parts in figures.items()]
         click.echo(table(["measure", "mean", "min", "max", "NaN"], rows))
     if job.threshold is not None:
         side = "above" if job.threshold.reject == "high" else "below"
@@ -89,27 +93,9 @@ def score(
         click.echo(f"Wrote {output}{note}")
 
 
-@dataclasses.dataclass
-class _Summary:
-    """Running figures of the values that are not NaN."""
-
-    count: int = 0
-    total: float = 0.0
-    least: float = math.inf
-    most: float = -math.inf
-
-    def add(self, values: np.ndarray) -> None:
-        if math.isnan(values.max(initial=0)):
-            values = values[~np.isnan(values)]
-        if len(values):
-            self.count += len(values)
-            with np.errstate(over="ignore"):
-                self.total += float(values.sum(dtype=np.float64))
-            self.least = min(self.least, values.min().item())
-            self.most = max(self.most, values.max().item())
-
-    def cells(self, name: str, instances: int) -> list[object]:
-        if not self.count:
-            return [None, None, None, instances]
-        mean = None if name not in SCORES else self.total / self.count
-        return [mean, self.least, self.most, instances - self.count]
+def _summary(name: str, parts: list[_Figures], instances: int) -> list[object]:
+    if not parts:
+        return [None, None, None, instances]
+    counts, totals, lows, highs = zip(*parts, strict=True)
+    mean = sum(totals) / sum(counts) if name in SCORES else None
+    return [mean, min(lows), max(highs), instances - sum(counts)]

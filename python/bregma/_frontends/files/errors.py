@@ -5,16 +5,7 @@ import errno
 from collections.abc import Iterator
 
 # Faults of the machine, which say nothing about a file's contents.
-_SYSTEM = {
-    errno.EACCES,
-    errno.EDQUOT,
-    errno.EFBIG,
-    errno.EISDIR,
-    errno.EMFILE,
-    errno.ENOENT,
-    errno.ENOMEM,
-    errno.ENOSPC,
-}
+_SYSTEM = {errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM, errno.ENOSPC}
 
 
 class Refusal(ValueError):
@@ -28,7 +19,7 @@ def naming(path: str) -> Iterator[None]:
         yield
     except Refusal as error:
         raise ValueError(f"{path}: {error}") from error
-    except ImportError:
+    except (ImportError, PermissionError, FileNotFoundError, IsADirectoryError):
         raise
     except MemoryError as error:
         raise MemoryError(f"{path} is damaged, or a piece of it is too large ({error})") from error

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Reading:
     sparse: bool = False
     device: str = "cpu"
     progress: bool | None = dataclasses.field(default=False, repr=False)
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        """Made from those of `options` that are its fields, which are removed from there."""
+        return cls(**{name: options.pop(name) for name in cls.__annotations__ if name in options})
 
 
 @dataclasses.dataclass

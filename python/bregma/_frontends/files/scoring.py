@@ -93,21 +93,7 @@ def score_files(
         ...     bg.score_files(path)["bregman_information"].round(4)
         array([0.4338, 0.    ])
     """
-    reading = Reading(
-        members=members,
-        shards=shards,
-        key=key,
-        id_column=id_column,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-        header=header,
-        sparse=sparse,
-        device=device,
-        progress=progress,
-    )
+    reading = Reading.take(dict(locals()))
     job = Job(paths, reading, output, measures, threshold, measure, scheduler, resume)
     if output is None:
         return joined(job.blocks())

@@ -33,7 +33,11 @@ _STRETCH = 3  # how far a block may outgrow its budget in order to hold whole ch
 
 def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[Columns, None, None]:
     """`compute` on each block in order, flattened, on the host and after the ids. At least one."""
-    upload = _uploader(shard.reading.device)
+    upload: Callable[[list], list] = list
+    if shard.reading.device == "cuda":
+        from bregma._backends.cuda.uploads import Uploader
+
+        upload = Uploader()
     input: Input | Encoding = shard.reading.input
     for index, arrays, ids in _blocks(shard, overlap):
         columns = _id_column(
@@ -58,14 +62,6 @@ def joined(blocks: Iterable[Columns]) -> Columns:
     """All blocks as one."""
     held = list(blocks)
     return {name: np.concatenate([block.pop(name) for block in held]) for name in list(held[0])}
-
-
-def _uploader(device: str) -> Callable[[list], list]:
-    if device == "cpu":
-        return list
-    from bregma._backends.cuda.uploads import Uploader
-
-    return Uploader()
 
 
 def _plan(shard: Shard) -> tuple[Shape, Shape]:

@@ -33,7 +33,6 @@ def approximation(
         weights: One non-negative number per sample.
         sample_axes: As for `bg.approximate`.
         limits: The range to show. By default it covers the bulk of every distribution.
-        ax: Where to draw.
 
     Examples:
         >>> import bregma as bg

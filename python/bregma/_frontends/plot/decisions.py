@@ -36,7 +36,6 @@ def scores(
         bins: How many.
         log: Whether the axis is logarithmic. By default it is when no score is negative and they
             span more than three powers of ten.
-        ax: Where to draw.
 
     Examples:
         >>> import bregma as bg
@@ -99,16 +98,8 @@ def retention(
 ) -> Axes:
     """The mean of `values` over what is kept, against the share of validation data kept.
 
-    This is the curve of `selection.retention`. Call it again on the same axes to add another.
-
-    Args:
-        validation_scores: The scores of in-domain data, on which each threshold is fitted.
-        scores: The scores to judge.
-        values: One for each of `scores`: whether the prediction was right, or its loss.
-        keep: The shares to try; by default from 0.05 to 1.
-        reject: `"low"` if low scores are the uncertain ones, as for confidence.
-        ax: Where to draw.
-        **style: For the line, such as `label=` and `color=`.
+    This is the curve of `bg.metrics.retention`, and takes its arguments; `keep` runs from 0.05 to 1
+    by default. `style` is for the line, such as `label=`. Each call on the same `ax` adds a curve.
 
     Examples:
         >>> import bregma as bg
@@ -131,14 +122,7 @@ def risk_coverage(
 ) -> Axes:
     """The mean loss of the instances kept, against their share. The area under it is the AURC.
 
-    Call it again on the same axes to add another curve.
-
-    Args:
-        scores: Any shape, at least one, no NaN.
-        losses: One for each score, such as `prediction != label`.
-        reject: `"low"` if low scores are the uncertain ones, as for confidence.
-        ax: Where to draw.
-        **style: For the line, such as `label=` and `color=`.
+    It takes the arguments of `bg.metrics.risk_coverage`, and `ax` and `style` as `retention` does.
 
     Examples:
         >>> import bregma as bg

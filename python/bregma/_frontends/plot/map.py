@@ -31,7 +31,6 @@ def uncertainty_map(
         margin: How far the map reaches past the data, as a share of their extent.
         resolution: The number of points along each side.
         colorbar: Whether to add one.
-        ax: Where to draw.
         **style: For `imshow`, such as `cmap=`, `vmax=` and `norm=`.
 
     Examples:

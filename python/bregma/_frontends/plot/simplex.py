@@ -34,7 +34,6 @@ def confidence_region(
         classes: The names of the corners: lower left, lower right and top.
         estimator: As for `bg.confidence_region`.
         input: `"logits"` or `"probs"`.
-        ax: Where to draw.
 
     Examples:
         >>> import bregma as bg

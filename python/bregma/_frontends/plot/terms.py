@@ -24,7 +24,6 @@ def decomposition(
 
     Args:
         results: What `decompose` gave, or its `.mean()`; or a dict of those by name.
-        ax: Where to draw.
 
     Examples:
         >>> import bregma as bg
@@ -68,11 +67,7 @@ def _means(name: str, result: Any) -> dict[str, float]:
 
 
 def ensemble_curve(curve: EnsembleCurve, *, ax: Axes | None = None) -> Axes:
-    """The loss against the number of members, with the variance shaded above the rest.
-
-    Args:
-        curve: What `bg.ensemble_curve` gave.
-        ax: Where to draw.
+    """What `bg.ensemble_curve` gave: loss against members, with the variance shaded.
 
     Examples:
         >>> import bregma as bg

@@ -84,8 +84,6 @@ def score_dropout(
 
     Args:
         model: A `torch.nn.Module`.
-        data: The batches.
-        measures: Which to compute.
         passes: The number of members.
         layers: More modules to put in training mode, without their children: those that call
             `F.dropout(..., training=self.training)` themselves.
@@ -120,11 +118,8 @@ def score_augmented(
     The other arguments are those of `score_ensemble`.
 
     Args:
-        model: The model.
-        data: The batches.
         augment: A random function of the model's input for a whole batch, or a list of functions,
             one per member. Each gets a copy to change; with `forward`, of the whole batch.
-        measures: Which to compute.
         passes: How often to apply each function: by default 20 for one, and once for a list.
 
     Examples:

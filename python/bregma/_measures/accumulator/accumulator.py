@@ -64,13 +64,11 @@ class Accumulator:
     ) -> None:
         """Add one member's predictions. `logits` is not kept, so its buffer may be used again.
 
+        The other arguments are those of `entropy`.
+
         Args:
             logits: `(..., classes)`, for the same instances in the same order each time.
-            axis: Where the classes are.
-            binary: One logit per instance, and no class axis.
             weight: Non-negative, relative to the other members'. A member of weight 0 is not read.
-            input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an
-                error.
         """
         if not 0 <= weight < math.inf:
             raise ValueError(f"expected a finite, non-negative weight, got {weight}")

@@ -1,15 +1,12 @@
 """How well a score tells outliers, the positive class, from inliers."""
 
-import numpy as np
-
-from bregma._backends.contract import Side
 from bregma._backends.dispatch import search_sorted
 from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, in_memory, read_scores
-from bregma._measures.thresholds.quantiles import shares
+from bregma._measures.thresholds.quantiles import check_numbers, shares
 from bregma._measures.thresholds.ranks import count_of
 
-from .ordering import check_numbers, key_type, keys
+from .ordering import key_type, keys
 
 
 def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
@@ -28,8 +25,8 @@ def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
         0.75
     """
     negatives, positives = _sorted_keys(inliers, outliers, reject)
-    below = int(_search(negatives, positives, "left").sum())
-    up_to = int(_search(negatives, positives, "right").sum())
+    below = int(search_sorted(negatives, positives, "left").sum())
+    up_to = int(search_sorted(negatives, positives, "right").sum())
     return (below + up_to) / (2 * len(negatives) * len(positives))
 
 
@@ -44,8 +41,8 @@ def average_precision(inliers: Array, outliers: Array, *, reject: Reject = "high
         0.8333
     """
     negatives, positives = _sorted_keys(inliers, outliers, reject)
-    true = len(positives) - _search(positives, positives, "left")
-    false = len(negatives) - _search(negatives, positives, "left")
+    true = len(positives) - search_sorted(positives, positives, "left")
+    false = len(negatives) - search_sorted(negatives, positives, "left")
     return float((true / (true + false)).mean())
 
 
@@ -66,7 +63,7 @@ def fpr_at_tpr(
     caught = count_of(share, len(positives))
     if not caught:
         return 0.0
-    passed = int(_search(negatives, positives[-caught:][:1], "left")[0])
+    passed = int(search_sorted(negatives, positives[-caught:][:1], "left")[0])
     return (len(negatives) - passed) / len(negatives)
 
 
@@ -79,9 +76,3 @@ def _sorted_keys(inliers: Array, outliers: Array, reject: Reject) -> list[Array]
         ordered.append(keys(group, reject, dtype))
         ordered[-1].sort()
     return ordered
-
-
-def _search(haystack: Array, needles: Array, side: Side) -> Array:
-    if haystack.dtype.kind != "f":
-        return np.searchsorted(haystack, needles, side)
-    return search_sorted(haystack, needles, side)

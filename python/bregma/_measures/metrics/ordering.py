@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from bregma._backends.dispatch import count_nan
 from bregma._boundary.native import Array
-from bregma._boundary.scores import Reject, check_reject, nan_error
-
-
-def check_numbers(values: Array, name: str) -> None:
-    """Raise if there is nothing to rank, or a NaN, which has no rank."""
-    if not values.size:
-        raise ValueError(f"expected at least one value in {name}, got none")
-    if count := count_nan(values):
-        raise nan_error(count, name)
+from bregma._boundary.scores import Reject, check_reject
 
 
 def key_type(*arrays: Array) -> np.dtype:

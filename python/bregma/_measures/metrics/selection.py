@@ -6,9 +6,9 @@ import numpy as np
 
 from bregma._boundary.native import Array, Wrap, common_wrap, side_by_side, to_numpy
 from bregma._boundary.scores import Reject, check_paired, check_reject, in_memory, read_scores
-from bregma._measures.thresholds.quantiles import at_positions, share_below, shares
+from bregma._measures.thresholds.quantiles import at_positions, check_numbers, share_below, shares
 
-from .ordering import check_numbers, key_type, keys
+from .ordering import key_type, keys
 
 
 class RiskCoverage(NamedTuple):

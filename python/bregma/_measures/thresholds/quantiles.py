@@ -7,7 +7,7 @@ import numpy as np
 from bregma._backends.dispatch import count_nan, order_statistics
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, to_numpy
-from bregma._boundary.scores import Reject, nan_error, read_scores
+from bregma._boundary.scores import Reject, read_scores
 
 
 def quantile(
@@ -38,9 +38,17 @@ def quantile(
     count = values.size - (count_nan(values) if nan_policy == "omit" else 0)
     result, has_nan = at_positions(values, wanted * (count - 1), count)
     if has_nan and nan_policy == "raise":
-        error = nan_error(count_nan(values), "scores")
-        raise ValueError(f'{error}, or pass nan_policy="omit"')
+        check_numbers(values, "scores", ', or pass nan_policy="omit"')
     return (np.full_like(result, np.nan) if has_nan else result)[()]
+
+
+def check_numbers(values: Array, name: str, other_cure: str = "") -> None:
+    """Raise if there is nothing to rank, or a NaN, which has no rank."""
+    if not values.size:
+        raise ValueError(f"expected at least one value in {name}, got none")
+    if count := count_nan(values):
+        cure = f"repair or drop those instances{other_cure}"
+        raise ValueError(f"expected {name} without NaN, got {count:,} NaN: {cure}")
 
 
 def shares(q: Array, name: str) -> np.ndarray:

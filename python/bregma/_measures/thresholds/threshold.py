@@ -9,13 +9,12 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from bregma._backends.dispatch import count_nan
 from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.native import Array, common_wrap, side_by_side
-from bregma._boundary.scores import Reject, check_paired, check_reject, nan_error, read_scores
+from bregma._boundary.scores import Reject, check_paired, check_reject, read_scores
 
 from . import storage
-from .quantiles import at_positions, share_below
+from .quantiles import at_positions, check_numbers, share_below
 from .ranks import conformal_rank
 
 Method: TypeAlias = Literal["quantile", "conformal"]
@@ -127,7 +126,7 @@ class Threshold:
         positions = np.clip([position, probe, *extremes], 0, count - 1)
         (value, beyond, *spread), has_nan = at_positions(values, positions, count)
         if has_nan:
-            raise nan_error(count_nan(values), "scores")
+            check_numbers(values, "scores")
         if guessing and spread[0] > 0 and spread[1] > _SURE and spread[2] <= 1:
             raise ValueError(
                 "the scores look like confidences, whose low end is the uncertain one: pass "
@@ -135,7 +134,13 @@ class Threshold:
             )
         fitted = dataclasses.replace(asked, value=value)
         if tail > 0 and fitted._keeps(beyond):
-            fitted._warn_of_ties(values)
+            kept = int(fitted._keeps(values).sum()) / count
+            warnings.warn(
+                f"the threshold {value:g} keeps {kept:.1%} of these scores, not {asked.keep:.1%}, "
+                "because they are tied or infinite there: choose another keep, or a measure or "
+                "type that tells them apart",
+                stacklevel=2,
+            )
         return fitted
 
     def flag(self, scores: Array) -> Array:
@@ -171,15 +176,6 @@ class Threshold:
     def _keeps(self, values: Array) -> Array:
         value = np.float64(self.value)  # a Python float would be rounded to the scores' type
         return values <= value if self.reject == "high" else values >= value
-
-    def _warn_of_ties(self, values: Array) -> None:
-        kept = int(self._keeps(values).sum()) / values.size
-        warnings.warn(
-            f"the threshold {self.value:g} keeps {kept:.1%} of these scores, not "
-            f"{self.keep:.1%}, because they are tied or infinite there: choose another keep, "
-            "or a measure or type that tells them apart",
-            stacklevel=3,
-        )
 
 
 def _number(value: Any, name: str) -> float:
