@@ -1,4 +1,4 @@
-"""What only the GPU kernels have: variants, routes into shared memory, chunks and slabs."""
+"""What only the GPU kernels have: tilings, routes into shared memory, retries and selection."""
 
 import ml_dtypes
 import numpy as np
@@ -6,38 +6,38 @@ import pytest
 from devices import to_device
 
 import bregma as bg
-from bregma._backends import contract, cuda
-from bregma._backends.cuda import launcher, outputs
-from bregma._backends.cuda.variants import OUTPUTS, Route, every_variant
+from bregma._backends import cuda
+from bregma._backends.cuda import launcher
+from bregma._backends.cuda.variants import Route
 from bregma._backends.dispatch import reduce
+from bregma._backends.outputs import OUTPUTS
 from bregma._boundary import ensemble as boundary
+from bregma._boundary.labels import labelled
 from reference import assert_promised, ensemble, exact, softmax
 
 TOGETHER = [name for name in OUTPUTS if name != "kl_divergence"]
-SIGNED = (*contract.PER_CLASS, "logsumexp")
+SIGNED = ("arithmetic", "geometric", "spherical", "logsumexp")
 
 
 @pytest.fixture
-def launches(cupy, monkeypatch):
-    """The variant and job of each sweep."""
-    seen, kernel = [], launcher._kernel
+def variants(cupy, monkeypatch):
+    """The variant of each call's first launch."""
+    seen, plan = [], launcher.plan_launches
 
-    def spy(variant, name):
-        def launch(grid, block, args, **options):
-            if name == "sweep":
-                seen.append((variant, args[0][0]))
-            kernel(variant, name)(grid, block, args, **options)
+    def spy(*arguments):
+        launches = plan(*arguments)
+        seen.append(launches[0].variant)
+        return launches
 
-        return launch
-
-    monkeypatch.setattr(launcher, "_kernel", spy)
+    monkeypatch.setattr(launcher, "plan_launches", spy)
     return seen
 
 
 def everything(logits, labels, **options):
     """Every output, by the back end that the logits call for."""
-    members = boundary.ensemble(logits, **{"input": "logits", **options})
-    results = dict(zip(TOGETHER, reduce(members, TOGETHER, labels, -100), strict=True))
+    members = labelled(boundary.ensemble(logits, **{"input": "logits", **options}), labels, -100)
+    names = [name for name in TOGETHER if name != "jackknife" or members.weights is None]
+    results = dict(zip(names, reduce(members, names), strict=True))
     members = boundary.ensemble(logits[:2], **{"input": "logits", **options, "weights": None})
     [results["kl_divergence"]] = reduce(members, ["kl_divergence"])
     return {name: getattr(value, "get", value.copy)() for name, value in results.items()}
@@ -54,7 +54,7 @@ def check_against_the_cpu(cupy, logits, **options):
     got, labels = on_device(cupy, logits, **options)
     wide = logits.astype(np.float64)
     for name, expected in everything(wide, labels, **options).items():
-        if name == "prediction":
+        if expected.dtype.kind == "i":
             np.testing.assert_array_equal(got[name], expected)
         elif name in SIGNED:
             if name == "spherical":  # its lift, and so each probability, has an absolute error
@@ -74,15 +74,16 @@ def assert_same(got, expected):
         np.testing.assert_array_equal(got[name], value, name)
 
 
-def test_every_variant_agrees_with_the_cpu(cupy, launches):
-    for classes in [2, 4, 8, 10, 13, 32, 1100]:
-        for dtype in [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
-            logits = ensemble((3, 2 + 70 // classes, classes), dtype, margin=3)
-            logits[1, 0, 0] = -np.inf  # for the careful kernels
-            check_against_the_cpu(cupy, logits)
-            if logits.itemsize > 2:
-                check_against_the_cpu(cupy, softmax(logits), input="probs")
-    assert {variant for variant, _ in launches} == set(every_variant())
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("members", "classes"), [(3, 2), (2, 9), (5, 100), (2, 1100), (4, 4500), (7, 2500), (13, 4500)]
+)
+def test_every_output_agrees_with_the_cpu(cupy, members, classes, dtype):
+    logits = ensemble((members, 3 + 70 // classes, classes), dtype, margin=3)
+    logits[1, 0, 0] = -np.inf  # for the retry
+    check_against_the_cpu(cupy, logits)
+    if logits.itemsize > 2:
+        check_against_the_cpu(cupy, softmax(logits), input="probs", weights=np.arange(members) + 1)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -95,7 +96,7 @@ def test_binary(cupy, rng, kind, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("classes", [2, 5, 25])
-def test_every_route_gives_the_same_bits(cupy, launches, classes, dtype):
+def test_every_route_gives_the_same_bits(cupy, variants, classes, dtype):
     logits = ensemble((3, 40, classes), dtype)
     padded = np.full((3, 40, 32), np.nan, dtype)
     padded[..., :classes] = logits
@@ -105,9 +106,9 @@ def test_every_route_gives_the_same_bits(cupy, launches, classes, dtype):
         (padded[..., :classes], Route.ROWS),
         (np.asfortranarray(logits), Route.VALUES),
     ]:
-        launches.clear()
+        variants.clear()
         results.append(on_device(cupy, view[:, :37])[0])
-        assert launches[0][1]["route"] == route
+        assert variants[0].route == route
         assert_same(results[-1], results[0])
 
 
@@ -119,12 +120,12 @@ def test_values_at_odd_addresses(cupy, dtype):
     assert_same(on_device(cupy, odd)[0], on_device(cupy, logits)[0])
 
 
-@pytest.mark.parametrize(("members", "classes"), [(130, 2), (70, 9), (70, 300), (600, 3)])
-def test_more_members_than_shared_memory_holds(cupy, launches, members, classes):
+@pytest.mark.parametrize(("members", "classes"), [(200, 2), (70, 7), (70, 300), (600, 3)])
+def test_more_members_than_shared_memory_holds(cupy, variants, members, classes):
     logits = ensemble((members, 2 + 80 // classes**2, classes), margin=3)
     logits[:, 0, 1] = logits[-1, 1, 0] = -np.inf
     check_against_the_cpu(cupy, logits)
-    assert launches[0][1]["resident"] < members
+    assert variants[0].windowed
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -142,30 +143,70 @@ def test_random_shapes_regimes_and_masks(cupy, seed):
     check_against_the_cpu(cupy, logits)
 
 
-def test_slabs_and_a_small_grid_change_no_bit(cupy, monkeypatch):
-    logits = ensemble((3, 7, 700))
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("classes", [7, 1031])
+def test_rows_may_start_anywhere(cupy, variants, classes, dtype):
+    logits = ensemble((3, 3, classes), dtype)
+    expected, labels = on_device(cupy, logits)
+    memory = cupy.asarray(np.zeros((3, logits[0].size + 8), dtype))
+    for shift in range(1, 8, 2):
+        members = [memory[i, (shift + i) % 8 :][: logits[0].size].reshape(3, -1) for i in range(3)]
+        for member, values in zip(members, logits, strict=True):
+            member[...] = cupy.asarray(values)
+        assert_same(everything(members, labels), expected)
+    assert Route.VALUES not in {variant.route for variant in variants}
+
+
+@pytest.mark.parametrize("shape", [(3, 7, 700), (3, 1000, 3), (12, 7, 700)])
+def test_a_small_grid_changes_no_bit(cupy, monkeypatch, request, shape):
+    logits = ensemble(shape)
     logits[1, ::2, 0] = -np.inf
     expected, _ = on_device(cupy, logits)
-    monkeypatch.setattr(outputs, "_SCRATCH_BYTES", 1000)
-    monkeypatch.setattr(launcher, "_MOST_BLOCKS", 3)
+    for name, value in [("_SEGMENTS", 3), ("_RETRY_BLOCKS", 2), ("_SCRATCH_BYTES", 1)]:
+        monkeypatch.setattr(launcher, name, value)
+    monkeypatch.setattr("bregma._backends.cuda.tiling._BUSY_BLOCKS", 1)
+    launcher.plan_launches.cache_clear()
+    request.addfinalizer(launcher.plan_launches.cache_clear)
     assert_same(on_device(cupy, logits)[0], expected)
 
 
-def test_one_giant_row_is_shared_out(cupy, launches):
-    check_against_the_cpu(cupy, ensemble((2, 1, 40_000), margin=10))
-    assert min(job["chunks"] for _, job in launches) > 32
+def test_a_list_too_long_for_the_arguments(cupy, variants):
+    logits = ensemble((500, 3, 4))
+    expected, labels = on_device(cupy, logits)
+    assert_same(everything(list(cupy.asarray(logits)), labels), expected)
+    assert [variant.uploaded for variant in variants] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("order", ["ascending", "descending", "as drawn"])
+@pytest.mark.parametrize("spread", [1e-3, 1])
+def test_rows_of_many_ranges(cupy, order, spread):
+    """Ascending logits move the pivot again and again, and any long range ends at last."""
+    logits = ensemble((2, 1, 150_000), spread=spread, margin=5)
+    if order != "as drawn":
+        logits = logits[..., logits[0, 0].argsort()[:: 1 if order == "ascending" else -1]]
+    check_against_the_cpu(cupy, np.ascontiguousarray(logits))
+
+
+def test_a_giant_row_is_summed_in_double(api, variants):
+    row = np.full((1 << 20) + 1, -17.5, np.float32)
+    row[0] = 0
+    got = api.logsumexp(row)
+    assert got.dtype == np.float32
+    assert got == pytest.approx(np.log1p(2**20 * np.exp(-17.5)), rel=1e-7)
+    assert not variants[0].in_float32
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
-@pytest.mark.parametrize("shape", [(64, 64, 2), (10, 64, 10), (10, 16, 100), (10, 4, 1000)])
-def test_ordinary_logits_are_read_once_and_16_bytes_at_a_time(api, launches, shape, dtype):
-    logits = ensemble(shape, dtype)
+@pytest.mark.parametrize("spread", [1e-2, 1])
+@pytest.mark.parametrize("shape", [(64, 64, 2), (10, 64, 10), (10, 8, 1000), (4, 4, 20011)])
+def test_ordinary_logits_need_no_retry(api, monkeypatch, shape, spread, dtype):
+    plan = launcher.plan_launches
+    monkeypatch.setattr(launcher, "plan_launches", lambda *arguments: plan(*arguments)[:1])
+    logits = ensemble(shape, dtype, spread=spread)
     if shape[-1] > 2:
-        logits[..., 1] = -np.inf
-    api.bregman_information(logits)
-    [(_, job)] = launches
-    assert job["route"] != Route.VALUES
-    assert job["resident"] == len(logits)
+        logits[..., 1], logits[..., -3:] = -np.inf, -1e9
+    assert np.isfinite(api.bregman_information(logits)).all()
+    assert np.isfinite(api.kl_divergence(*logits[:2])).all()
 
 
 def test_subnormal_probabilities_are_not_zero(api):
@@ -200,7 +241,7 @@ def test_selection(cupy, rng, dtype):
     if dtype != np.int64:
         scores[::7, 2] = [np.nan, -np.inf, np.inf, -np.nan, 0]
     view = to_device(cupy, scores[:, ::2])
-    ranks = [0, 1, 60, 117, 119]
+    ranks = [119, 0, 0, *range(1, 120, 2)]
     expected = np.sort(scores[:, ::2], axis=None)[ranks]
     np.testing.assert_array_equal(cuda.order_statistics(view, ranks), expected)
     assert cuda.count_nan(view) == np.isnan(scores).sum()

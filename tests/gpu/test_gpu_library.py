@@ -8,13 +8,13 @@ from click.testing import CliRunner
 from devices import to_device
 
 import bregma as bg
-from bregma._backends import cuda
 from bregma._backends.cuda import uploads
+from bregma._backends.cuda.cards import describe_card
 from bregma._boundary.libraries import unwrap
 from bregma.cli import main
 from reference import ensemble, softmax
 
-LOGITS = ensemble((6, 400, 5), margin=3)
+LOGITS = ensemble((6, 4000, 5), margin=3)
 LABELS = LOGITS[0].argmax(-1)
 SCORES, OUTLIERS = np.abs(LOGITS[:2, :, 0]).round(2)
 LOSSES = (LOGITS[1].argmax(-1) != LABELS).astype(np.float32)
@@ -73,7 +73,7 @@ JOBS = {
     "squared": (decomposed("squared"), LOGITS[..., 0], SCORES),
     "total_information": (
         lambda x: terms(bg.total_information(x), "within between total conditional"),
-        LOGITS.reshape(2, 3, 400, 5),
+        LOGITS.reshape(2, 3, -1, 5),
     ),
     "ensemble_curve": (lambda *x: terms(bg.ensemble_curve(*x), "loss variance"), LOGITS, LABELS),
     "ignored labels on the host": (
@@ -109,7 +109,7 @@ def test_uploads_in_any_layout(cupy, monkeypatch, buffer):
     hosts = [small, small.T, small.astype(">f8")[::-1], small[:, :0], LABELS.astype(np.uint16)]
     natives = [unwrap(host) for host in hosts]
     natives[-1] = natives[-1]._replace(bfloat16=True)
-    for sent, native in zip(cuda.Uploader()(natives), natives, strict=True):
+    for sent, native in zip(uploads.Uploader()(natives), natives, strict=True):
         np.testing.assert_array_equal(sent.data.get(), native.data)
         assert sent.bfloat16 == native.bfloat16
 
@@ -139,7 +139,7 @@ def test_commands(cupy, tmp_path, monkeypatch, line):
 
 
 def test_the_card_is_described(cupy):
-    assert f"through CuPy {cupy.__version__}" in cuda.describe()
+    assert f"through CuPy {cupy.__version__}" in describe_card()
 
 
 def test_a_missing_card_is_named(cupy, monkeypatch):
@@ -147,13 +147,13 @@ def test_a_missing_card_is_named(cupy, monkeypatch):
         raise RuntimeError("cudaErrorNoDevice")
 
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", count)
-    assert "finds no GPU (cudaErrorNoDevice)" in cuda.describe()
+    assert "finds no GPU (cudaErrorNoDevice)" in describe_card()
     with pytest.raises(RuntimeError, match="driver"):
-        cuda.Uploader()
+        uploads.Uploader()
 
 
 def test_a_missing_cupy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert 'pip install ".[cuda12]"' in cuda.describe()
+    assert 'pip install ".[cuda12]"' in describe_card()
     with pytest.raises(ImportError, match="is not installed"):
-        cuda.Uploader()
+        uploads.Uploader()

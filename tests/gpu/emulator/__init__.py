@@ -1,14 +1,10 @@
 """A stand-in for CuPy that runs bregma's kernel source and launch logic on the CPU."""
 
 import functools
-import os
 import sys
 import types
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-
-from bregma._backends.cuda.variants import every_variant
 
 from . import arrays, kernels
 
@@ -24,6 +20,19 @@ class Event:
 
     def synchronize(self):
         pass
+
+
+class Stream:
+    ptr, capturing = 1, False
+
+    def is_capturing(self):
+        return self.capturing
+
+    def synchronize(self):
+        arrays.downloads.append(0)
+
+
+stream = Stream()
 
 
 def _like_numpy(name):
@@ -46,6 +55,7 @@ def install():
         cuda=types.SimpleNamespace(
             Device=arrays.Device,
             Event=Event,
+            get_current_stream=lambda: stream,
             alloc_pinned_memory=bytearray,
             runtime=types.SimpleNamespace(
                 getDevice=lambda: 0, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: card
@@ -53,5 +63,3 @@ def install():
         ),
     )
     sys.modules["cupy"] = cupy
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # faster than one by one on first use
-        list(pool.map(kernels.build, [variant.source() for variant in every_variant()]))

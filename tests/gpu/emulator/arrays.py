@@ -16,7 +16,7 @@ from cupyx.scipy import special
 
 _LIBC = ctypes.CDLL(None)
 downloads = []
-"""The size in bytes of each array that was copied to the host."""
+"""For each time that the host waited, the bytes that it fetched."""
 
 
 class Device(contextlib.nullcontext):
@@ -26,6 +26,8 @@ class Device(contextlib.nullcontext):
 
 
 class MemoryPointer:
+    device_id = 0
+
     def __init__(self, array, offset=0):
         self.array, self.offset, self.ptr = array, offset, array.ctypes.data + offset
 

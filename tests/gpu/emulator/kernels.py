@@ -5,8 +5,10 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +26,33 @@ _COMMAND = [
     "-fsanitize-undefined-trap-on-error",
     *["-mfma"] * (platform.machine() == "x86_64"),
 ]
-_EXPORTS = "EXPORT(sweep)\n#if SLOTS > 2\nEXPORT(merge)\nEXPORT(finish)\n#endif\n"
+_CONSTANT = re.compile(r"^constexpr (int|long long) (\w+) = (\d+);\n", re.MULTILINE)
+_ROOMS = {"SLOT_ROOM": 32, "HELD_ROOM": 10, "TABLE_ROOM": 448}
+_LOCK = threading.Lock()
+launches = []
+"""The constants of each launch, and the bytes that it loaded from the members."""
+
+
+def _generalised(source):
+    """The source with a variant's constants as variables, so that one build serves all variants."""
+    head, line, rest = source.partition("#line")
+    constants, declared, setters = {}, [], []
+    for kind, name, value in _CONSTANT.findall(head):
+        if name in _ROOMS or name in ("OUTPUTS", "MOST_PREFIXES"):
+            assert int(value) <= _ROOMS.get(name, int(value))
+            declared.append(f"constexpr int {name} = {_ROOMS.get(name, value)};")
+        else:
+            declared.append(f"static {kind} {name};")
+            setters.append(f"{name} = values[{len(constants)}];")
+            constants[name] = int(value)
+    declared.append(f'extern "C" void set(long long* values) {{ {" ".join(setters)} }}\n')
+    return _CONSTANT.sub("", head) + "\n".join(declared) + line + rest, constants
 
 
 @functools.cache
-def build(source):
-    text = (_HERE / "shim.hpp").read_text() + source + _EXPORTS
+def _build(source, name):
+    export = f"EXPORT({name}, {str('using real = float' in source).lower()})\n"
+    text = (_HERE / "shim.hpp").read_text() + source + export
     path = _CACHE / f"{hashlib.sha256(repr((_COMMAND, text)).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         _CACHE.mkdir(parents=True, exist_ok=True)
@@ -38,18 +61,22 @@ def build(source):
             command = [*_COMMAND, "-x", "c++", "-", "-o", fresh]
             subprocess.run(command, input=text, text=True, check=True)
             fresh.replace(path)
-    return ctypes.PyDLL(str(path))  # keeps the GIL: the shim runs one launch at a time
+    library = ctypes.PyDLL(str(path))  # keeps the GIL: the shim runs one launch at a time
+    library.launch.restype, library.loaded_bytes.restype = ctypes.c_char_p, ctypes.c_uint64
+    return library
 
 
 class RawKernel:
     def __init__(self, code, name, options=()):
-        self.code, self.name = code, name
+        (self.source, self.constants), self.name = _generalised(code), name
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         [job] = args
         assert isinstance(job, np.ndarray)
         assert job.size == 1, "CuPy passes only arrays of one element by value"
-        launch = getattr(build(self.code), f"launch_{self.name}")
-        launch.restype = ctypes.c_char_p
-        fault = launch(*grid, *block, shared_mem, ctypes.c_void_p(job.ctypes.data))
+        library = _build(self.source, self.name)
+        with _LOCK:
+            library.set((ctypes.c_int64 * len(self.constants))(*self.constants.values()))
+            fault = library.launch(*grid, *block, shared_mem, job.tobytes(), job.nbytes)
+            launches.append((self.constants, library.loaded_bytes()))
         assert fault is None, fault.decode()

@@ -1,6 +1,6 @@
 // Enough of CUDA to run bregma's kernels on a CPU.
 //
-// The threads of a warp are fibres. Each runs until it needs the others, so one that reads what
+// The threads of a block are fibres. Each runs until it needs the others, so one that reads what
 // another has written without synchronising sees stale data. Shared memory starts as garbage, and
 // asynchronous copies land only when they are waited for.
 
@@ -10,16 +10,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <vector>
 #ifdef __SSE2__
 #include <pmmintrin.h>
 #endif
 
-using std::exp, std::exp2, std::fabs, std::fma, std::fmax, std::fmin, std::log, std::log1p,
+using std::exp, std::exp2, std::fabs, std::fma, std::fmax, std::fmin, std::log, std::isnan,
     std::sqrt;
 using std::max, std::min;
 
 #define DEVICE inline
 #define __global__
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 static struct {
@@ -28,28 +30,29 @@ static struct {
 
 namespace shim {
 
-constexpr int WARP = 32, SHARED_START = 1024, SHARED_BYTES = 48 << 10,
-              MOST_COPIES = SHARED_BYTES / 4;
+constexpr int WARP = 32, MOST_THREADS = 512, SHARED_START = 1024, SHARED_BYTES = 48 << 10;
+constexpr char GARBAGE = 0x7b;
 
 struct Copy {
     char* to;
     const char* from;
-    int count, size;
+    int size;
 };
 
 struct Fibre {
     jmp_buf context;
-    alignas(16) char stack[1 << 16];
-    int line;  // where it waits for the others; 0 once it has returned
-    Copy copies[MOST_COPIES];
-    int pending;
+    alignas(16) char stack[1 << 17];
+    int line;  // where it waits: for its warp if positive, for the block if negative; 0 at the end
+    std::vector<Copy> copies;
 };
 
-static Fibre fibres[WARP];
+static Fibre fibres[MOST_THREADS];
+static int started;
 static jmp_buf scheduler;
 static void (*body)();
-static unsigned long long offered[WARP], exchanged[WARP];
-alignas(16) static char shared[SHARED_BYTES];
+static unsigned long long offered[MOST_THREADS], exchanged[MOST_THREADS], loaded_bytes;
+static bool block_vote;
+alignas(16) static char shared[SHARED_BYTES + 1024];
 static int shared_bytes;
 static const char* fault;
 
@@ -76,42 +79,56 @@ static void fibre_main() {
     context.uc_stack = {fibres[thread].stack, 0, sizeof(Fibre::stack)};
     makecontext(&context, fibre_main, 0);
     threadIdx.x = thread;
+    fibres[thread].copies.clear();
     if (!_setjmp(scheduler)) setcontext(&context);
 }
 
-static void run_warp() {
-    memset(shared, 0x7b, shared_bytes);
-    do {
-        // Both orders are legal, so blocks take turns.
-        for (int i = 0; i < WARP; ++i) resume(blockIdx.x % 2 ? WARP - 1 - i : i);
-        for (const Fibre& fibre : fibres) {
-            if (fibre.line != fibres[0].line) fault = "the threads of a warp went separate ways";
-        }
-        memcpy(exchanged, offered, sizeof offered);
-    } while (fibres[0].line && !fault);
+// Every order of threads and of warps is legal, so blocks take turns at two of them.
+static int in_turn(int i, int count) { return blockIdx.x % 2 ? count - 1 - i : i; }
+
+static void check_together(int first, int count) {
+    for (int i = 0; i < count; ++i) {
+        if (fibres[first + i].line != fibres[first].line) fault = "threads went separate ways";
+    }
 }
 
-// Returns what went wrong, or null. Only blocks of one warp may use shuffles and shared memory.
+// Runs a warp until it ends or waits for the block.
+static void run_warp(int first) {
+    do {
+        for (int i = 0; i < WARP; ++i) resume(first + in_turn(i, WARP));
+        check_together(first, WARP);
+        std::copy_n(offered + first, WARP, exchanged + first);
+    } while (fibres[first].line > 0 && !fault);
+}
+
+static void run_block() {
+    const int warps = blockDim.x / WARP;
+    memset(shared, GARBAGE, shared_bytes + 1024);
+    do {
+        for (int i = 0; i < warps && !fault; ++i) run_warp(WARP * in_turn(i, warps));
+        check_together(0, blockDim.x);
+        block_vote = std::count(offered, offered + blockDim.x, 1);
+    } while (fibres[0].line && !fault);
+    if (std::count(shared + shared_bytes, shared + shared_bytes + 1024, GARBAGE) < 1024)
+        fault = "a write past the end of shared memory";
+}
+
+// Returns what went wrong, or null.
 static const char* launch(void (*kernel)(), unsigned blocks, unsigned threads, int bytes,
                           bool flush) {
-    if (bytes > SHARED_BYTES || !blocks) return "invalid launch configuration";
-    static bool fresh = true;
-    for (int i = 0; fresh && i < WARP; ++i) start(i);
-    body = kernel, fault = nullptr, shared_bytes = bytes;
+    if (bytes > SHARED_BYTES || threads > MOST_THREADS || !blocks) return "an invalid launch";
+    while (started < threads) start(started++);
+    body = kernel, fault = nullptr, shared_bytes = bytes, loaded_bytes = 0;
     gridDim.x = blocks, blockDim.x = threads;
 #ifdef __SSE2__
     const unsigned control = _mm_getcsr();
     if (flush) _mm_setcsr(control | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);  // as -ftz=true
 #endif
-    for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) {
-        if (threads == WARP) run_warp();
-        else
-            for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel();
-    }
+    for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) run_block();
 #ifdef __SSE2__
     _mm_setcsr(control);
 #endif
-    fresh = fault;
+    if (fault) started = 0;
     return fault;
 }
 
@@ -146,8 +163,23 @@ static T __shfl_sync(unsigned, T value, int lane, int width, int line = __builti
 
 static bool __any_sync(unsigned, bool flag, int line = __builtin_LINE()) {
     shim::offer(flag, line);
-    return std::count(shim::exchanged, shim::exchanged + shim::WARP, 1);
+    const auto* votes = shim::exchanged + (threadIdx.x & -shim::WARP);
+    return std::count(votes, votes + shim::WARP, 1);
 }
+
+static bool __all_sync(unsigned mask, bool flag, int line = __builtin_LINE()) {
+    return !__any_sync(mask, !flag, line);
+}
+
+static void __syncthreads(int line = __builtin_LINE()) { shim::yield(-line); }
+
+static bool __syncthreads_or(bool flag, int line = __builtin_LINE()) {
+    shim::offer(flag, -line);
+    return shim::block_vote;
+}
+
+static unsigned as_a_whole(unsigned address) { return address; }
+static unsigned afresh(unsigned address) { return address; }
 
 static unsigned shared_start() { return shim::SHARED_START; }
 
@@ -160,25 +192,23 @@ static T& shared_at(unsigned address) {
 }
 
 template <int SIZE>
-static void copy_async(unsigned address, const char* from, int count = SIZE) {
-    if (size_t(from) % SIZE || count < 1 || count > SIZE) shim::fault = "a misaligned copy";
+static void copy_async(unsigned address, const char* from) {
+    if (size_t(from) % SIZE) shim::fault = "a misaligned copy";
     char* const to = shared_at<char[SIZE]>(address);
-    shim::Fibre& fibre = shim::fibres[threadIdx.x];
-    if (!shim::fault) fibre.copies[fibre.pending++] = {to, from, count, SIZE};
+    if (!shim::fault) shim::fibres[threadIdx.x].copies.push_back({to, from, SIZE});
+    shim::loaded_bytes += SIZE;
 }
 
 static void finish_copies() {
-    shim::Fibre& fibre = shim::fibres[threadIdx.x];
-    while (fibre.pending) {
-        const shim::Copy& copy = fibre.copies[--fibre.pending];
-        memset(copy.to, 0, copy.size);
-        memcpy(copy.to, copy.from, copy.count);
-    }
+    auto& copies = shim::fibres[threadIdx.x].copies;
+    for (const shim::Copy& copy : copies) memcpy(copy.to, copy.from, copy.size);
+    copies.clear();
 }
 
 template <class T>
 static T __ldg(const T* from) {
     if (size_t(from) % sizeof(T)) shim::fault = "a misaligned load";
+    shim::loaded_bytes += sizeof(T);
     T value;
     memcpy(&value, (const void*)from, sizeof value);
     return value;
@@ -198,14 +228,25 @@ static float __uint_as_float(unsigned x) { return shim::cast<float>(x); }
 static unsigned __float_as_uint(float x) { return shim::cast<unsigned>(x); }
 static double __longlong_as_double(long long x) { return shim::cast<double>(x); }
 static long long __double_as_longlong(double x) { return shim::cast<long long>(x); }
+#define __log2f log2f  // the C library has taken that name
 static int __ffs(int x) { return __builtin_ffs(x); }
+static int __ffsll(long long x) { return __builtin_ffsll(x); }
 static void atomicMax(unsigned long long* to, unsigned long long x) { *to = max(*to, x); }
 
-// Follows the kernels' source, once for each kernel.
-#define EXPORT(kernel)                                                                   \
-    extern "C" const char* launch_##kernel(unsigned blocks, unsigned threads, int bytes, \
-                                           void* job) {                                  \
-        static Job copy;                                                                 \
-        memcpy((void*)&copy, job, sizeof copy);                                          \
-        return shim::launch([] { kernel(copy); }, blocks, threads, bytes, SINGLE);       \
+template <class T>
+static void atomicAdd(T* to, T x) {
+    *to += x;
+}
+
+extern "C" unsigned long long loaded_bytes() { return shim::loaded_bytes; }
+
+template <class Job>
+static Job argument_of(void (*)(Job));
+
+// Follows a kernel's source. FLUSH says whether it computes in float.
+#define EXPORT(kernel, FLUSH)                                                                      \
+    extern "C" const char* launch(unsigned blocks, unsigned threads, int bytes, void* job, int size) { \
+        static decltype(argument_of(kernel)) copy;                                                 \
+        memcpy((void*)&copy, job, size);                                                           \
+        return shim::launch([] { kernel(copy); }, blocks, threads, bytes, FLUSH);                  \
     }

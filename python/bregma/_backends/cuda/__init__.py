@@ -1,6 +1,5 @@
 """Fused CUDA kernels, on CuPy arrays. Importing this package needs no CuPy."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,49 +7,42 @@ import numpy as np
 from bregma._backends import contract
 from bregma._backends.outputs import allocate
 from bregma._boundary.description import Ensemble
-from bregma._boundary.device import require_cupy
-from bregma._boundary.native import Array, on_device
+from bregma._boundary.device import CallersStream, require_cupy
+from bregma._boundary.native import Array
 
-from .launcher import Launcher
-from .outputs import fill
+from .launcher import launch
+from .selection import order_statistics as order_statistics
 from .uploads import upload
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
+    """Queue the work on the caller's stream, and wait only if there are values to check."""
     cupy = require_cupy()
-    devices = {stack.data.device.id for stack in members.stacks if on_device(stack.data)}
-    if len(devices) > 1:
-        raise ValueError(
-            f"expected logits on one GPU, got GPUs {sorted(devices)}: move them to the same one"
-        )
-    with cupy.cuda.Device(devices.pop()):
+    with CallersStream(members.stacks, members.labels) as capturing:
         results = allocate(outputs, members, cupy.empty)
-        if math.prod(members.instances):
-            labels = None if members.labels is None else _checked_labels(members)
+        if 0 in members.instances:
+            return results
+        if not all(type(stack.data) is cupy.ndarray for stack in members.stacks):
             stacks = [stack.holding(upload(stack.data)) for stack in members.stacks]
-            launcher = Launcher(members.holding(stacks, {}), labels)
-            fill(launcher, dict(zip(outputs, results, strict=True)))
+            members = members.holding(stacks, members.extras)
+        labels = faults = None
+        if members.labels is not None:
+            labels = upload(members.labels).astype(np.int64, order="C", copy=False)
+        if (labels is not None or members.encoding.kind == "probs") and not capturing:
+            faults = cupy.zeros(2, np.int64)
+        launch(members, dict(zip(outputs, results, strict=True)), labels, faults)
+        if faults is not None:
+            _raise_first(members, *faults.get().tolist())
     return results
 
 
-def _checked_labels(members: Ensemble) -> Array:
-    """Flat int64 labels on the current device."""
-    given = require_cupy().asarray(members.labels).reshape(-1)
-    flat = given.astype(np.int64, order="C", copy=False)
-    bad = (flat < 0) | (flat >= members.classes)
-    if members.ignore_index is not None:
-        bad &= flat != members.ignore_index
-    if bad.any():
-        instance = int(bad.argmax())
-        raise contract.bad_label(instance, int(given[instance]), members)
-    return flat
-
-
-def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
-    with scores.device:
-        ordered = scores.flatten()
-        ordered.sort()
-        return ordered[require_cupy().asarray(ranks, np.int64)].get().astype(np.float64)
+def _raise_first(members: Ensemble, bad_label: int, not_probabilities: int) -> None:
+    """Each fault is 0, or the complement of the first instance that has it."""
+    if bad_label:
+        label = members.labels[np.unravel_index(~bad_label, members.instances)]
+        raise contract.bad_label(~bad_label, int(label), members)
+    if not_probabilities:
+        raise contract.not_probabilities(~not_probabilities, members)
 
 
 def count_nan(scores: Array) -> int:

@@ -1,178 +1,150 @@
-"""Launching one family's kernels on a slab of instances. See source/entries.cuh."""
+"""Launching the kernel, and its retry. See source/kernel.cu.
 
-import copy
+All that follows from the shapes and options of a call is worked out once, so that the next such
+call only fills in addresses.
+"""
+
 import functools
-import math
-from collections.abc import Mapping
-from typing import Any
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bregma._backends.outputs import OUTPUTS
-from bregma._boundary.description import Ensemble
+from bregma._boundary.description import Encoding, Ensemble
 from bregma._boundary.device import require_cupy
 from bregma._boundary.native import Array
 
-from .members import SIZES, STATUS_WORDS, MemberTable
-from .tiling import WARP, Tiling, choose, resident_members
-from .variants import JOB, OPTIONS, Kind, Mode, Route, Variant, slot_choices
+from .members import Form, addresses, lay_out
+from .tiling import WARP, choose_staging, choose_tiling
+from .uploads import upload
+from .variants import NAMES, Variant, by_value, load, pack_plan
 
-_MOST_BLOCKS = 1 << 17  # many more than run at once, so that they finish together
-_FAN_IN = 8
-_THREADS = 128  # in a block of `merge` or `finish`
+_SEGMENTS = 1 << 15  # many more than run at once, so that they finish together
+_RETRY_BLOCKS = 2048
+_SCRATCH_BYTES = 1 << 25
+_TABLE_ROOMS = (32, 448)  # a kernel's arguments may take 4 kB
+_LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
+_tickets = itertools.count(1)
 
 
-@functools.cache
-def _kernel(variant: Variant, name: str) -> Any:
-    """CuPy compiles a variant's source once, at its first launch, and keeps the result on disk."""
-    return require_cupy().RawKernel(variant.source(), name, OPTIONS)
+class Launch(NamedTuple):
+    variant: Variant
+    kernel: Any
+    blocks: int
+    shared_bytes: int
+    scratch_bytes: int
+    plan: bytes
+    layouts: bytes
+
+
+def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: Array) -> None:
+    """Queue the work on the current stream. `faults` gets what the kernel finds wrong, if given."""
+    cupy, weights = require_cupy(), members.weights
+    launches = plan_launches(
+        tuple([Form.of(stack) for stack in members.stacks]),
+        tuple(results),
+        members.encoding,
+        members.in_float32,
+        members.dtype is np.float32,
+        weights is not None,
+        labels is not None,
+        members.ignore_index,
+    )
+    bases = addresses(members.stacks)
+    table = struct.pack(f"{len(bases)}Q", *bases) + (b"" if weights is None else weights.tobytes())
+    words = [next(_tickets), _doubts(cupy.cuda.runtime.getDevice()).data.ptr]
+    words += _address(faults), _address(labels), *[0] * (len(NAMES) + 2)
+    for name, result in results.items():
+        words[5 + NAMES.index(name)] = result.data.ptr
+    for variant, kernel, blocks, shared_bytes, scratch_bytes, plan, layouts in launches:
+        scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
+        uploaded = upload(np.frombuffer(table + layouts, np.int64)) if variant.uploaded else None
+        words[4], words[-1] = _address(scratch), _address(uploaded)
+        inline = (b"" if variant.uploaded else table + layouts).ljust(8 * variant.table_room, b"\0")
+        job = plan + struct.pack(f"{len(words)}Q", *words) + inline
+        kernel((blocks,), (WARP * variant.warps,), by_value(job), shared_mem=shared_bytes)
 
 
 def _address(array: Array) -> int:
     return 0 if array is None else array.data.ptr
 
 
-class Launcher:
-    """Some instances of one call, at one precision.
+@functools.cache
+def _doubts(device: int) -> Array:
+    """Where calls on any stream ask for their retries. Tickets only grow, so it needs no reset."""
+    cupy = require_cupy()
+    doubts = cupy.zeros(_SEGMENTS, np.uint64)
+    cupy.cuda.get_current_stream().synchronize()
+    return doubts
 
-    Attributes:
-        first: Where the slab starts, among `chosen` if that is not None.
-        count: Its number of instances.
-    """
 
-    def __init__(self, members: Ensemble, labels: Array) -> None:
-        self.members, self.labels, self.table = members, labels, MemberTable(members)
-        self.probs = members.encoding.kind == "probs"
-        self.in_float32, self.chosen = members.in_float32, None
-        self.first, self.count = 0, math.prod(members.instances)
-        self._words = require_cupy().asarray(self.table.words)
-        address = _address(self._words)
-        self._fields: dict[str, Any] = {
-            "members": address + 8 * self.table.members_at,
-            "layouts": address + 8 * STATUS_WORDS,
-            "status": address,
-            "labels": _address(labels),
-            "ignored": -1 if members.ignore_index is None else members.ignore_index,
-            "classes": members.classes,
-            "member_count": members.members,
-            "axes": len(self.table.lengths),
-            "probs": self.probs,
-            "sum_tolerance": members.sum_tolerance,
-            "binary": members.encoding.scalar,
-            "single_results": members.dtype is np.float32,
-            "fan_in": _FAN_IN,
-        }
-
-    def in_double(self, chosen: Array) -> "Launcher":
-        """The instances with these flat indices, in float64."""
-        other = copy.copy(self)
-        other.in_float32, other.chosen, other.count = False, chosen, len(chosen)
-        return other
-
-    def slab(self, first: int, most: int) -> "Launcher":
-        other = copy.copy(self)
-        other.first, other.count = first, min(most, self.count - first)
-        return other
-
-    def status(self) -> tuple[bool, int | None]:
-        """Waits. Whether a result is in doubt, and the first instance that is no probabilities."""
-        doubts, fault = self._words[:STATUS_WORDS].get().tolist()
-        return bool(doubts), ~fault if fault else None
-
-    @property
-    def real(self) -> np.dtype:
-        return np.dtype(np.float32 if self.in_float32 else np.float64)
-
-    def tiling(self, family: str) -> Tiling:
-        size = SIZES.get(self.table.kind, self.real.itemsize)
-        choices = slot_choices(family, self.in_float32, self.probs)
-        return choose(choices, self.members.classes, self.members.members * size)
-
-    def run(
-        self,
-        family: str,
-        results: Mapping[str, Array],
-        records: int,
-        *,
-        mode: int = Mode.PLAIN,
-        summaries: Array = None,
-        stages: int = 1,
-        keep: bool = False,
-    ) -> Array:
-        """Fill `results`. Long rows take `stages` sweeps, and `records` for each chunk.
-
-        Returns:
-            Each instance's records; None if its row is one chunk and `keep` is false.
-        """
-        tiling = self.tiling(family)
-        staging = self._staging(tiling)
-        variant = Variant.of(family, self.in_float32, tiling.slots, staging["staged"], self.probs)
-        fields = self._fields | staging
-        fields.update(
-            chosen=_address(self.chosen),
-            first=self.first,
-            count=self.count,
-            lanes=tiling.lanes,
-            mode=mode,
-            records=records,
-            summaries=_address(summaries),
-            results=[_address(results.get(name)) for name in OUTPUTS],
+@functools.lru_cache(maxsize=1024)
+def plan_launches(
+    forms: Sequence[tuple[Any, ...]],
+    outputs: Sequence[str],
+    encoding: Encoding,
+    in_float32: bool,
+    single_results: bool,
+    weighted: bool,
+    labels: bool,
+    ignore_index: int | None,
+) -> list[Launch]:
+    stacks = [Form(*form) for form in forms]
+    layout, probs = lay_out(stacks), encoding.kind == "probs"
+    members, classes = layout.members, 2 if encoding.scalar else layout.width
+    lengths = (1 if len(stacks) == 1 else members) + weighted * members
+    words = lengths + len(layout.words)
+    room = next((room for room in _TABLE_ROOMS if room >= words), 1)
+    in_float32 &= classes <= _LONGEST_FLOAT32_ROW
+    redone = [name for name in outputs if name in OUTPUTS and OUTPUTS[name].retry]
+    launches, span = [], 0
+    for retry, names in enumerate([outputs, redone] if redone else [outputs]):
+        single = in_float32 and not retry
+        tiling = choose_tiling(members, classes, single, lean=bool(retry) or (probs and single))
+        staging = choose_staging(tiling, layout, single, bool(retry))
+        span = span or -(-layout.instances // (staging.batch * _SEGMENTS)) * staging.batch
+        segments = -(-layout.instances // span)
+        fields = tiling._asdict() | staging._asdict()
+        variant = Variant(
+            in_float32=single,
+            wanted=sum(1 << NAMES.index(name) for name in names),
+            retry=bool(retry),
+            probs=probs,
+            binary=encoding.scalar,
+            labels=labels,
+            ignoring=labels and ignore_index is not None,
+            stacked=len(stacks) == 1,
+            weighted=weighted,
+            long_strip=tiling.long * staging.strip,
+            table_room=room,
+            uploaded=room < words,
+            blocks=(16 if single else 8) // tiling.warps,
+            **{name: value for name, value in fields.items() if name in Variant._fields},
         )
-
-        def launch(name: str, blocks: int, chunks: int, partials: Array, totals: Array) -> None:
-            fields.update(chunks=chunks, partials=_address(partials), totals=_address(totals))
-            job = np.array([tuple(fields[field] for field in JOB.names or ())], JOB)
-            threads = WARP if name == "sweep" else _THREADS
-            shared = staging["strip"] * staging["resident"] if name == "sweep" else 0
-            _kernel(variant, name)((blocks,), (threads,), (job,), shared_mem=shared)
-
-        def room(chunks: int) -> Array:
-            return require_cupy().empty((self.count * chunks * records, 4), self.real)
-
-        tiles = -(-self.count // tiling.rows) * tiling.chunks
-        totals = None
-        for stage in range(stages if tiling.chunks > 1 else 1):
-            fields["stage"], chunks = stage, tiling.chunks
-            partials = room(chunks) if chunks > 1 or keep else None
-            launch("sweep", min(tiles, _MOST_BLOCKS), chunks, partials, totals)
-            while chunks > 1:
-                groups = -(-chunks // _FAN_IN)
-                totals, partials = partials, room(groups)
-                launch("merge", -(-len(partials) // _THREADS), chunks, partials, totals)
-                chunks = groups
-            totals = partials
-        if tiling.chunks > 1:
-            launch("finish", -(-self.count // _THREADS), 1, None, totals)
-        return totals
-
-    def _staging(self, tiling: Tiling) -> dict[str, int]:
-        """How a tile gets into shared memory, and how it lies there. No result depends on it."""
-        table = self.table
-        as_stored = table.kind is not None and table.aligned
-        staged = table.kind if as_stored else Kind.F32 if self.in_float32 else Kind.F64
-        stored = min(self.members.width, tiling.slots * tiling.lanes)
-        pitch = stored * SIZES[staged]
-        strides = table.run_strides if as_stored else None
-        # Rows at such distances would meet in the same banks of shared memory.
-        same_banks = tiling.rows > 1 and pitch % 32 == 0
-        if (
-            strides == (pitch,)
-            and self.chosen is None
-            and tiling.chunks == 1
-            and math.gcd(tiling.rows, self.first) * pitch % 16 == 0
-            and not same_banks
-        ):
-            route = Route.PACKED
-        elif strides is not None and math.gcd(*strides) % 16 == 0:
-            route, pitch = Route.ROWS, pitch + -pitch % 16 + 16 * same_banks
-        else:
-            route, pitch = Route.VALUES, pitch + 16 * same_banks
-        strip = tiling.rows * pitch + -(tiling.rows * pitch) % 16
-        resident = resident_members(self.members.members, strip)
-        return {
-            "route": route,
-            "staged": staged,
-            "pitch": pitch,
-            "strip": strip,
-            "resident": resident,
-        }
+        scratch = staging.scratch * tiling.warps * members * staging.record_bytes
+        blocks = min(segments, _RETRY_BLOCKS if retry else _SEGMENTS)
+        blocks = min(blocks, max(_SCRATCH_BYTES // max(scratch, 1), 1))
+        plan = pack_plan(
+            instances=layout.instances,
+            classes=classes,
+            between=stacks[0].strides[0],
+            span=span,
+            ignored=ignore_index or 0,
+            segments=segments,
+            members=members,
+            axes=layout.axes,
+            lengths=lengths,
+            single_results=single_results,
+            share=1 / members,
+            sum_tolerance=Ensemble.sum_tolerance,
+            **fields,
+        )
+        kernel = load(variant.source(), "reduce")
+        layouts = np.array(layout.words, np.int64).tobytes()
+        launches.append(
+            Launch(variant, kernel, blocks, staging.shared_bytes, blocks * scratch, plan, layouts)
+        )
+    return launches

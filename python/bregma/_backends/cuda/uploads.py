@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bregma._boundary.device import require_cupy
+from bregma._boundary.device import refuse_under_capture, require_cupy
 from bregma._boundary.native import Array, Native
 
 from .cards import require_card
@@ -17,7 +17,8 @@ def upload(data: Array) -> Array:
     """`data` on the current device. A broadcast axis is sent once."""
     cupy = require_cupy()
     if isinstance(data, cupy.ndarray):
-        return data
+        return data if data.device.id == cupy.cuda.runtime.getDevice() else cupy.asarray(data)
+    refuse_under_capture("a copy from the host", "move all arguments to the GPU, and stack lists")
     once = data[tuple(slice(None if stride else 1) for stride in data.strides)]
     return cupy.broadcast_to(cupy.asarray(once), data.shape)
 

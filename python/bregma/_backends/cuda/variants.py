@@ -4,37 +4,54 @@ import enum
 import functools
 import importlib.resources
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bregma._backends.outputs import OUTPUTS
+from bregma._boundary.device import require_cupy
 
 OPTIONS = ("--std=c++17", "--fmad=false")
-
-# The classes that a thread may hold, by family and by whether it computes in float32. More slots
-# spread a row's fixed costs, and take registers.
-_SLOTS: dict[str, dict[bool, tuple[int, ...]]] = {
-    "divergence": {True: (2, 4, 10, 13, 16), False: (2, 4, 8)},
-    "summary": {True: (2, 4, 13, 32), False: (2, 8)},
-    "probabilities": {True: (2, 13), False: (2, 8)},
-    "geometric": {True: (2, 10), False: (2, 4)},
-    "quadratic": {True: (2, 10), False: (2, 4)},
-    "careful": {True: (), False: (2, 4)},
-}
-_USUAL_SLOTS = {True: (2, 4, 10), False: (2, 4)}
-_HEADERS = ("hardware.cuh", "math.cuh", "job.cuh", "tile.cuh", "softmax.cuh")
-_C_TYPES = {"int": "i4", "i64": "i8", "float": "f4", "double": "f8"}
+NAMES = tuple(dict.fromkeys((*OUTPUTS, "member_losses", "member_predictions")))
+_HEADERS = ("hardware", "math", "job", "tile", "reduce", "softmax")
+_MEASURES = ("summary", "probabilities", "divergence", "careful", "arithmetic", "geometric")
+_FILES = (
+    *(f"{name}.cuh" for name in _HEADERS),
+    *(f"{name}.cu" for name in (*_MEASURES, "quadratic", "kernel")),
+)
 
 
 @functools.cache
-def read(name: str) -> str:
+def _read(name: str) -> str:
     return (importlib.resources.files(__package__) / "source" / name).read_text("utf-8")
 
 
+def joined_source(head: list[str], files: Iterable[str]) -> str:
+    text = "\n".join([*head, *(f'#line 1 "{name}"\n{_read(name)}' for name in files)])
+    # CuPy writes the source to a file in the locale's encoding, and only comments need more.
+    return text.encode("ascii", "replace").decode()
+
+
+@functools.cache
+def load(source: str, name: str) -> Any:
+    """CuPy compiles a kernel at its first launch, and keeps the result on disk."""
+    return require_cupy().RawKernel(source, name, OPTIONS)
+
+
+def by_value(job: bytes) -> tuple[np.ndarray]:
+    """The arguments of a kernel that takes one struct. CuPy copies an array of one element."""
+    return (np.frombuffer(job, _opaque(len(job))),)
+
+
+@functools.cache
+def _opaque(size: int) -> np.dtype:
+    return np.dtype([("bytes", np.uint8, size)])
+
+
 def _body(keyword: str, name: str) -> str:
-    text = re.sub(r"//.*", "", read("job.cuh"))
+    text = re.sub(r"//.*", "", _read("job.cuh"))
     return text.partition(f"{keyword} {name} {{")[2].partition("}")[0]
 
 
@@ -42,66 +59,58 @@ def _enum(name: str) -> Any:
     return enum.IntEnum(name, re.findall(r"\w+", _body("enum", name)), start=0)
 
 
-def _struct(name: str) -> np.dtype:
-    fields = re.findall(r"(\w+)(\*?) (\w+)(\[OUTPUTS\])?;", _body("struct", name))
-    return np.dtype(
-        [
-            (field, "u8" if pointer else _C_TYPES[kind], (len(OUTPUTS),) if array else ())
-            for kind, pointer, field, array in fields
-        ],
-        align=True,
-    )
+Kind, Route = _enum("Kind"), _enum("Route")
+_PLAN = re.findall(r"(\w+) (\w+);", _body("struct", "Plan"))
+_PLAN_FORMAT = "".join({"int": "i", "i64": "q", "float": "f"}[kind] for kind, _ in _PLAN)
 
 
-Kind, Route, Mode = _enum("Kind"), _enum("Route"), _enum("Mode")
-MEMBER, JOB = _struct("Member"), _struct("Job")
+def pack_plan(**fields: float) -> bytes:
+    """The struct `Plan` of job.cuh."""
+    return struct.pack(_PLAN_FORMAT, *(fields[name] for _, name in _PLAN))
 
 
 class Variant(NamedTuple):
-    """One compiled module. Where `staged` or `probs` is -1, the kernel reads it from the job."""
+    """What is fixed when the kernel is compiled. The source has each as a constant in capitals."""
 
-    family: str
     in_float32: bool
+    wanted: int  # a bit for each output
+    retry: bool
+    probs: bool
+    binary: bool  # one stored value stands for [0, z] or [1 - p, p]
+    labels: bool
+    ignoring: bool
+    stacked: bool  # all members are in one array
+    weighted: bool
+    # Tiling explains these five.
+    long: bool
     slots: int
-    staged: int = -1
-    probs: int = -1
-
-    @classmethod
-    def of(cls, family: str, in_float32: bool, slots: int, staged: int, probs: bool) -> "Variant":
-        """Only the divergences are fast enough to gain from knowing the input in advance."""
-        if family != "divergence":
-            return cls(family, in_float32, slots)
-        return cls(
-            family, in_float32, slots, int(staged) if in_float32 and not probs else -1, int(probs)
-        )
+    lanes: int
+    warps: int
+    held: int
+    # And Staging these.
+    route: int
+    kind: int
+    rounds: int
+    windowed: bool
+    long_strip: int  # `Plan::strip` of a long row, and else 0
+    scratch: bool
+    record_bytes: int
+    table_room: int  # words of the table among the kernel's arguments
+    uploaded: bool  # the table is too long for that, and lies in global memory
+    blocks: int  # on a multiprocessor, whose registers must fit
 
     def source(self) -> str:
-        lines = [
-            f"#define REAL {'float' if self.in_float32 else 'double'}",
-            f"#define SLOTS {self.slots}",
-            f"#define STAGED {self.staged}",
-            f"#define PROBS {self.probs}",
-            f"enum Output {{ {', '.join(OUTPUTS).upper()}, OUTPUTS }};",
+        constants = self._asdict() | {"slot_room": self.slots, "held_room": max(self.held, 1)}
+        bits = ", ".join(f"{name.upper()} = 1ll << {i}" for i, name in enumerate(NAMES))
+        head = [
+            f"using real = {'float' if self.in_float32 else 'double'};",
+            f"using Class = {'int' if self.in_float32 else 'long long'};",  # the number of one
+            *(
+                f"constexpr {'long long' if name == 'wanted' else 'int'} {name.upper()} = {value:d};"
+                for name, value in constants.items()
+            ),
+            f"enum Output : long long {{ {bits} }};",
+            f"constexpr int OUTPUTS = {len(NAMES)};",
         ]
-        for name in (*_HEADERS, f"{self.family}.cu", "entries.cuh"):
-            lines += [f'#line 1 "{name}"', read(name)]
-        lines.append(f"static_assert(sizeof(Job) == {JOB.itemsize});")
-        lines.append(f"static_assert(sizeof(Member) == {MEMBER.itemsize});\n")
-        # CuPy writes the source to a file in the locale's encoding, and only comments need more.
-        return "\n".join(lines).encode("ascii", "replace").decode()
-
-
-def slot_choices(family: str, in_float32: bool, probs: bool) -> tuple[int, ...]:
-    # Steps between probabilities are logarithms, which take as many registers as doubles do.
-    return _SLOTS.get(family, _USUAL_SLOTS)[in_float32 and not (probs and family == "divergence")]
-
-
-def every_variant() -> Iterator[Variant]:
-    yield from dict.fromkeys(
-        Variant.of(family, in_float32, slots, staged, probs)
-        for family in (*_SLOTS, *(output.kernel for output in OUTPUTS.values()))
-        for in_float32 in (True, False)
-        for probs in (False, True)
-        for slots in slot_choices(family, in_float32, probs)
-        for staged in (Kind.F16, Kind.BF16, Kind.F32)
-    )
+        size = struct.calcsize(_PLAN_FORMAT)
+        return f"{joined_source(head, _FILES)}static_assert(sizeof(Plan) == {size});\n"

@@ -3,61 +3,54 @@
 // KL(g‖p) is Σ g (eˣ - 1 - x) with x = ln(p / g). Far from 0, x comes from log-probabilities, which
 // neither overflow nor mind masks. Near 0 it comes from steps between members that keep the
 // rounding error of each subtraction.
-//
-// Records of stage 0: the summaries of the means that leave each member out, then the centre's.
-// Of stage 1: each member's Terms and those of the mean without it, then 0, inf or NaN to add.
 
 // A member's value relative to its top class, as a rounded number and the rounding error.
 struct Relative {
     real high, low;
 };
 
-DEVICE Relative relative(const Tile& tile, const Softmax& member, int j) {
+DEVICE Relative relative(const Softmax& member, int j) {
     const real z = member.stored[j];
-    if (!tile.probs()) {
-        const real high = z - member.max, taken = z - high;
-        return {high, (z - (high + taken)) + (taken - member.max)};
-    }
+    if (!PROBS) return {z - member.max, subtraction_error(z, member.max)};
     const real scale = exp(-member.max), high = z * scale;
-    const real lost = tile.binary() && j == 0 ? (1 - z) - member.stored[1] : 0;
+    const real lost = BINARY && j == 0 ? (1 - z) - member.stored[1] : 0;
     return {high, mul_add(z, scale, -high) + lost * scale};
 }
 
-DEVICE real exact_step(const Tile& tile, Relative first, Relative other) {
+DEVICE real exact_step(Relative first, Relative other) {
     const real step = (other.high - first.high) + (other.low - first.low);
-    return tile.probs() ? log_or_nan(other.high / first.high, step / first.high) : step;
+    return PROBS ? log_of_ratio(other.high / first.high, step / first.high) : step;
 }
 
 // What a thread knows of all members in its classes.
-struct Pool {
-    Relative first[SLOTS] = {};
-    real mean[SLOTS] = {}, mean_step[SLOTS] = {};
+struct Centre {
+    Relative first[SLOT_ROOM] = {};
+    Slots mean = {}, mean_step = {};
     // Subtracting a mask from a sum would cancel, so the lowest member is kept apart.
-    real lowest[SLOTS] = {}, others[SLOTS] = {};
+    Slots lowest = {}, others = {};
     real share, spoilt = 0;
 
-    DEVICE explicit Pool(Tile& tile) : share(HALF / real(tile.job.member_count - 1)) {
-        const bool pair = tile.job.mode == PAIR;
+    DEVICE Centre(Tile& tile, const Summaries& summaries)
+        : share(HALF / real(tile.job.count() - 1)) {
         tile.each_member(0, [&](int i) {
-            const Softmax member(tile, i);
+            const Softmax member(tile, summaries, i);
             spoilt += member.scale() * 0;
-            if (pair && i > 0) return;
-            const real weight = pair ? 1 : weight_of(tile.job, i);
+            if (PAIR && i > 0) return;
+            const real weight = PAIR ? 1 : tile.job.weight(i);
             EACH(j) {
                 const real u = member.z[j] - member.max;
                 mean[j] = mul_add(u, weight * HALF, mean[j]);
                 others[j] += larger(lowest[j], u * share);
                 lowest[j] = smaller(lowest[j], u * share);
-                const Relative value = relative(tile, member, j);
+                const Relative value = relative(member, j);
                 if (i == 0) first[j] = value;
-                else
-                    mean_step[j] = mul_add(exact_step(tile, first[j], value), weight, mean_step[j]);
+                else mean_step[j] = mul_add(exact_step(first[j], value), weight, mean_step[j]);
             }
         });
         EACH(j) mean[j] = twice(mean[j]);
     }
 
-    DEVICE void without(const Softmax& member, real (&row)[SLOTS]) const {
+    DEVICE void without(const Softmax& member, Slots& row) const {
         EACH(j) {
             const real u = (member.z[j] - member.max) * share;
             row[j] = twice(u == lowest[j] || others[j] == -INF ? others[j]
@@ -72,11 +65,14 @@ struct Terms {
 
     // `exact` is x from the steps.
     DEVICE void add(real log_g, real g, real log_p, real exact) {
-        const bool near = fabs(exact) < NEAR_ZERO && fabs(log_p - log_g) < 1;
+        const bool near = fabs(exact) < HALF && fabs(log_p - log_g) < 1;
         const real p = exp(log_p), term = masked_kl_term(g, log_g, p, near ? exact : log_p - log_g);
         sum += term;
         excess += near ? mul_add(g, exact, term) : p - g;
     }
+
+    DEVICE void gather() { add_lanes(sum, excess); }
+    static DEVICE Terms joined(Terms a, Terms b) { return {a.sum + b.sum, a.excess + b.excess}; }
 
     // Σ(p - g) is the error common to all x, and it adds half its square to the sum.
     DEVICE real kl() const {
@@ -85,82 +81,72 @@ struct Terms {
     }
 };
 
-struct Means {
-    real members = 0, left_out = 0;
-
-    DEVICE void add(const Job& job, int member, Record sums) {
-        const real weight = job.mode == PAIR ? member : weight_of(job, member);
-        if (weight == 0) return;
-        members = mul_add(Terms{sums.a, sums.b}.kl(), weight, members);
-        left_out = mul_add(Terms{sums.c, sums.d}.kl(), weight, left_out);
-    }
-
-    DEVICE void emit(const Row& row, real exceptional) const {
-        const bool ordinary = exceptional == 0;
-        row.emit(BREGMAN_INFORMATION, ordinary ? members : exceptional);
-        row.emit(KL_DIVERGENCE, ordinary ? members : exceptional);
-        const real jackknife = mul_add(left_out, real(row.job.member_count - 1), members);
-        row.emit(JACKKNIFE, ordinary ? jackknife : exceptional);
-    }
-};
-
-DEVICE void measure(Tile& tile) {
-    const Job& job = tile.job;
-    const Pool pool(tile);
-    const bool summarising = job.stage == 0, comparing = tile.whole() || job.stage == 1;
-    real exps[SLOTS], log_g[SLOTS], g[SLOTS];
-    const auto summarise = [&](const real(&row)[SLOTS], int record) {
-        const Summary summary =
-            summarising ? Summary::of(tile, row, exps) : Summary::from(tile.total(record));
-        if (!comparing && tile.writes) tile.leave(record, summary.record());
-        return summary;
+DEVICE void measure_carefully(Tile& tile, const Summaries& summaries) {
+    const int members = tile.job.count();
+    const bool jackknife = WANTED & JACKKNIFE;
+    Summaries pooled(tile, 1), without(tile, jackknife * members);
+    Summary pool, rest;  // of the centre, and of the mean without a member
+    const auto add_pool = [&](const Centre& centre) {
+        pooled.add(tile, 0, centre.mean, [&](int, Summary whole) { pool = whole; });
     };
-    const Summary centre = summarise(pool.mean, job.member_count);
-    const real log_mass = centre.log_sum(), log_norm = centre.max + log_mass;
-    EACH(j) {
-        log_g[j] = (pool.mean[j] - centre.max) - log_mass;
-        g[j] = exp(log_g[j]);
+    const auto add_rest = [&](int i, const Slots& row) {
+        without.add(tile, i, row, [&](int, Summary whole) { rest = whole; });
+    };
+    if (LONG) {
+        tile.each_chunk([&] {
+            const Centre centre(tile, summaries);
+            add_pool(centre);
+            if (!jackknife) return;
+            tile.each_member(0, [&](int i) {
+                Slots row;
+                centre.without(Softmax(tile, summaries, i), row);
+                add_rest(i, row);
+            });
+        });
+        pooled.merge(tile, [&](int, Summary whole) { pool = whole; });
+        without.merge(tile, [](int, Summary) {});
     }
-    Means means;
-    tile.each_member(0, [&](int i) {
-        const Softmax member(tile, i);
-        real row[SLOTS];
-        pool.without(member, row);
-        const Summary rest = tile.wants(JACKKNIFE) ? summarise(row, i) : Summary{};
-        if (!comparing) {
-            if (!tile.wants(JACKKNIFE) && tile.writes) tile.leave(i, Record{});
-            return;
-        }
-        const real log_sum = member.log_sum(), rest_sum = rest.log_sum();
-        Terms own, left_out;
-        EACH(j) {
-            const real step =
-                exact_step(tile, pool.first[j], relative(tile, member, j)) - pool.mean_step[j];
-            own.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,
-                    step - (log_sum - log_norm));
-            if (tile.wants(JACKKNIFE)) {
-                const real exact = step * (-2 * pool.share) - ((rest.max + rest_sum) - log_norm);
-                left_out.add(log_g[j], g[j], (row[j] - rest.max) - rest_sum, exact);
-            }
-        }
-        tile.add_up(own.sum, own.excess, left_out.sum, left_out.excess);
-        const Record sums = {own.sum, own.excess, left_out.sum, left_out.excess};
-        if (tile.whole()) means.add(job, i, sums);
-        else if (tile.writes) tile.leave(i, sums);
+
+    PerMember<Terms> own(tile, members), left_out(tile, jackknife * members);
+    real means[2] = {}, spoilt = 0;
+    const auto into = [&](real& mean) {
+        return [&](int i, Terms terms) {
+            if (i >= PAIR) mean = mul_add(terms.kl(), PAIR ? 1 : tile.job.weight(i), mean);
+        };
+    };
+    tile.each_chunk([&] {
+        const Centre centre(tile, summaries);
+        if (!LONG) add_pool(centre);
+        spoilt = centre.spoilt;
+        const real log_mass = pool.log_sum(), log_norm = pool.max + log_mass;
+        Slots log_g, g;
+        EACH(j) log_g[j] = (centre.mean[j] - pool.max) - log_mass, g[j] = exp(log_g[j]);
+        tile.each_member(PAIR && !LONG, [&](int i) {
+            const Softmax member(tile, summaries, i);
+            Slots steps, row;
+            EACH(j) steps[j] = exact_step(centre.first[j], relative(member, j)) - centre.mean_step[j];
+            const real log_sum = member.log_sum();
+            const auto compare = [&](Terms& terms) {
+                EACH(j) terms.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,
+                                  steps[j] - (log_sum - log_norm));
+            };
+            own.add_with(tile, i, compare, into(means[0]));
+            if (!jackknife) return;
+            centre.without(member, row);
+            if (LONG) rest = without[i];
+            else add_rest(i, row);
+            const real rest_sum = rest.log_sum(), shift = (rest.max + rest_sum) - log_norm;
+            const auto compare_rest = [&](Terms& terms) {
+                EACH(j) terms.add(log_g[j], g[j], (row[j] - rest.max) - rest_sum,
+                                  steps[j] * (-2 * centre.share) - shift);
+            };
+            left_out.add_with(tile, i, compare_rest, into(means[1]));
+        });
     });
+    own.merge(tile, into(means[0]));
+    left_out.merge(tile, into(means[1]));
     // The centre has no top class if the members have none in common.
-    const real exceptional = pool.spoilt + (centre.max == -INF ? INF : 0);
-    if (tile.whole()) means.emit(tile, exceptional);
-    else if (comparing && tile.writes) tile.leave(job.member_count, {exceptional, 0, 0, 0});
-}
-
-DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) {
-    return job.stage == 0 ? Summary::fold(chunks + record, count, job.records)
-                          : fold_sums(chunks + record, count, job.records);
-}
-
-DEVICE void conclude(const Row& row) {
-    Means means;
-    for (int i = 0; i < row.job.member_count; ++i) means.add(row.job, i, row.total(i));
-    means.emit(row, row.total(row.job.member_count).a);
+    const real exceptional = spoilt + (pool.max == -INF ? INF : 0);
+    if (exceptional == 0) emit_divergences(tile, means[0], means[1]);
+    else emit_divergences(tile, exceptional, exceptional);
 }

@@ -1,275 +1,305 @@
-// Bregman Information and KL at one exponential per logit, with a bound on their error. The form
-// and the bound are those of rust/kernels/divergence.
+// Bregman Information and KL at one exponential per logit, with a bound on their error.
 //
-// Both are KL(g‖pᵢ) for a centre g. With the steps d = zᵢ - centre, less that of its top class,
+// Both are KL(g‖pᵢ) for a centre g: the geometric pool, or the first of a pair. Take the steps
+// d = zᵢ - centre, less the step of one class, the pivot. Then
 //
-//     A = Σ g d     R = Σ g (eᵈ - 1 - d)     KL = ln(1 + A + R) - A
+//     A = Σ g d     R = Σ g (eᵈ - 1 - d)     U = Σ g eᵈ = 1 + A + R     KL = ln U - A
 //
-// Each chunk is a distribution of its own, and chunks merge by the chain rule, so memory is read
-// once. Where the bound is too large the result is NaN, and careful.cu takes over.
+// For close members that cancels, and KL = R - (U - 1 - ln U) does not, if the pivot is among the
+// likeliest classes. A long row keeps its pivot until a class exceeds it by about 2. That ends a
+// range of classes, and ranges join by the chain rule, so memory is read once.
 //
-// Records: two for the Centre, then a Part for each member compared.
+// Where the bound is too large the result is NaN, and careful.cu takes over.
 
-// g is held times 2^BOOST, so that classes far below the top still count.
-constexpr real BOOST = 40, BOOSTED = 0x1p40;
-constexpr real DEPTH = EXP_RANGE + BOOST * LN_2 - 8;  // classes further down are taken to be here
-constexpr real SUM_ERROR = 16 * ROUNDING;             // of A and R
-// The top class adds nothing, so of two classes only the other is compared, in slot 0.
-constexpr int COMPARED = SLOTS == 2 ? 1 : SLOTS;
+constexpr i64 DIVERGENCE_OUTPUTS = BREGMAN_INFORMATION | KL_DIVERGENCE | JACKKNIFE;
+#define PAIR int(bool(WANTED & KL_DIVERGENCE))  // and so the first member that is compared
+#define STREAMING (LONG && HELD)                // or else each chunk is a range
+#define KEEPS_STEPS (HELD && HELD <= FEW && !PAIR && CHUNK != 2)
 
-struct Centre {
-    real base, mean;  // its top logit is their sum: the first member's, and the mean step from it
-    real log_mass;    // its log-sum-exp, less the top logit
-    real faint;       // the most that classes too faint for g add to any error; NaN to give up
-    real drift;       // the largest step of a top class
-
-    static DEVICE Centre from(Record r, Record s) { return {r.a, r.b, r.c, r.d, s.a}; }
-    DEVICE Record record(int index) const {
-        return index == 0 ? Record{base, mean, log_mass, faint} : Record{drift, 0, 0, 0};
-    }
-};
+// g is held as 2ᵗ, with t = BOOST at the pivot, so that classes far below it still count. Chunks
+// in which every |t| is below REACH need no special care. Classes below FLOOR are taken to be there.
+constexpr real BOOST = 57, BOOSTED = 0x1p57, REACH = 60, FLOOR = SINGLE ? -100 : -960;
+constexpr real FURTHEST = 126;     // a mean step of more bits would cancel in the sum for t
+constexpr int LONGEST_RANGE = 32;  // in chunks, which bounds the rounding of the sums
+#define SUM_ERROR ((LONG ? 24 : 12) * ROUNDING)
+#define REMAINDER_ERROR (SUM_ERROR + 24 * ROUNDING)
 
 // One member's divergence from the centre.
 struct Part {
     real kl;
     real error;  // a bound, apart from what drift adds
-    real drift;  // the step of the top class
-    real shift;  // ln Σ g eᵈ
+    real shift;  // ln U
 
-    static DEVICE Part from(Record r) { return {r.a, r.b, r.c, r.d}; }
-    DEVICE Record record() const { return {kl, error, drift, shift}; }
-
-    // From the sums A and R.
-    static DEVICE Part of(real linear, real curved, real drift) {
-        const real u = linear + curved;
-        const Log log(u + 1, u);
-        // The sums' errors reach KL through the logarithm. This is also huge or NaN wherever that
-        // is out of range.
-        const real reach = quotient(fabs(linear) + curved, larger(u + 1, SMALLEST)) + fabs(linear);
-        return {log.near_one ? curved - log.gap : log.value - linear,
-                (log.near_one ? curved : reach) * SUM_ERROR, drift, log.value};
+    static DEVICE Part of(real linear, real curved, real mass) {
+        const real u = linear + curved, gap = log_gap(u), log = fast_log(mass);
+        const bool near = has_log_gap(u) && curved < 1;
+        return {near ? curved - gap : log - linear,
+                near ? curved * REMAINDER_ERROR : mul_add(fabs(linear), SUM_ERROR, SUM_ERROR),
+                near ? u - gap : log};
     }
 };
 
-DEVICE int first_compared(const Job& job) { return job.mode == PAIR; }
+// The same within a range of classes, taken as a distribution of its own.
+struct Range : Part {
+    real drift;       // the pivot's step
+    real base, mean;  // the centre's logit there is their sum: the first member's, and the mean step
+    real log_mass;    // the centre's log-sum-exp, less that logit
+
+    // The chain rule: the divergence over two ranges is the mean of those within them, plus that of
+    // a two-class distribution with a class for each range.
+    static DEVICE Range joined(const Range& a, const Range& b) {
+        const real lead = (b.base - a.base) + (b.mean - a.mean) + (b.log_mass - a.log_mass);
+        const Range heavy = lead > 0 ? b : a, light = lead > 0 ? a : b;
+        // The lighter range's mass over the heavier's. The lead is NaN if both are wholly masked.
+        const bool counts = fabs(lead) < EXP_RANGE - 1;
+        const real mass = counts ? fast_exp(-fabs(lead)) : 0;
+        const real share = quotient(mass, mass + 1), kept = 1 - share;
+        const real uncounted = counts || !is_finite(lead) ? 0 : 8 * SMALLEST;
+        const real d =
+            is_finite(lead) ? (light.drift - heavy.drift) + (light.shift - heavy.shift) : 0;
+        const real ratio = fabs(d) < EXP_RANGE ? fast_exp(d) : NOT_A_NUMBER;
+        const real curved = exp2_remainder(d * LOG2_E, ratio);
+        const Part between = of(share * d, share * curved, mul_add(share, ratio, kept));
+        // A range's error counts by the larger of its shares in the centre and in the member.
+        const real light_weight = smaller((share + uncounted) * larger(ratio, 1), 1);
+        const real heavy_weight = quotient(kept, mul_add(smaller(ratio, 1), share, kept));
+        Range both = heavy;
+        both.kl = mul_add(light.kl - heavy.kl, share, heavy.kl) + between.kl;
+        both.error = heavy.error * heavy_weight + light.error * light_weight + between.error +
+                     uncounted * (curved + light.kl);
+        both.shift += between.shift, both.log_mass += log_1p(mass);
+        return both;
+    }
+};
+
 DEVICE bool is_masked(real stored) { return PROBS ? is_zero(stored) : stored == -INF; }
 
 // From the first member's value to another's. It is exact for close members.
 DEVICE real step_from(real first, real stored) {
     if (!PROBS) return stored - first;
     const real inverse = quotient(real(1), first);
-    return log_or_nan(stored * inverse, (stored - first) * inverse);
+    return log_of_ratio(stored * inverse, (stored - first) * inverse);
 }
 
-// Emits the mean divergence, or NaN where it may miss the promised accuracy.
-DEVICE void emit_all(const Row& row, const Centre& centre, real kl, real error) {
-    const Job& job = row.job;
-    if (job.mode == PAIR) kl *= 2, error *= 2;  // the second member has half the weight
-    // A step is rounded at the size of the drift, and 1 - p at the size of 1. That moves KL by at
-    // most step (√(2 KL rest) + min(KL, 2)) + step² rest. The root is below a quarter of the
-    // tolerance plus the second term here, which covers the square as well.
-    const real step = mul_add(centre.drift, real(2.5), PROBS && job.binary) * ROUNDING;
-    const real rest = smaller(centre.log_mass, 1);
-    error += mul_add(step, mul_add(step * (2 / TOLERANCE), rest, smaller(kl, 2)), centre.faint);
-    // What remains of the tolerance is for the rounding of g and of large steps.
-    const bool sound =
-        error <= mul_add(kl, real(0.45) * TOLERANCE, real(0.5e-30)) && is_finite(centre.base);
-    kl = sound ? larger(kl, 0) : NOT_A_NUMBER;
-    if (!sound) row.doubt();
-    if (job.mode != LEFT_OUT) {
-        row.emit(BREGMAN_INFORMATION, kl);
-        row.emit(KL_DIVERGENCE, kl);
-        row.emit(JACKKNIFE, kl);
-    } else if (row.writes) {
-        // By the law of total variance the jackknife adds this to what the plain sweep has left.
-        const void* results = job.results[JACKKNIFE];
-        const real plugin = SINGLE || job.single_results
-                                ? real(((const float*)results)[row.instance])
-                                : real(((const double*)results)[row.instance]);
-        row.emit(JACKKNIFE, mul_add(kl, real(job.member_count - 1), plugin));
-    }
-}
+class Divergence {
+    // A, R and U of one member, times the centre's mass. A is in bits, and U lacks the pivot.
+    struct Sums {
+        real linear = 0, curved = 0, mass = 0;
+        real pivot = 0;  // the step there
+    };
 
-// What a thread knows of the centre in its classes.
-struct Reference {
-    real first[SLOTS];      // the first member's stored values
-    real mean[SLOTS] = {};  // the mean step, less that of the top class
-    real g[SLOTS];          // boosted, and 0 at the top class
-    real unit;              // 1 / Σ g, with the top class
-    real top_first;
-    Place top_place[1];
-    bool empty = false;  // every class is masked
-    Centre centre = {};
+    // What a thread knows of the centre in its classes of one chunk.
+    struct Chunk {
+        Slots first;      // the first member's stored values
+        Slots base;       // and its logits
+        Slots mean = {};  // the mean step from them, in bits
+        Slots lift;       // the same, less that of the pivot
+        Slots t;
+        Slots steps[HELD_ROOM];  // of each member from the first, if KEEPS_STEPS
+    };
 
-    DEVICE explicit Reference(Tile& tile) {
+    Tile& tile;
+    const real factor;  // what the steps from the centre are multiplied by
+    Records<Range> ranges;
+    bool recorded = false;
+
+    // The range that is open.
+    int pivot, age = 0;
+    real pivot_first, pivot_base = -INF, pivot_mean = 0;
+    real rest = 0;  // Σ g, without the pivot
+    Sums held[HELD_ROOM], own;
+
+    real kl = 0, error = 0;  // their weighted sums over the members
+    real drift = 0;          // the largest step of a pivot from the first member
+    real faint = 0;          // what classes at the FLOOR may add to any error, boosted
+
+  public:
+    // Leaving a member out moves the centre by that member's step, times -1 / (members - 1).
+    DEVICE Divergence(Tile& tile, bool wanted, bool left_out)
+        : tile(tile), factor(left_out ? -1 / real(tile.job.count() - 1) : 1),
+          ranges(tile, wanted * (tile.job.count() - PAIR)) {}
+
+    DEVICE void add_chunk() {
+        Chunk chunk;
         tile.hold(0);
-        tile.read(0, tile.places, first);
-        if (tile.job.mode != PAIR) {
+        tile.read(0, chunk.first);
+        EACH(j) chunk.base[j] = logit_of(chunk.first[j]);
+        if (!PAIR) {
             tile.each_member(1, [&](int i) {
-                real z[SLOTS];
-                tile.read(i, tile.places, z);
-                const real weight = weight_of(tile.job, i);
-                EACH(j) mean[j] = mul_add(step_from(first[j], z[j]), weight, mean[j]);
+                Slots z;
+                tile.read(i, z);
+                const real weight = tile.job.weight(i) * LOG2_E;
+                EACH(j) {
+                    const real step = step_from(chunk.first[j], z[j]);
+                    chunk.mean[j] = mul_add(step, weight, chunk.mean[j]);
+                    if (KEEPS_STEPS) chunk.steps[i][j] = step;
+                }
             });
         }
-        bool masks = false;
-        EACH(j) masks |= is_masked(first[j]);
-        masks = __any_sync(WARP, masks);
-        if (masks) check_masks(tile);
-        const int top = weigh(tile);
-        // A masked class reads the top class's values in place of its own, and so adds nothing.
-        if (masks) {
-            EACH(j)
-                if (is_masked(first[j])) {
-                    tile.places[j] = top_place[0];
-                    first[j] = top_first;
-                    mean[j] = 0;
+        bool plain = STREAMING && weigh(chunk) && age < LONGEST_RANGE;
+        if (!plain && (!STREAMING || __any_sync(WARP, ends_range(chunk)))) {
+            close_range();
+            plain = open_range(chunk);
+        }
+        if (plain) compare<true>(chunk);
+        else compare<false>(chunk);
+        ++age;
+    }
+
+    // The mean divergence, or NaN where it may miss the promised accuracy.
+    DEVICE real result() {
+        real others = rest * (1 / BOOSTED), level = pivot_base;
+        if (LONG) {
+            close_range();
+            ranges.merge();
+            ROLLED for (int i = 0; i < ranges.count; ++i) count(PAIR + i, ranges[i]);
+            others = ranges[0].log_mass, level = ranges[0].base;
+            drift = over_row(drift, MOST);
+        } else if (!PAIR) {
+            add_lanes(kl, error);
+        }
+        add_row(faint);
+        // A step is rounded at the size of the drift, and 1 - p at the size of 1. That moves KL by
+        // at most step (√(2 KL others) + min(KL, 2)) + step² others. The root is below a quarter of
+        // the tolerance plus the second term here, which covers the square as well.
+        const real step = mul_add(drift * fabs(factor), real(2.5), PROBS && BINARY) * ROUNDING;
+        const real spread = mul_add(step * (2 / TOLERANCE), smaller(others, 1), smaller(kl, 2));
+        const real bound = mul_add(step, spread, mul_add(faint, 1 / BOOSTED, error));
+        // What remains of the tolerance is for the rounding of g and of large steps.
+        const real allowed = mul_add(kl, real(0.45) * TOLERANCE, real(0.5e-30));
+        if (bound <= allowed && is_finite(kl + level)) return larger(kl, 0);
+        tile.doubt();
+        return NOT_A_NUMBER;
+    }
+
+  private:
+    DEVICE bool ends_range(const Chunk& chunk) const {
+        return largest(chunk.t) >= REACH || pivot_base == -INF || age == LONGEST_RANGE;
+    }
+
+    // Finds the lift and t, and returns whether the warp's classes are all plain ones.
+    DEVICE bool weigh(Chunk& chunk) const {
+        real widest = 0, furthest = 0;
+        EACH(j) {
+            chunk.lift[j] = PAIR ? 0 : chunk.mean[j] - pivot_mean;
+            chunk.t[j] = mul_add(chunk.base[j] - pivot_base, LOG2_E, chunk.lift[j] + BOOST);
+            if (!LONG && !tile.holds(j)) continue;
+            widest = larger_or_nan(widest, fabs(chunk.t[j]));
+            furthest = larger(furthest, chunk.lift[j]);
+        }
+        return __all_sync(WARP, widest < REACH && (PAIR || furthest < FURTHEST));
+    }
+
+    // Makes the chunk's likeliest class the pivot. It adds nothing to the sums, so its g is 0.
+    DEVICE bool open_range(Chunk& chunk) {
+        Slots level;
+        EACH(j) level[j] = PAIR ? chunk.base[j] : mul_add(chunk.mean[j], LN_2, chunk.base[j]);
+        pivot = first_class(tile, level, over_lanes(largest(level), MOST));
+        pivot_first = WINDOWED || CHUNK == 2 ? pick(tile, chunk.first, pivot) : tile.read(0, pivot);
+        pivot_base = logit_of(pivot_first);
+        pivot_mean = PAIR ? 0 : pick(tile, chunk.mean, pivot);
+        if (LONG && pivot_base == -INF) pivot_mean = 0;
+        rest = 0, age = 0;
+        UNROLLED for (int i = PAIR; STREAMING && i < HELD; ++i) held[i] = opened(i);
+        const bool plain = weigh(chunk);
+        if (CHUNK == 2 && pivot == 0) {  // of two classes only the other is compared, in slot 0
+            chunk.first[0] = chunk.first[1], chunk.lift[0] = chunk.lift[1], chunk.t[0] = chunk.t[1];
+        }
+        EACH(j) {
+            if (CHUNK != 2 && (tile.class_of(j) == pivot || !(LONG || tile.holds(j))))
+                chunk.t[j] = -INF;
+        }
+        return plain;
+    }
+
+    DEVICE Sums opened(int member) const {
+        Sums sums;
+        if (member || !HELD) sums.pivot = step_from(pivot_first, tile.read(member, pivot));
+        return sums;
+    }
+
+    // Adds the chunk to each member's sums. One that is not PLAIN has masks or very unlikely classes.
+    template <bool PLAIN>
+    DEVICE void compare(const Chunk& chunk) {
+        const int compared = CHUNK == 2 ? 1 : SLOTS;
+        Slots g;
+        real mass = 0;
+        UNROLLED for (int j = 0; j < compared; ++j) {
+            real t = chunk.t[j];
+            if (!PLAIN && t > -INF) t = t < FLOOR ? FLOOR : t;
+            if (!PLAIN && chunk.lift[j] >= FURTHEST) t = NOT_A_NUMBER;
+            g[j] = !PLAIN && is_masked(chunk.first[j]) ? 0 : exp2(t);
+            mass = j ? mass + g[j] : g[j];
+        }
+        rest = STREAMING ? rest + mass : over_lanes(mass, SUM);
+        tile.each_member(PAIR, [&](int i) {
+            Sums sums = STREAMING ? held[i] : opened(i), part;
+            Slots z;
+            if (CHUNK == 2) z[0] = tile.read(i, 1 - pivot);
+            else tile.read(i, z);
+            UNROLLED for (int j = 0; j < compared; ++j) {
+                const real first = chunk.first[j];
+                real step = (KEEPS_STEPS && i ? chunk.steps[i][j] : step_from(first, z[j])) - sums.pivot;
+                if (exact()) {
+                    step += subtraction_error(z[j], first) -
+                            subtraction_error(tile.read(i, pivot), pivot_first);
                 }
-        }
-        if (SLOTS == 2 && top == 0) {
-            tile.places[0] = tile.places[1];
-            first[0] = first[1], mean[0] = mean[1], g[0] = g[1];
-        }
-    }
-
-    // Gives up unless all members share the first one's masks.
-    DEVICE void check_masks(Tile& tile) {
-        bool differs = false, open = false;
-        tile.each_member(1, [&](int i) {
-            real z[SLOTS];
-            tile.read(i, tile.places, z);
-            EACH(j) differs |= is_masked(first[j]) && !is_masked(z[j]);
+                real d = HELD && i == 0 ? chunk.lift[j] * -factor
+                         : PAIR         ? step * LOG2_E
+                                        : mul_add(step, factor * LOG2_E, chunk.lift[j] * -factor);
+                // All members must share the first one's masks.
+                if (!PLAIN && is_masked(first)) d = is_masked(z[j]) ? 0 : NOT_A_NUMBER;
+                if (!LONG && !tile.holds(j)) d = 0;
+                const real power = exp2(d), remainder = exp2_remainder(d, power);
+                part.linear = mul_add(g[j], d, part.linear);
+                part.curved = mul_add(g[j], remainder, part.curved);
+                part.mass = mul_add(g[j], power, part.mass);
+                if (!PLAIN && chunk.t[j] < FLOOR) faint = mul_add(g[j], remainder + fabs(d), faint);
+            }
+            if (!PLAIN && !LONG) faint = mul_add(sums.pivot, 0, faint);  // it may be in no sum
+            part.pivot = sums.pivot;
+            if (!STREAMING) return collect(i, part);
+            held[i].linear += part.linear, held[i].curved += part.curved, held[i].mass += part.mass;
         });
-        EACH(j) {
-            if (is_masked(first[j])) mean[j] = 0;
-            else open = true;
-        }
-        centre.faint = tile.any(differs) ? NOT_A_NUMBER : 0;
-        empty = !tile.any(open);
+        if (!STREAMING) recorded = true;
     }
 
-    // Finds g, which is 0 in slots past the row's end, and returns the top class.
-    DEVICE int weigh(const Tile& tile) {
-        real base[SLOTS], best = -INF, rest = 0;
-        EACH(j) base[j] = PROBS ? log_any(first[j]) : first[j];
-        EACH(j) best = larger(best, base[j] + mean[j]);
-        best = tile.largest(best);
-        int slot = SLOTS;
-        EACH(j) slot = base[SLOTS - 1 - j] + mean[SLOTS - 1 - j] == best ? SLOTS - 1 - j : slot;
-        const int top = tile.least(min(tile.class_of(slot), tile.length - 1));
-        slot = tile.slot_of(top);
-        top_place[0] = tile.place(top);
-        top_first = tile.pick(first, top);
-        centre.base = PROBS ? log_any(top_first) : top_first;
-        centre.mean = tile.pick(mean, top);
-        EACH(j) {
-            mean[j] -= centre.mean;
-            const real gap = larger((base[j] - centre.base) + mean[j], -DEPTH);
-            g[j] = tile.holds(j) && j != slot ? exp2(mul_add(gap, LOG2_E, BOOST)) : 0;
-            rest += g[j];
-        }
-        tile.add_up(rest);
-        centre.log_mass = Log(mul_add(rest, 1 / BOOSTED, 1), rest * (1 / BOOSTED)).value;
-        unit = 1 / (rest + BOOSTED);
-        return top;
+    // A pair of two classes has one step, which is worth the work of keeping all its digits.
+    static DEVICE bool exact() { return PAIR && CHUNK == 2 && !PROBS; }
+
+    DEVICE void close_range() {
+        if (!STREAMING || !age) return;
+        add_lanes(rest);
+        UNROLLED for (int i = PAIR; i < HELD; ++i) collect(i, held[i]);
+        recorded = true;
+    }
+
+    // The lanes each keep one member's sums, and then take their logarithms together.
+    DEVICE void collect(int member, Sums sums) {
+        add_lanes(sums.linear, sums.curved, sums.mass);
+        if (!exact()) drift = larger(drift, fabs(sums.pivot));
+        const int turn = unsigned(member - PAIR) % LANES;
+        if (tile.lane == turn) own = sums;
+        if ((turn < LANES - 1 && member < tile.job.count() - 1) || tile.lane > turn) return;
+        member += tile.lane - turn;
+        const real unit = quotient(real(1), rest + BOOSTED);
+        const Part part = Part::of(own.linear * (unit * LN_2), own.curved * unit,
+                                   (own.mass + BOOSTED) * unit);
+        if (!LONG) return count(member, part);
+        const real mean = pivot_mean * LN_2, log_mass = log_1p(rest * (1 / BOOSTED));
+        ranges.leave(member - PAIR, {part, (own.pivot - mean) * factor, pivot_base, mean, log_mass},
+                     !recorded);
+    }
+
+    DEVICE void count(int member, const Part& part) {
+        const real weight = PAIR ? 1 : tile.job.weight(member);
+        kl = mul_add(part.kl, weight, kl), error = mul_add(part.error, weight, error);
     }
 };
 
-DEVICE void measure(Tile& tile) {
-    const Job& job = tile.job;
-    Reference r(tile);
-    // Leaving a member out moves the mean by its step, times this.
-    const real factor = job.mode == LEFT_OUT ? -1 / real(job.member_count - 1) : 1;
-    EACH(j) r.mean[j] *= -factor;
-    const int from = first_compared(job);
-    real largest = 0, drift = 0, kl = 0, error = 0;
-    real own_linear = 0, own_curved = 0, own_pivot = 0;
-    tile.each_member(from, [&](int i) {
-        real z[SLOTS], at_top[1], linear = 0, curved = 0;
-        tile.read(i, tile.places, z);
-        tile.read(i, r.top_place, at_top);
-        const real pivot = step_from(r.top_first, at_top[0]);
-#pragma unroll
-        for (int j = 0; j < COMPARED; ++j) {
-            const real d = mul_add(step_from(r.first[j], z[j]) - pivot, factor, r.mean[j]);
-            largest = larger(largest, fabs(d));
-            linear = mul_add(d, r.g[j], linear);
-            curved = mul_add(exp_remainder(d), r.g[j], curved);
-        }
-        drift = larger(drift, fabs(pivot));
-        tile.add_up(linear, curved);
-        // The row's threads each keep one member's sums, and then take their logarithms together.
-        const int turn = (i - from) & (tile.lanes() - 1);
-        if (tile.lane == turn) own_linear = linear, own_curved = curved, own_pivot = pivot;
-        if (turn < tile.lanes() - 1 && i < job.member_count - 1) return;
-        const int own = i - turn + min(tile.lane, turn);
-        const Part part = Part::of(own_linear * r.unit, own_curved * r.unit,
-                                   (own_pivot - r.centre.mean) * factor);
-        if (tile.whole()) {
-            const real weight = weight_of(job, own);
-            if (tile.lane <= turn)
-                kl = mul_add(part.kl, weight, kl), error = mul_add(part.error, weight, error);
-        } else if (tile.lane <= turn) {
-            tile.leave(2 + own - from, r.empty ? Record{} : part.record());
-        }
-    });
-    largest = tile.largest(largest);
-    const real faint = exp(larger(largest - DEPTH, -EXP_RANGE)) * real(tile.length);
-    r.centre.faint += largest < EXP_RANGE || r.empty ? faint : NOT_A_NUMBER;
-    r.centre.drift = drift * fabs(factor);
-    if (tile.whole()) {
-        tile.add_up(kl, error);
-        emit_all(tile, r.centre, kl, error);
-    } else if (tile.lane < 2) {
-        tile.leave(tile.lane, r.centre.record(tile.lane));
-    }
-}
-
-// The chain rule: the divergence over two ranges is the mean of those within them, plus that of a
-// two-class distribution with a class for each range.
-DEVICE void absorb(Centre& total, Part& part, const Centre& other, Part other_part) {
-    const real lead =
-        (other.base - total.base) + (other.mean - total.mean) + (other.log_mass - total.log_mass);
-    part.error += total.faint;
-    other_part.error += other.faint;
-    const Centre centre = lead > 0 ? other : total;
-    const Part heavy = lead > 0 ? other_part : part, light = lead > 0 ? part : other_part;
-    // The lighter range's mass over the heavier's. The lead is NaN if both are wholly masked.
-    const bool counts = fabs(lead) < EXP_RANGE - 1;
-    const real mass = counts ? exp(-fabs(lead)) : 0, share = mass / (mass + 1), kept = 1 - share;
-    const real uncounted = counts || !is_finite(lead) ? 0 : 8 * SMALLEST;
-    const real d = is_finite(lead) ? (light.drift - heavy.drift) + (light.shift - heavy.shift) : 0;
-    const real curved = fabs(d) < EXP_RANGE ? exp_remainder(d) : NOT_A_NUMBER,
-               ratio = curved + d + 1;
-    const Part between = Part::of(share * d, share * curved, 0);
-    // A range's error counts by the larger of its shares in the centre and in the member.
-    const real light_weight = smaller((share + uncounted) * larger(ratio, 1), 1);
-    const real heavy_weight = kept / mul_add(smaller(ratio, 1), share, kept);
-    part = {(heavy.kl * kept + light.kl * share) + between.kl,
-            heavy.error * heavy_weight + light.error * light_weight + between.error +
-                uncounted * (curved + light.kl),
-            heavy.drift, heavy.shift + between.shift};
-    total = {centre.base, centre.mean, centre.log_mass + log1p(mass), 0,
-             larger(total.drift, other.drift)};
-}
-
-DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) {
-    Centre total = Centre::from(chunks[0], chunks[1]);
-    Part part = Part::from(chunks[max(record, 2)]);
-    for (int c = 1; c < count; ++c) {
-        const Record* other = chunks + i64(c) * job.records;
-        absorb(total, part, Centre::from(other[0], other[1]), Part::from(other[max(record, 2)]));
-    }
-    return record < 2 ? total.record(record) : part.record();
-}
-
-DEVICE void conclude(const Row& row) {
-    const int from = first_compared(row.job);
-    real kl = 0, error = 0;
-    for (int i = from; i < row.job.member_count; ++i) {
-        const Part part = Part::from(row.total(2 + i - from));
-        kl = mul_add(part.kl, weight_of(row.job, i), kl);
-        error = mul_add(part.error, weight_of(row.job, i), error);
-    }
-    emit_all(row, Centre::from(row.total(0), row.total(1)), kl, error);
+// By the law of total variance, the jackknife adds the variance of the means that leave one out.
+DEVICE void emit_divergences(const Row& row, real plain, real left_out) {
+    row.emit(BREGMAN_INFORMATION, plain);
+    row.emit(KL_DIVERGENCE, plain);
+    row.emit(JACKKNIFE, mul_add(left_out, real(row.job.count() - 1), plain));
 }

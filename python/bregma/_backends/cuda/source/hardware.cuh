@@ -1,17 +1,27 @@
 // What only PTX can say. A host compiler must bring its own definitions of these.
 //
-// Source files have no #include: variants.py joins them, after the lines that name one variant.
+// Source files have no #include: variants.py joins them, after the constants of one variant.
 
 #ifdef __CUDACC__
 
 #define DEVICE __device__ __forceinline__
 
+// Keeps the compiler from taking an address apart, and adding the parts up again at each use.
+DEVICE unsigned as_a_whole(unsigned address) {
+    asm("" : "+r"(address));
+    return address;
+}
+
+// The same, and what is read there is read again, not kept in registers from an earlier read.
+DEVICE unsigned afresh(unsigned address) {
+    asm volatile("" : "+r"(address));
+    return address;
+}
+
 // Shared memory has 32-bit addresses of its own. Keeping to them saves an addition for each read.
 DEVICE unsigned shared_start() {
     extern __shared__ __align__(16) char bytes[];
-    unsigned start = unsigned(__cvta_generic_to_shared(bytes));
-    asm("" : "+r"(start));  // or the compiler splits it off every address again
-    return start;
+    return as_a_whole(unsigned(__cvta_generic_to_shared(bytes)));
 }
 
 template <class T>
@@ -25,27 +35,26 @@ DEVICE float half_to_float(unsigned short bits) {
     return value;
 }
 
-// Starts a copy from global to shared memory. Both addresses are multiples of SIZE, which is 4, 8
-// or 16. Only `count` bytes are read, and the others are left undefined.
-template <int SIZE>
-DEVICE void copy_async(unsigned to, const char* from, int count = SIZE) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (SIZE == 16) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-                     "l"(__cvta_generic_to_global(from)), "r"(count));
-    } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to),
-                     "l"(__cvta_generic_to_global(from)), "n"(SIZE));
-    }
+DEVICE float larger_or_nan(float a, float b) {
+    asm("max.NaN.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+// Starts a copy from global to shared memory. Both addresses are multiples of SIZE, which is 4, 8
+// or 16.
+template <int SIZE>
+DEVICE void copy_async(unsigned to, const char* from) {
+#if __CUDA_ARCH__ >= 800
+    const auto source = __cvta_generic_to_global(from);
+    if (SIZE == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(source));
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(source), "n"(SIZE));
 #else
     struct alignas(SIZE) Piece {
         unsigned words[SIZE / 4];
     };
-    if (count == SIZE) {
-        shared_at<Piece>(to) = *(const Piece*)from;
-    } else {
-        for (int i = 0; i < count; ++i) shared_at<char>(to + i) = from[i];
-    }
+    shared_at<Piece>(to) = *(const Piece*)from;
 #endif
 }
 

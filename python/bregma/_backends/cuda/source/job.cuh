@@ -1,116 +1,142 @@
-// What is to be read, and where the results go. variants.py reads the enums and the two plain
-// structs from this file, so each keeps to one member a line.
+// What is to be read, and where the results go. variants.py reads the plain structs and the enums
+// from this file, so each keeps to one member a line.
 
 enum Kind { F16, BF16, F32, F64, SIGNED, UNSIGNED };
 
-// How a tile gets into shared memory: 16 bytes at a time as one run or as a run for each row, or
-// else value by value.
+// How a tile gets into shared memory: 16 bytes at a time, with one run of bytes for all its rows or
+// with a run for each; or else value by value, as `real`.
 enum Route { PACKED, ROWS, VALUES };
 
-enum Mode {
-    PLAIN,
-    MOMENTS,   // summaries hold -Σ u eᵘ, for the entropy
-    SQUARES,   // summaries hold Σ e²ᵘ, for the spherical score
-    PAIR,      // compare the second member with the first, not each member with their mean
-    LEFT_OUT,  // compare each mean of all members but one with their mean
-};
-
-// Four numbers about a range of classes.
-struct alignas(16) Record {
-    real a, b, c, d;
-};
-
-struct Member {
-    const char* base;
-    double weight;
-    float single_weight;
-    int kind;
-    int size;     // of a value
-    int aligned;  // whether every value's address is a multiple of its size
-    i64 layout;   // where its strides start in Job::layouts
-};
-
-struct Job {
-    const Member* members;  // of positive weight, the heaviest first
-    const i64* layouts;  // the instance axes' lengths, then rows of their strides and the class's
-    u64* status;         // whether any result is in doubt, then ~(first instance not probabilities)
-    const i64* labels;   // one for each instance, or null
-    const i64* chosen;   // the instances to work on, or null for all
-    i64 ignored;         // the label that makes a loss 0
-    i64 first;           // where this launch starts among those instances
+// What stays the same from call to call, for arrays of one shape and layout.
+struct Plan {
+    i64 instances;
     i64 classes;
-    int count;  // of instances in this launch
-    int member_count;
-    int axes;
-    int probs;
-    float sum_tolerance;  // how far a row of probabilities may miss a sum of 1
-    int binary;  // one stored value stands for [0, z] or [1 - p, p]
+    i64 between;  // bytes from one member to the next, if STACKED
+    i64 span;     // instances in a segment, which is what a block takes on at a time
+    i64 ignored;  // the label that makes a loss 0, if IGNORING
+    int segments;
+    int members;  // of positive weight, the heaviest first
+    int axes;     // of instances
+    int lengths;  // where the table has the lengths of those axes, and then each array's layout
     int single_results;
-
-    int lanes;   // threads that share a row: a power of 2, at most 32
-    int chunks;  // ranges of lanes × SLOTS classes in a row
-    int route;
-    int staged;    // the Kind in shared memory
-    int pitch;     // bytes there from one row to the next
+    int batch;     // rows in a tile
+    int pitch;     // bytes in shared memory from one row to the next
     int strip;     // and from one member to the next
     int resident;  // members that fit there
-
-    int mode;
-    int stage;                // which sweep this is, where a row in several chunks needs two
-    int records;              // for each chunk
-    int fan_in;               // chunks that one thread merges
-    Record* partials;         // [instance][chunk][record], to be written; or null
-    const Record* totals;     // the same to be merged, or [instance][record] from the last sweep
-    const Record* summaries;  // [instance][member], where a row has several chunks
-    void* results[OUTPUTS];   // null where not wanted
+    int copiers;   // threads that copy a packed run together: a power of 2
+    float share;   // the weight of each member, unless WEIGHTED
+    float sum_tolerance;  // how far a row of probabilities may miss a sum of 1
 };
 
-DEVICE real weight_of(const Job& job, int member) {
-    if constexpr (SINGLE) return __ldg(&job.members[member].single_weight);
-    else return __ldg(&job.members[member].weight);
-}
+struct Job : Plan {
+    u64 ticket;         // greater for each call
+    u64* doubts;        // for each segment, the last ticket that asked for a retry there
+    u64* faults;        // for each Fault, ~(the first instance that has it); or null
+    const i64* labels;  // one for each instance, or null
+    char* scratch;      // room for records, if SCRATCH
+    void* results[OUTPUTS];
+    // The table holds each array's address, each member's weight if WEIGHTED, and the layouts.
+    const i64* uploaded_table;
+    i64 table[TABLE_ROOM];
 
-DEVICE Record operator+(Record x, Record y) { return {x.a + y.a, x.b + y.b, x.c + y.c, x.d + y.d}; }
+    DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
+    DEVICE int count() const { return HELD ? HELD : members; }
+    DEVICE int member_bytes() const { return LONG ? LONG_STRIP : strip; }
+    DEVICE int warp_bytes() const { return (HELD ? HELD : resident) * member_bytes(); }
 
-// One instance and its results.
-struct Row {
-    const Job& job;
-    int number;  // within the launch
-    i64 instance;
-    bool writes;  // true in one thread of those that share the row
-
-    DEVICE Row(const Job& job, int number, bool writes) : job(job), number(number), writes(writes) {
-        instance = job.chosen ? job.chosen[job.first + number] : job.first + number;
+    DEVICE const char* base(int member) const {
+        return (const char*)(STACKED ? word(0) + member * between : word(member));
     }
 
-    DEVICE bool wants(Output output) const { return job.results[output] != nullptr; }
-    DEVICE bool is_ignored() const { return job.labels && job.labels[instance] == job.ignored; }
+    DEVICE real weight(int member) const {
+        if (WEIGHTED) return real(__longlong_as_double(word((STACKED ? 1 : members) + member)));
+        return SINGLE && !HELD ? real(share) : 1 / real(count());
+    }
+
+    // Where the table has a member's Kind, the size of a value, the stride of the classes, and the
+    // strides of the instance axes.
+    DEVICE int layout(int member) const {
+        return lengths + axes + (STACKED || ROUTE != VALUES ? 0 : member * (3 + axes));
+    }
+
+    // The bytes from a member's base to one of its values.
+    DEVICE i64 offset(int member, i64 instance, i64 k) const {
+        const int strides = layout(member) + 3;
+        i64 bytes = k * word(strides - 1);
+        ROLLED for (int axis = axes - 1; axis > 0; --axis) {
+            const u64 length = word(lengths + axis), outer = u64(instance) / length;
+            bytes += i64(instance - outer * length) * word(strides + axis);
+            instance = outer;
+        }
+        return bytes + instance * word(strides);
+    }
+};
+
+enum Fault { BAD_LABEL, NOT_PROBABILITIES };
+
+// One instance and its results. An Output is one bit, and WANTED has those of this variant.
+struct Row {
+    const Job& job;
+    i64 instance;
+    bool writes;          // true in one thread of those that share the row
+    bool spoilt = false;  // by a fault, which makes every result NaN
+
+    DEVICE bool is_ignored() const { return IGNORING && job.labels[instance] == job.ignored; }
+
+    // The label, or 0 in place of one that is no class.
+    DEVICE i64 label() const {
+        return LABELS && u64(job.labels[instance]) < u64(job.classes) ? job.labels[instance] : 0;
+    }
+
+    DEVICE void refuse(Fault fault) {
+        if (is_ignored()) return;
+        spoilt = true;
+        if (writes && job.faults) atomicMax(job.faults + fault, ~u64(instance));
+    }
+
+    // Asks the retry to redo this row's results that are NaN, or a prediction of -1.
+    DEVICE void doubt() const {
+        if (writes && !RETRY) atomicMax(job.doubts + instance / job.span, job.ticket);
+    }
+
+    template <class T>
+    DEVICE T& result(Output output, i64 index) const {
+        return ((T*)job.results[__ffsll(output) - 1])[index];
+    }
+
+    DEVICE bool in_doubt(Output output) const {
+        if (!(WANTED & output)) return false;
+        if (output == PREDICTION) return result<i64>(output, instance) < 0;
+        return job.single_results ? isnan(result<float>(output, instance))
+                                  : isnan(result<double>(output, instance));
+    }
 
     DEVICE void store(Output output, i64 index, real value) const {
-        if (SINGLE || job.single_results) ((float*)job.results[output])[index] = float(value);
-        else ((double*)job.results[output])[index] = double(value);
+        if (spoilt) value = NOT_A_NUMBER;
+        if (SINGLE || job.single_results) result<float>(output, index) = float(value);
+        else result<double>(output, index) = double(value);
+    }
+
+    DEVICE bool emits(Output output) const {
+        return WANTED & output && writes && (!RETRY || in_doubt(output));
     }
 
     DEVICE void emit(Output output, real value) const {
-        if (writes && wants(output)) store(output, instance, value);
+        if (emits(output)) store(output, instance, value);
     }
 
     DEVICE void emit_loss(Output output, real value) const {
-        if (wants(output)) emit(output, is_ignored() ? 0 : value);
+        if (WANTED & output) emit(output, is_ignored() ? 0 : value);
+    }
+
+    DEVICE void emit_class(Output output, i64 index, i64 k) const {
+        if (emits(output)) result<i64>(output, index) = spoilt ? -1 : k;
     }
 
     // The probability p, given also rest = 1 - p, which near 1 holds more digits.
     DEVICE void emit_confidence(real p, real rest) const {
-        if (writes && wants(CONFIDENCE)) {
-            ((double*)job.results[CONFIDENCE])[instance] =
-                rest < HALF ? 1 - double(rest) : double(p);
-        }
+        if (!emits(CONFIDENCE)) return;
+        const double value = rest < HALF ? 1 - double(rest) : double(p);
+        result<double>(CONFIDENCE, instance) = spoilt ? double(NOT_A_NUMBER) : value;
     }
-
-    // Asks the host to look for NaN, or a prediction of -1, and to have it redone in double.
-    DEVICE void doubt() const {
-        if (writes) job.status[0] = 1;
-    }
-
-    DEVICE Record total(int record) const { return job.totals[i64(number) * job.records + record]; }
 };

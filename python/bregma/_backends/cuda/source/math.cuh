@@ -1,9 +1,9 @@
-// Arithmetic in `real`, which is float or double. The approximations are those of rust/simd.
+// Arithmetic in `real`, which is float or double.
 //
 // Contraction is off, so every fused multiply-add is written out. CuPy compiles with -ftz=true:
-// float arithmetic takes subnormal numbers for 0, and only their bits can tell them apart.
+// float arithmetic takes subnormal numbers for 0, and only their bits can tell them apart. Under
+// that option the exp2 of a float is one instruction, good to 2 ULP.
 
-using real = REAL;
 using i64 = long long;
 using u64 = unsigned long long;
 
@@ -16,19 +16,36 @@ constexpr real EXP_RANGE = SINGLE ? 86.5 : 707.0;  // exp is a normal number thi
 constexpr real LN_2 = 0.6931471805599453;
 constexpr real LOG2_E = 1.4426950408889634;
 constexpr real HALF = 0.5;
-constexpr real NEAR_ZERO = LN_2 / 2;
 
 #define INF real(__uint_as_float(0x7f800000))
 #define NOT_A_NUMBER real(__uint_as_float(0x7fc00000))
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 DEVICE real mul_add(real a, real b, real c) { return fma(a, b, c); }
 DEVICE real larger(real a, real b) { return fmax(a, b); }  // these two ignore NaN
 DEVICE real smaller(real a, real b) { return fmin(a, b); }
+template <class T>
+DEVICE T larger_or_nan(T a, T b) {
+    return a > b || a != a ? a : b;
+}
 DEVICE bool is_finite(real x) { return fabs(x) < INF; }
+
+// What the rounding of a - b loses.
+DEVICE real subtraction_error(real a, real b) {
+    const real difference = a - b, taken = a - difference;
+    return (a - (difference + taken)) + (taken - b);
+}
 
 // Within 2 ULP, for a divisor below 2^126.
 DEVICE float quotient(float a, float b) { return __fdividef(a, b); }
 DEVICE double quotient(double a, double b) { return a / b; }
+
+DEVICE real fast_exp(real x) { return exp2(x * LOG2_E); }
+
+// Near 1, the error is a few ULP of 1 and not of the result.
+DEVICE float fast_log(float x) { return __log2f(x) * float(LN_2); }
+DEVICE double fast_log(double x) { return log(x); }
 
 DEVICE bool is_zero(float x) { return __float_as_uint(x) << 1 == 0; }
 DEVICE bool is_zero(double x) { return x == 0; }
@@ -54,82 +71,55 @@ DEVICE real polynomial(real x, double highest, Rest... rest) {
     return sum;
 }
 
-// (eʳ - 1 - r) / r² for |r| <= NEAR_ZERO.
-DEVICE real exp_series(real r) {
-    if constexpr (SINGLE) {
-        return polynomial(r, 0.001392619258528057, 0.008363186255580479, 0.04166655456315992,
-                          0.16666576946436, 0.5);
+// 2ᵈ - 1 - d ln 2 for |d| <= 1. Its square root needs a shorter polynomial than it does itself.
+// The coefficients are those of mpmath's `chebyfit`.
+DEVICE real exp2_series(real d) {
+    real root;
+    if (SINGLE) {
+        root = polynomial(d, 4.378690744e-05, 0.0006076046115, 0.006541187517, 0.0566211635,
+                          0.4901290717);
     } else {
-        return polynomial(r, 2.5100397137931663e-08, 2.762010358488696e-07, 2.755726843551756e-06,
-                          2.4801521264122017e-05, 0.00019841269863069374, 0.0013888888917234206,
-                          0.008333333333330058, 0.04166666666662409, 0.16666666666666669,
-                          0.5000000000000001);
+        root = polynomial(d, 1.7403705179449208e-13, 1.1299001734179547e-11, 2.332377960209527e-10,
+                          4.6147582198762974e-09, 1.09850394129335e-07, 2.449245919075989e-06,
+                          4.3649302697761064e-05, 0.0006045372723898626, 0.006541221936768384,
+                          0.05662193069717891, 0.4901290717342736);
     }
+    return (root * d) * (root * d);
 }
 
-// 2 (atanh(s) / s - 1) / s² in z = s², for |s| <= 3 - 2√2.
-DEVICE real log_series(real z) {
-    if constexpr (SINGLE) {
-        return polynomial(z, 0.29580046168312196, 0.3998877843365144, 0.6666668504478588);
-    } else {
-        return polynomial(z, 0.14616576421644387, 0.15331711346672997, 0.18182889433757515,
-                          0.22222211130560726, 0.28571428626001427, 0.3999999999989945,
-                          0.666666666666667);
-    }
+// 2ᵈ - 1 - d ln 2, given power = 2ᵈ. That formula cancels near 0, where the series takes over.
+DEVICE real exp2_remainder(real d, real power) {
+    const real series = exp2_series(d), plain = power + mul_add(d, -LN_2, -1);
+    return fabs(d) < 1 ? series : plain;
 }
 
-DEVICE float low_bits_as_exponent(float x) { return __uint_as_float(__float_as_uint(x) << 23); }
-DEVICE double low_bits_as_exponent(double x) {
-    return __longlong_as_double(i64(u64(__double_as_longlong(x)) << 52));
+DEVICE bool has_log_gap(real t) { return t > -HALF && t < 1; }
+
+// t - ln(1 + t), where has_log_gap(t). It uses ln(1 + t) = 2 atanh(s), and 2s = t - ts.
+DEVICE real log_gap(real t) {
+    constexpr int LAST = SINGLE ? 5 : 15;
+    const real s = quotient(t, t + 2), z = s * s;
+    real sum = real(2) / (2 * LAST + 3);
+    UNROLLED for (int k = LAST - 1; k >= 0; --k) sum = mul_add(sum, z, real(2) / (2 * k + 3));
+    return s * mul_add(-z, sum, t);
 }
 
-// eˣ - 1 - x for |x| <= EXP_RANGE. With x = n ln 2 + r it is 2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x),
-// whose last two terms vanish at n = 0, where the plain formula cancels.
-DEVICE real exp_remainder(real x) {
-    // At this magnitude floats are integers, so the sum's low bits are the biased exponent.
-    constexpr real MAGIC = SINGLE ? 0x3p22 + 127 : 0x3p51 + 1023;
-    const real shifted = mul_add(x, LOG2_E, MAGIC), scale = low_bits_as_exponent(shifted);
-    const real r = mul_add(shifted - MAGIC, -LN_2, x), linear = scale * r;
-    return mul_add(linear, exp_series(r) * r, (linear - x) + (scale - 1));
+// ln q, given also t = q - 1, which near 0 holds more digits.
+DEVICE real precise_log(real q, real t) {
+    const real near = t - log_gap(t), far = fast_log(q);
+    return has_log_gap(t) ? near : far;
 }
 
-// Divides a positive normal q by the power of 2 that brings it between √½ and √2.
-DEVICE int take_exponent(float& q) {
-    const int exponent = int(__float_as_uint(q) - 0x3f3504f3u) >> 23;
-    q = __uint_as_float(__float_as_uint(q) - (unsigned(exponent) << 23));
-    return exponent;
-}
-DEVICE int take_exponent(double& q) {
-    const u64 bits = __double_as_longlong(q);
-    const i64 exponent = i64(bits - 0x3fe6a09e667f3bcdull) >> 52;
-    q = __longlong_as_double(i64(bits - (u64(exponent) << 52)));
-    return int(exponent);
-}
+DEVICE real log_1p(real t) { return precise_log(t + 1, t); }
 
-// ln q for a positive normal q, given also t = q - 1, which may hold more digits.
-struct Log {
-    real value;
-    real gap;  // t - ln(1 + t), where near_one
-    bool near_one;
-
-    DEVICE Log(real q, real t) {
-        const int exponent = take_exponent(q);
-        near_one = exponent == 0;
-        // ln(1 + f) = 2 atanh(s), and 2s = f - fs.
-        const real f = near_one ? t : q - 1, s = quotient(f, f + 2), z = s * s;
-        gap = s * mul_add(-z, log_series(z), f);
-        value = mul_add(real(exponent), LN_2, f - gap);
-    }
-};
-
-DEVICE real log_or_nan(real q, real t) {
-    return q >= SMALLEST && q < INF ? Log(q, t).value : NOT_A_NUMBER;
-}
+// A subnormal ratio has lost its digits.
+DEVICE real log_of_ratio(real q, real t) { return q < SMALLEST ? NOT_A_NUMBER : precise_log(q, t); }
 
 // One class's share of KL(p‖q): p (eˣ - 1 - x) for a finite x = ln(q / p). The usual -p x has
 // either sign, and its sum cancels. This adds q - p, which sums to 0.
 DEVICE real kl_term(real p, real q, real x) {
-    return fabs(x) < NEAR_ZERO ? p * (exp_series(x) * (x * x)) : mul_add(-p, x, q - p);
+    const real d = x * LOG2_E, near = p * exp2_series(d), far = mul_add(-p, x, q - p);
+    return fabs(d) < 1 ? near : far;
 }
 
 // The same for any x, where p or q may be masked or have underflowed.
@@ -142,3 +132,6 @@ DEVICE real masked_kl_term(real p, real log_p, real q, real x) {
     const real depth = smaller(-x, LARGEST * (1 - TOLERANCE / 30));
     return log_p < 40 - EXP_RANGE ? exp(log_p + log(depth)) : p * (depth - 1);
 }
+
+// Means of logits are summed in halves, which keeps masks of `finfo.min` from rounding to -inf.
+DEVICE real twice(real half) { return half > -INF ? larger(half * 2, -LARGEST) : half; }

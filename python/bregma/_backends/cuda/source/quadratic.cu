@@ -1,89 +1,67 @@
-// The Brier score, or in the mode SQUARES the spherical one. Each is a squared distance from the
-// one-hot label y: of s = p, and half that of the unit vector s = p / ‖p‖.
-//
-// Records: mean ‖sᵢ - y‖², mean ‖sᵢ - mean s‖², Σ mean s and the members' differences; then the
-// centre's distance from y. The spherical centre needs the first record, so it waits for stage 1.
+// The Brier and the spherical score. Each is a squared distance from the one-hot label y: of s = p,
+// and half that of the UNIT vector s = p / ‖p‖.
 
-// The λ that makes mean s + λ a unit vector, given that ‖mean s‖² = 1 - spread.
-DEVICE real lift_of(const Job& job, Record sums) {
-    const real spread = Likeness::settle(sums.b, sums.d), total = sums.c;
-    return spread / (total + sqrt(mul_add(spread, real(job.classes), total * total)));
-}
+constexpr i64 BRIER_OUTPUTS = BRIER_ERROR | BRIER_BIAS | BRIER_VARIANCE;
 
-DEVICE void emit_all(const Row& row, Record sums, real bias) {
-    if (row.job.mode != SQUARES) {
-        row.emit_loss(BRIER_ERROR, sums.a);
-        row.emit_loss(BRIER_BIAS, bias);
-        row.emit(BRIER_VARIANCE, Likeness::settle(sums.b, sums.d));
-    } else {
-        row.emit_loss(SPHERICAL_ERROR, sums.a * HALF);
-        row.emit_loss(SPHERICAL_BIAS, bias * HALF);
-        row.emit(SPHERICAL_VARIANCE, lift_of(row.job, sums));
-    }
-}
-
-// Calls visit(i, s, z) with each member's vector and logits.
-template <class Visit>
-DEVICE void each_vector(Tile& tile, Visit visit) {
-    tile.each_member(0, [&](int i) {
-        Softmax member(tile, i, tile.job.mode == SQUARES ? SQUARES : PLAIN);
-        real scale = member.scale();
-        if (tile.job.mode == SQUARES) scale = scale * 0 + 1 / sqrt(member.moment);
-        EACH(j) member.exps[j] *= scale;
-        visit(i, member.exps, member.z);
-    });
-}
-
-DEVICE void measure(Tile& tile) {
+template <bool UNIT>
+DEVICE void measure_quadratic(Tile& tile, const Summaries& summaries) {
     const Job& job = tile.job;
-    const int label = tile.label();
-    real mean[SLOTS] = {};
-    each_vector(tile, [&](int i, const real(&s)[SLOTS], const real(&)[SLOTS]) {
-        EACH(j) mean[j] = mul_add(s[j], weight_of(job, i), mean[j]);
-    });
-    Record sums = {};
-    if (job.stage == 0) {
-        Likeness likeness;
-        each_vector(tile, [&](int i, const real(&s)[SLOTS], const real(&z)[SLOTS]) {
-            real off_target = 0, off_mean = 0;
-            EACH(j) {
-                const real miss = s[j] - (tile.class_of(j) == label), step = s[j] - mean[j];
-                off_target = mul_add(miss, miss, off_target);
-                off_mean = mul_add(step, step, off_mean);
-            }
-            sums.a = mul_add(off_target, weight_of(job, i), sums.a);
-            sums.b = mul_add(off_mean, weight_of(job, i), sums.b);
+    Slots mean, y;
+    // Calls visit(i, s, z) with each member's vector and logits.
+    const auto each_vector = [&](auto visit) {
+        tile.each_member(0, [&](int i) {
+            Softmax member(tile, summaries, i);
+            const real scale = UNIT ? member.scale() * 0 + 1 / sqrt(member.squares) : member.scale();
+            EACH(j) member.exps[j] *= scale;
+            visit(i, member.exps, member.z);
+        });
+    };
+    const auto find_mean = [&] {
+        EACH(j) mean[j] = 0, y[j] = tile.start + tile.class_of(j) == tile.label();
+        each_vector([&](int i, const Slots& s, const Slots&) {
+            EACH(j) mean[j] = mul_add(s[j], job.weight(i), mean[j]);
+        });
+    };
+    const auto distance = [&](const Slots& s, real lift, const Slots& from) {
+        real sum = 0;
+        EACH(j) {
+            const real miss = tile.holds(j) ? (s[j] + lift) - from[j] : 0;
+            sum = mul_add(miss, miss, sum);
+        }
+        return sum;
+    };
+
+    real error = 0, spread = 0, total = 0, bias = 0;
+    Likeness likeness;
+    tile.each_chunk([&] {
+        find_mean();
+        real off_target = 0, off_mean = 0, sum = 0;
+        each_vector([&](int i, const Slots& s, const Slots& z) {
+            off_target = mul_add(distance(s, 0, y), job.weight(i), off_target);
+            off_mean = mul_add(distance(s, 0, mean), job.weight(i), off_mean);
             likeness.see(i, z);
         });
-        EACH(j) sums.c += mean[j];
-        sums.d = likeness.differs;
-        tile.add_up(sums.a, sums.b, sums.c, sums.d);
-    } else {
-        sums = tile.total(0);
+        EACH(j) sum += mean[j];
+        error += off_target, spread += off_mean, total += sum;
+        if (!UNIT) bias += distance(mean, 0, y);
+    });
+    real differences = likeness.differs;
+    add_row(error, spread, total, differences);
+    spread = Likeness::settle(spread, differences);
+    if (UNIT) {
+        // The λ that makes mean s + λ a unit vector, given that ‖mean s‖² = 1 - spread.
+        const real classes = real(job.classes);
+        spread /= total + sqrt(mul_add(spread, classes, total * total));
+        tile.each_chunk([&] {
+            if (LONG) find_mean();
+            bias += distance(mean, spread, y);
+            if (!(WANTED & SPHERICAL)) return;
+            EACH(j) mean[j] = log((mean[j] + spread) / mul_add(spread, classes, total));
+            tile.emit_classes(SPHERICAL, mean);
+        });
     }
-    const bool lifted = job.mode == SQUARES && (tile.whole() || job.stage == 1);
-    const real lift = lifted ? lift_of(job, sums) : 0;
-    real bias = 0;
-    EACH(j) {
-        const real miss = tile.holds(j) ? (mean[j] + lift) - (tile.class_of(j) == label) : 0;
-        bias = mul_add(miss, miss, bias);
-    }
-    tile.add_up(bias);
-    if (lifted && tile.wants(SPHERICAL)) {
-        const real norm = mul_add(lift, real(job.classes), sums.c);
-        EACH(j) mean[j] = log((mean[j] + lift) / norm);
-        tile.emit_classes(SPHERICAL, mean);
-    }
-    if (tile.whole()) {
-        emit_all(tile, sums, bias);
-    } else if (tile.writes) {
-        tile.leave(0, job.stage == 0 || tile.chunk == 0 ? sums : Record{});  // totals count once
-        tile.leave(1, {bias, 0, 0, 0});
-    }
+    add_row(bias);
+    tile.emit_loss(UNIT ? SPHERICAL_ERROR : BRIER_ERROR, UNIT ? error * HALF : error);
+    tile.emit_loss(UNIT ? SPHERICAL_BIAS : BRIER_BIAS, UNIT ? bias * HALF : bias);
+    tile.emit(UNIT ? SPHERICAL_VARIANCE : BRIER_VARIANCE, spread);
 }
-
-DEVICE Record fold(const Job& job, const Record* chunks, int count, int record) {
-    return fold_sums(chunks + record, count, job.records);
-}
-
-DEVICE void conclude(const Row& row) { emit_all(row, row.total(0), row.total(1).a); }

@@ -1,105 +1,114 @@
 // One softmax row in a few numbers.
 
-// With u = z - max, the row's probabilities are eᵘ / (1 + rest). The top class is kept out of
-// `rest`, so that a confident row loses no digits to the 1.
+constexpr i64 SPHERICAL_OUTPUTS = SPHERICAL | SPHERICAL_ERROR | SPHERICAL_BIAS | SPHERICAL_VARIANCE;
+#define ALONE (HELD == 1)  // so that the pool is the member
+
+// With u = z - max, the row's probabilities are eᵘ / (1 + rest). The top classes are counted apart,
+// so that a confident row loses no digits to the 1. The lanes share one maximum.
 struct Summary {
-    real max;
-    real rest;      // Σ eᵘ over all classes but one top class; NaN if the row holds NaN
-    real moment;    // as the job's Mode says
-    real at_label;  // z there
+    real max = -INF;
+    real tops = 0;     // the classes at the maximum
+    real lower = 0;    // Σ eᵘ over the others; NaN if the row holds NaN
+    real moment = 0;   // Σ u eᵘ, in bits, for the entropy
+    real squares = 0;  // Σ e²ᵘ, for the spherical score
 
-    static DEVICE Summary from(Record r) { return {r.a, r.b, r.c, r.d}; }
-    DEVICE Record record() const { return {max, rest, moment, at_label}; }
-
-    // Summarises the tile's part of a row, and leaves eᵘ in `exps`.
-    static DEVICE Summary of(const Tile& tile, const real (&z)[SLOTS], real (&exps)[SLOTS],
-                             int mode = PLAIN) {
-        real max = z[0], rest = 0, tops = 0, moment = 0;
-        EACH(j) max = larger(max, z[j]);
-        max = tile.largest(max);
-        EACH(j) {
-            // Comparing z and not u counts an infinite maximum as a top class too.
-            const bool top = z[j] == max;
-            exps[j] = exp(top ? 0 : z[j] - max);
-            (top ? tops : rest) += exps[j];
-        }
-        tile.add_up(rest, tops);
-        if (mode == MOMENTS) {
-            EACH(j)
-                moment = mul_add(z[j] == max ? 0 : smaller(max - z[j], LARGEST), exps[j], moment);
-        } else if (mode == SQUARES) {
-            EACH(j) moment = mul_add(exps[j], exps[j], moment);
-        }
-        if (mode == MOMENTS || mode == SQUARES) tile.add_up(moment);
-        return {max, rest + (tops - 1), moment, 0};
+    // Adds a thread's logits, and leaves their eᵘ in `exps`.
+    DEVICE void add(const Slots& z, Slots& exps) {
+        const real top = largest(z);
+        if (LONG && HELD && __all_sync(WARP, top < max)) return sum<false>(z, exps);
+        if (LONG) raise_to(larger(max, over_lanes(top, MOST)));
+        else max = over_lanes(top, MOST);
+        sum<true>(z, exps);
     }
 
-    DEVICE void note_label(const Tile& tile, const real (&z)[SLOTS], int label) {
-        const real value = tile.pick(z, label);
-        at_label = label < 0 ? 0 : value;
+    DEVICE void add(const Tile&, const Slots& z) {
+        Slots exps;
+        add(z, exps);
     }
 
-    // The summary of `count` ranges of a row, whose records are `stride` apart.
-    static DEVICE Record fold(const Record* records, int count, int stride, int mode = PLAIN) {
-        Summary total = from(records[0]);
-        for (int c = 1; c < count; ++c) {
-            const Summary other = from(records[i64(c) * stride]);
-            const bool swap = other.max > total.max;
-            const Summary high = swap ? other : total, low = swap ? total : other;
-            const real drop = high.max == low.max ? 0 : smaller(high.max - low.max, LARGEST);
-            const real factor = exp(-drop), mass = (low.rest + 1) * factor;
-            const real moment = mode == SQUARES ? low.moment * factor * factor
-                                                : mul_add(low.moment, factor, mass * drop);
-            total = {high.max, high.rest + mass, high.moment + moment,
-                     high.at_label + low.at_label};
-        }
-        return total.record();
+    DEVICE void gather() { add_lanes(tops, lower, moment, squares); }
+
+    static DEVICE Summary joined(Summary a, Summary b) {
+        const real max = larger(a.max, b.max);
+        a.raise_to(max), b.raise_to(max);
+        return {max, a.tops + b.tops, a.lower + b.lower, a.moment + b.moment, a.squares + b.squares};
     }
+
+    DEVICE real rest() const { return lower + (tops - 1); }
 
     // These are NaN unless the row is a distribution.
-    DEVICE real log_sum() const { return is_finite(max) ? log1p(rest) : NOT_A_NUMBER; }
-    DEVICE real scale() const { return is_finite(max) ? 1 / (rest + 1) : NOT_A_NUMBER; }
-    DEVICE real cross_entropy() const { return (max - at_label) + log_sum(); }
+    DEVICE real log_sum() const { return log_1p(mul_add(max, 0, rest())); }
+    DEVICE real scale() const { return quotient(real(1), mul_add(max, 0, lower + tops)); }
+    DEVICE real entropy() const { return mul_add(moment * -LN_2, scale(), log_sum()); }
+    DEVICE real loss(real at_label) const { return (max - at_label) + log_sum(); }
+
+    DEVICE void raise_to(real top) {
+        if (!(top > max)) return;
+        const real drop = smaller((top - max) * LOG2_E, LARGEST), factor = exp2(-drop);
+        lower = (lower + tops) * factor;
+        moment = mul_add(-drop, lower, moment * factor);
+        squares *= factor * factor;
+        max = top, tops = 0;
+    }
+
+    // A chunk is summed on its own first, so that long sums round less.
+    template <bool AT_TOP>
+    DEVICE void sum(const Slots& z, Slots& exps) {
+        const real level = AT_TOP ? larger(max, -LARGEST) : max;  // or a masked row would give NaN
+        Summary chunk;
+        EACH(j) {
+            const real u = (z[j] - level) * LOG2_E;
+            exps[j] = exp2(u);
+            if (AT_TOP && z[j] == max) tops += 1;
+            else chunk.lower += exps[j];
+            chunk.moment = mul_add(larger(u, -2000), exps[j], chunk.moment);
+            chunk.squares = mul_add(exps[j], exps[j], chunk.squares);
+        }
+        lower = LONG ? lower + chunk.lower : chunk.lower;
+        if (WANTED & (EXPECTED_ENTROPY | (ALONE ? ENTROPY : 0))) moment += chunk.moment;
+        if (WANTED & SPHERICAL_OUTPUTS) squares += chunk.squares;
+    }
 };
+
+using Summaries = PerMember<Summary>;
+
+DEVICE real logit_of(real stored) { return PROBS ? log_any(stored) : stored; }
 
 // A thread's classes of one member.
 struct Values {
-    real stored[SLOTS];
-    real z[SLOTS];  // as logits
+    Slots stored;
+    Slots z;  // as logits
 
     DEVICE Values(const Tile& tile, int member) {
-        tile.read_padded(member, stored);
-        EACH(j) z[j] = stored[j];
-        if (tile.probs()) {
-            EACH(j) z[j] = log_any(stored[j]);
-        }
+        tile.read(member, stored);
+        EACH(j) z[j] = logit_of(stored[j]);
     }
 };
 
-// The same with the summary of the whole row: worked out if the tile holds it, and else looked up.
+// The same with the summary of the whole row: worked out for a short row, and else looked up.
 struct Softmax : Values, Summary {
-    real exps[SLOTS];
+    Slots exps;
 
-    DEVICE Softmax(const Tile& tile, int member, int mode = PLAIN) : Values(tile, member) {
-        Summary& summary = *this;
-        if (tile.whole()) {
-            summary = of(tile, z, exps, mode);
+    DEVICE Softmax(const Tile& tile, const Summaries& summaries, int member)
+        : Values(tile, member), Summary(LONG ? summaries.whole(member) : Summary()) {
+        if (LONG) {
+            EACH(j) exps[j] = fast_exp(z[j] - max);
         } else {
-            summary = from(tile.job.summaries[i64(tile.number) * tile.job.member_count + member]);
-            EACH(j) exps[j] = exp(z[j] - max);
+            add(z, exps);
+            gather();
         }
     }
 };
 
 // Whether members differ. Identical ones must give exactly 0, which rounding would spoil.
 struct Likeness {
-    real first[SLOTS] = {};
+    Slots first;
     bool differs = false;
 
-    DEVICE void see(int member, const real (&z)[SLOTS]) {
+    DEVICE void see(int member, const Slots& z) {
         EACH(j) {
             if (member == 0) first[j] = z[j];
-            differs |= z[j] != first[j];
+            else differs |= z[j] != first[j];
         }
     }
 
@@ -108,13 +117,3 @@ struct Likeness {
         return value < 0 || (differences == 0 && value == value) ? 0 : value;
     }
 };
-
-// Means of logits are summed in halves, which keeps masks of `finfo.min` from rounding to -inf.
-DEVICE real twice(real half) { return half > -INF ? larger(half * 2, -LARGEST) : half; }
-
-// The sum of `count` records that are `stride` apart.
-DEVICE Record fold_sums(const Record* records, int count, int stride) {
-    Record total = records[0];
-    for (int c = 1; c < count; ++c) total = total + records[i64(c) * stride];
-    return total;
-}
