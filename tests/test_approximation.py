@@ -265,3 +265,15 @@ def test_approximations_serve_as_distributions():
     p, q = (bg.approximate(stats.norm(mean, 2), Normal()) for mean in (0, 1))
     assert bg.kl_divergence(p, q) == pytest.approx(1 / 8)
     assert bg.decompose([0.0, 2.0], truth=q, score="squared").noise == pytest.approx(4)
+
+
+def test_kl_is_the_information_lost_in_either_direction():
+    belief = stats.t(4)
+    for fit in (bg.approximate(belief, Normal()), reverse(belief, Normal(), stats.norm())):
+        q = fit.distribution
+        assert_allclose(fit.kl, -belief.expect(q.logpdf) - belief.entropy(), rtol=1e-6)
+        assert_allclose(fit.reverse_kl, -q.expect(belief.logpdf) - q.entropy(), rtol=1e-6)
+    assert_allclose([fit.kl, fit.reverse_kl], [0.113, 0.026], atol=5e-4)
+    assert repr(fit).split()[-5:] == ["kl", "0.112867", "reverse", "kl", "0.026007"]
+    assert reverse(stats.cauchy(), Normal(), stats.norm()).kl == np.inf
+    assert bg.approximate([1, 2, 4], Poisson()).reverse_kl is None

@@ -7,12 +7,7 @@ from scipy import optimize, special, stats
 
 import bregma as bg
 from bregma.beliefs import Discrete, Grid, LogDensity, Mixture
-from bregma.families import (
-    Beta,
-    Exponential,
-    Gamma,
-    Normal,
-)
+from bregma.families import Beta, Exponential, Gamma, Normal
 from family_cases import BUILT_IN, CASES
 
 X = np.linspace(-14, 14, 2801)

@@ -333,3 +333,13 @@ def test_no_temporary_of_the_inputs_size(score, target):
 def test_mistakes(options, message):
     with pytest.raises(ValueError, match=message):
         bg.decompose(np.arange(12.0).reshape(2, 2, 3), **options)
+
+
+def test_outcomes_give_one_term_for_noise_and_bias():
+    def rows(result):
+        return [line.rsplit(maxsplit=1)[0] for line in repr(result).splitlines()[1:]]
+
+    observed = bg.decompose([[0.2], [0.6]], [0], score="squared")
+    known = bg.decompose([[0.2], [0.6]], truth=stats.norm(), score="squared")
+    assert rows(observed) == rows(observed.mean()) == ["error", "noise + bias", "variance"]
+    assert rows(known) == rows(known.mean()) == ["error", "noise", "bias", "variance"]

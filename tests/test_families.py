@@ -187,3 +187,20 @@ def test_a_certain_bernoulli_distribution_is_infinitely_far():
 def test_values_outside_the_domain_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_subclass_keeps_its_arguments_and_its_overrides():
+    class Doubled(bg.families.Normal):
+        def divergence(self, x, y):
+            return 2 * super().divergence(x, y)
+
+    family = Doubled(sigma=2)
+    assert (type(family), family.sigma, family.natural(mean=3)) == (Doubled, 2, 1.5)
+    assert bg.bregman_divergence(0, 3, family) == 9
+    assert bg.approximate([1.0, 5.0], family).distribution.args == (3, 2)
+
+    class Halved(bg.families.Bernoulli):
+        def divergence(self, x, y):
+            return super().divergence(x, y) / 2
+
+    assert bg.bregman_divergence(0.0, 2.0, Halved()) == pytest.approx(np.log(np.cosh(1)) / 2)

@@ -149,3 +149,21 @@ def test_naming_the_default_input_changes_nothing():
     assert bg.bregman_divergence(1, 3, "squared", input="logits") == 4
     assert bg.bregman_information([2, 2], generator=bg.families.Poisson(), input="logits") == 0
     assert bg.decompose([[0, 0], [2, 2]], 0, score="crps", input="logits").error == 1
+
+
+def test_a_subclass_of_convex_function_keeps_its_overrides():
+    class Positive(bg.ConvexFunction):
+        def in_domain(self, x):
+            return x > 0
+
+        def value(self, x):
+            return 3 * super().value(x)
+
+        def gradient(self, x):
+            return 3 * super().gradient(x)
+
+    generator = Positive(np.square, lambda x: 2 * x)
+    assert bg.bregman_divergence(1.0, 3.0, generator) == 12
+    assert bg.bregman_information([1.0, 3.0], generator=generator) == 3
+    with pytest.raises(ValueError, match="got -1"):
+        bg.bregman_divergence(-1.0, 3.0, generator)

@@ -81,8 +81,8 @@ class ConfidenceRegion:
         def slab(part: Ensemble, center: Array, radius: Array) -> list[Array]:
             (x, good), radius = space.load(part), radius[:, 0]
             good &= ~np.isnan(radius)
-            center = center.reshape(1, -1, *self._point)
-            [distance] = only_where(good, lambda c, x: [space.distance(c[0], x[0])], center, x)
+            center = center.reshape(-1, *self._point)
+            [distance] = only_where(good, lambda x, c: [space.distance(c, x[0])], x, center)
             return [good & ((distance <= radius) | (radius == np.inf))]
 
         candidates = broadcast_to(given, shape)
@@ -116,13 +116,12 @@ class ConfidenceRegion:
                 "this region with contains()"
             )
 
+        def ends(center: Array, radius: Array) -> tuple[Array, Array]:
+            return self._space.bounds(center[0], radius.astype(np.float64), self._encoding)
+
         def slab(part: Ensemble, radius: Array) -> list[Array]:
-            return only_where(
-                ~np.isnan(radius[:, 0]),
-                lambda c, r: self._space.bounds(c[0], r[0, :, 0], self._encoding),
-                part.stacks[0].data.reshape(1, -1, *self._point),
-                radius[None].astype(np.float64),
-            )
+            center = part.stacks[0].data.reshape(1, -1, *self._point)
+            return only_where(~np.isnan(radius[:, 0]), ends, center, radius[:, 0])
 
         centers = describe([Native(self._center[None], False, plain)], VALUES)
         extras = [per_instance(self._radius, "radius", centers)]

@@ -70,15 +70,13 @@ def levelled(z: Array) -> Array:
 
 
 def only_where(
-    good: Array, function: Callable[..., Sequence[Array]], *arrays: Array
+    good: Array, function: Callable[..., Sequence[Array]], x: Array, *rows: Array
 ) -> list[Array]:
-    """`function` of the `good` instances, on axis 1 of each array. The others give NaN."""
+    """`function` of members `(members, n, ...)` and rows `(n, ...)`, or NaN where not `good`."""
     if good.all():
-        return list(function(*arrays))
-    results = []
-    for value in function(*(array[:, good] for array in arrays)):
-        results.append(
-            np.full_like(value, np.nan, np.float64, "C", shape=(len(good), *value.shape[1:]))
-        )
-        results[-1][good] = value
+        return list(function(x, *rows))
+    values = function(x[:, good], *(each[good] for each in rows))
+    results = [np.full((len(good), *value.shape[1:]), np.nan, like=value) for value in values]
+    for result, value in zip(results, values, strict=True):
+        result[good] = value
     return results

@@ -15,7 +15,7 @@ from bregma._boundary.probabilities import LooksLikeProbabilities
 from bregma._support.arithmetic import standard_arithmetic
 from bregma._support.tables import table
 from bregma._theory.beliefs.base import Belief, kind_in_words, on_host
-from bregma._theory.beliefs.member import FamilyMember
+from bregma._theory.beliefs.member import member_of
 from bregma._theory.beliefs.mixture import as_belief, as_distribution
 from bregma._theory.beliefs.points import Discrete
 from bregma._theory.beliefs.samples import SampleAxes, Samples, samples_first
@@ -54,7 +54,7 @@ class Approximation:
             return Discrete(params["probs"])
         if self.family.built_in and not self.family.event_ndim:
             return as_distribution(self.distribution)
-        return FamilyMember(self.family, params, self._original.event)
+        return member_of(self.family, params, self._original.event)
 
     @functools.cached_property
     def natural(self) -> Array:
@@ -94,9 +94,8 @@ class Approximation:
     def __repr__(self) -> str:
         rows = [(name, _brief(value)) for name, value in self.params.items()]
         if self._source is not None and not self._original.batch:
-            names = [
-                "cross_entropy" if isinstance(self._source, Samples) and self.kl is None else "kl"
-            ]
+            unknown = isinstance(self._source, Samples) and self.kl is None
+            names = ["cross_entropy" if unknown else "kl"]
             for name in names + ["reverse_kl"] * (self.direction == "reverse"):
                 try:
                     rows.append((name.replace("_", " "), getattr(self, name)))
@@ -200,17 +199,12 @@ def project(belief: Belief, family: Family, name: str = "belief") -> Params:
         )
     if isinstance(family, Categorical) and isinstance(belief, Discrete) and not family.classes:
         family = Categorical(max(int(belief.points[-1]) + 1, 2))
-    params = belief.params_in(family)
-    if params is None:
-        return family.fit(belief)
-    return {name: np.array(value) for name, value in params.items()}
+    return belief.nearest_in(family)
 
 
 def _pooled(belief: Any, weights: Array, input: Input, sample_axes: SampleAxes) -> Array:
     """The arithmetic pool, or None if the belief is no classifier ensemble."""
-    if is_distribution(belief):
-        return None
-    if is_member_list(belief) and is_distribution(belief[0]):
+    if is_distribution(belief[0] if is_member_list(belief) else belief):
         return None
     belief, weights = samples_first(belief, weights, sample_axes)
     first = unwrap(belief[0]) if is_member_list(belief) else unwrap(belief)

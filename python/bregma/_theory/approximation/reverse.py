@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bregma._theory.beliefs.base import Belief
-from bregma._theory.beliefs.member import FamilyMember
+from bregma._theory.beliefs.member import FamilyMember, member_of
 from bregma._theory.beliefs.samples import Samples
 from bregma._theory.families.base import Family, Params
 from bregma._theory.families.discrete import Bernoulli, Categorical
@@ -63,7 +63,7 @@ def descend(belief: Belief, family: Family, start: Params) -> Params:
         params = _moved(point, family, step * min(1.0, radius / length))
         if params is not None and length < _LAST_STEP:  # the next step would be length²
             return params
-        trial = params and _measure(FamilyMember(family, params, belief.event), belief)
+        trial = params and _measure(member_of(family, params, belief.event), belief)
         if trial and trial.loss <= point.loss + _ROUNDING * (1 + abs(point.loss)):
             point, radius = trial, 2 * radius if length > radius else radius
             continue
@@ -81,11 +81,9 @@ def descend(belief: Belief, family: Family, start: Params) -> Params:
 
 def _closed_form(belief: Belief, family: Family) -> Params | None:
     """Where the family holds the belief, or factorises a normal one."""
-    params = belief.params_in(family)
-    if params is not None:
-        return {name: np.array(value) for name, value in params.items()}
-    if isinstance(family, Categorical | Bernoulli) and not belief.misfit(family):
-        return family.fit(belief)
+    holds = isinstance(family, Categorical | Bernoulli) and not belief.misfit(family)
+    if holds or belief.params_in(family):
+        return belief.nearest_in(family)
     params = belief.params_in(MultivariateNormal())
     if params is not None and family == MultivariateNormal("diagonal"):
         precision = np.einsum("...ii->...i", np.linalg.inv(params["covariance"]))
@@ -94,7 +92,7 @@ def _closed_form(belief: Belief, family: Family) -> Params | None:
 
 
 def _first_member(belief: Belief, family: Family, start: Params) -> FamilyMember:
-    member = FamilyMember(family, start, belief.event)
+    member = member_of(family, start, belief.event)
     size = member.theta.shape[-1] if family.parameter_ndim else 1
     if belief.batch or member.batch:
         raise ValueError(
@@ -118,11 +116,8 @@ def _measure(member: FamilyMember, belief: Belief) -> _Point | None:
     """None where the loss is infinite."""
     family, params = member.family, member.params
     origin = params[family.location] if family.location else 0.0
-    theta = (
-        family.natural(**{**params, family.location: 0 * origin})
-        if family.location
-        else member.theta
-    )
+    centred = params | {family.location: 0 * origin} if family.location else params
+    theta = family.natural(**centred)
     expected = np.atleast_1d(family.gradient(theta))
     size = len(expected)
 

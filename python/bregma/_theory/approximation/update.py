@@ -78,11 +78,7 @@ def _tabulate(statistic: Any, points: np.ndarray) -> np.ndarray:
         if listed:
             given = [row(points) if callable(row) else row for row in given]
     values = as_floats(given, "statistic")
-    if (
-        values.ndim == 2
-        and values.shape[1] == len(points)
-        and (listed or len(values) != len(points))
-    ):
+    if values.shape[1:] == (len(points),) and (listed or len(values) != len(points)):
         values = values.T
     if values.ndim not in (1, 2) or len(values) != len(points):
         raise ValueError(

@@ -2,24 +2,24 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bregma._backends.blocks import SLAB
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, to_numpy
 from bregma._support.shapes import Shape
-from bregma._theory.families.base import Family, Params, Support
-from bregma._theory.numerics import breakpoints, quadrature
+from bregma._theory.families.base import Family, Formula, Params, Support
+from bregma._theory.numerics import breakpoints, quadrature, sums
 from bregma._theory.numerics.solvers import boundary
-from bregma._theory.numerics.sums import Ends, Function, LogRatio, aligned
+from bregma._theory.numerics.sums import Ends, Function, LogRatio, aligned, highest
 
 _CLIFF = 30  # in nats below the bulk: a density that drops to 0 from higher up has not underflowed
-_MEDIAN_SLACK = 1e-14  # the rounding error of a distribution function
-
-Walk: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
-"""Blocks of atoms `(n, *batch)`, each with the probability of the atoms that are still to come."""
+_CDF_ERROR = 1e-14  # the rounding error of a distribution function
+_MOST_STEPS = 1 << 23  # from the middle, in the search for a discrete mode
 
 
 class Membership(NamedTuple):
@@ -46,17 +46,19 @@ class Belief(abc.ABC):
     """The families that it is known to belong to."""
     noise = 0.0
     """The rounding error of `log_density`, where it is known to be large."""
+    foreign = False
+    """Whether others wrote `log_density`, so that it may be the logarithm of a rounded density."""
 
-    @property
-    @abc.abstractmethod
-    def support(self) -> Support: ...
+    @functools.cached_property
+    def support(self) -> Support:
+        raise NotImplementedError
 
     @property
     def kind(self) -> str:
         """In words. Divergences are defined only between beliefs of one kind."""
         return kind_in_words(self.atomic, self.event, self.on_simplex)
 
-    @property
+    @functools.cached_property
     def ends(self) -> Ends:
         """The lowest and highest value that has mass, as far as is known."""
         return self.support[:2]
@@ -65,24 +67,25 @@ class Belief(abc.ABC):
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log of the density, or of the probability. `-inf` outside the support."""
 
+    @property
+    def parts(self) -> Sequence["Belief"]:
+        """The components of a mixture, or else the belief itself."""
+        return [self]
+
     def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
-        """`log_density`, but NaN where it is `wanted` and `-inf` may come from rounding alone."""
-        return self.log_density(x)
+        """`log_density`, but NaN where it is `wanted` and `-inf` may come from rounding alone.
 
-    def _confirmed_by_cliff(
-        self, x: np.ndarray, wanted: Any, bulk: Callable[[], Any]
-    ) -> np.ndarray:
-        """For a log-density that others wrote, which may be the logarithm of a rounded density.
-
-        Inside the support, `-inf` is believed only if the density falls to it at once. A slow fall
-        that ends in `-inf` is what underflow looks like. `bulk` gives a point of high density.
+        Inside the support, a foreign `-inf` is believed only if the density falls to it at once.
+        A slow fall that ends in `-inf` is what underflow looks like.
         """
         values, (low, high, _) = self.log_density(x), self.support
+        if not self.foreign:
+            return values
         inside = (x >= low) & (x <= high) if self.atomic else (x > low) & (x < high)
         doubtful = (values == -np.inf) & inside & wanted
         if not doubtful.any():
             return values
-        start = np.broadcast_to(bulk(), doubtful.shape)
+        start = np.broadcast_to(self.middle, doubtful.shape)
 
         def height(y: np.ndarray) -> np.ndarray:
             return self.log_density(start + np.round(y - start) if self.atomic else y)
@@ -91,38 +94,32 @@ class Belief(abc.ABC):
         edge = boundary(lambda y: height(y) > -np.inf, start, np.where(doubtful, x, start))[0]
         return np.where(doubtful & (height(edge) < height(start) - _CLIFF), np.nan, values)
 
-    def _bulk(self) -> np.ndarray:
-        """The middle one of the breakpoints at which a density of one variable is finite."""
+    @functools.cached_property
+    def middle(self) -> np.ndarray:
+        """An outcome amid the mass: the median atom, or the middle breakpoint of finite density."""
+        if self.atomic:
+            return self.median()
         finite = np.isfinite(self.log_density(self.breaks))
-        middle = (2 * finite.cumsum(axis=0) > finite.sum(axis=0)).argmax(axis=0)
-        return np.take_along_axis(self.breaks, middle[None], 0)[0]
+        return highest(self.breaks, 2 * finite.cumsum(axis=0) > finite.sum(axis=0))
 
-    def average(
-        self, function: Function, batch: Shape, against: "Belief | None" = None
-    ) -> np.ndarray:
+    def average(self, function: Function, batch: Shape, against: "Belief | None") -> np.ndarray:
         """The mean of `function`, whose own batch may be larger than the belief's.
 
         `against` is a second belief whose log-density the function holds. Quadrature then also
         looks where that one changes fast.
         """
-        breaks = aligned(self.breaks, batch)
-        breaks = np.broadcast_to(breaks, (len(breaks), *batch))
+        if self.atomic:
+            return sums.sum_over_integers(self.log_density, function, self.middle, batch, self.ends)
+        breaks = np.broadcast_to(aligned(self.breaks, batch), (len(self.breaks), *batch))
         if against is not None and against is not self and not against.memberships:
             others = np.clip(aligned(against.breaks, batch), breaks[0], breaks[-1])
             breaks = breakpoints.distinct(np.concatenate([breaks, others]))
-        return quadrature.expectation(
-            self.log_density,
-            function,
-            breaks,
-            self.ends,
-            noise=self.noise + (against.noise if against else 0.0),
-            unit=10.0 if against else 0.0,
-            poles=self._poles(breaks),
-        )[0]
-
-    def _poles(self, x: np.ndarray) -> np.ndarray | None:
-        """Which points lie inside the support and have an infinite density, if that is known."""
-        return None
+        noise, unit = (self.noise + against.noise, 10.0) if against else (self.noise, 0.0)
+        found = quadrature.expectation(self.log_density, function, breaks, self.ends, noise, unit)
+        missed = ~(np.abs(found.mass - 1) <= sums.MASS_ERROR + found.mass_error)
+        if missed.any():
+            raise sums.not_converged(f"its density integrates to {found.mass[missed][0]:.7g}")
+        return found.mean
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:
@@ -130,19 +127,19 @@ class Belief(abc.ABC):
         raise NotImplementedError
 
     def expect(
-        self,
-        function: Function,
-        family: Family | None = None,
-        exact: Callable[..., np.ndarray] | None = None,
+        self, function: Function, family: Family | None = None, exact: Formula | None = None
     ) -> np.ndarray:
         """The mean of `function`; for a member of `family`, `exact(**its usual parameters)`."""
         params = self.params_in(family)
-        return (
-            self.average(function, self.batch) if params is None or not exact else exact(**params)
-        )
+        return exact(**params) if exact and params else self.average(function, self.batch, None)
 
     def params_in(self, family: Family | None) -> Params | None:
         return next((known.params for known in self.memberships if known.family == family), None)
+
+    def nearest_in(self, family: Family) -> Params:
+        """The usual parameters of the member with this belief's expected statistic."""
+        params = self.params_in(family)
+        return {k: np.array(v) for k, v in params.items()} if params else family.fit(self)
 
     def mean(self) -> np.ndarray:
         if self.atomic or self.event:
@@ -160,8 +157,7 @@ class Belief(abc.ABC):
         return mean, self.expect(lambda x: (x - mean) ** 2)
 
     def covariance(self) -> np.ndarray:
-        mean = self.mean()
-        return self.expect(lambda x: (x - mean)[..., None] * (x - mean)[..., None, :])
+        raise NotImplementedError
 
     def class_probabilities(self, classes: int) -> np.ndarray:
         values = aligned(np.arange(classes, dtype=np.float64), self.batch)
@@ -186,7 +182,7 @@ class Belief(abc.ABC):
     def median(self) -> np.ndarray:
         """The middle of the interval on which the distribution function passes 1/2."""
         low, high = self.bracket()
-        level = aligned(0.5 + np.array([-_MEDIAN_SLACK, _MEDIAN_SLACK]), self.batch)
+        level = aligned(0.5 + np.array([-_CDF_ERROR, _CDF_ERROR]), self.batch)
         first, last = boundary(lambda x: self.cdf(x) < level, np.stack([low, low]), high)[1]
         return first / 2 + last / 2
 
@@ -198,24 +194,35 @@ class Belief(abc.ABC):
         """The likeliest atom, or the point of highest density to 1e-8 of the peak's width."""
         if self.atomic:
             return self._likeliest_atom()
+
+        def height(x: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(self.log_density(x), nan=-np.inf, posinf=np.inf)
+
         ends = [np.where(np.isfinite(end), end, self.breaks[:1]) for end in self.ends]
         points = breakpoints.distinct(np.concatenate([self.breaks, *ends]))
-        peaks, heights = breakpoints.climb(
-            lambda x: np.nan_to_num(self.log_density(x), nan=-np.inf, posinf=np.inf),
-            points[:-1],
-            points[1:],
-        )
-        return np.take_along_axis(peaks, heights.argmax(axis=0)[None], 0)[0]
+        peaks, heights = breakpoints.climb(height, points[:-1], points[1:])
+        if (poles := heights == np.inf).any():  # the one with the most density beside it wins
+            step = 1e-12 * np.where(poles, np.abs(peaks), 0.0).max(axis=0)
+            beside = np.maximum(height(peaks - step), height(peaks + step))
+            heights = np.where(poles, beside, np.where(poles.any(axis=0), -np.inf, heights))
+        return highest(peaks, heights)
 
-    def walks(self) -> list[Walk]:
-        """The atoms of a discrete belief, or of each part of a mixture, from the middle outward."""
-        raise NotImplementedError
+    def walk(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of atoms from the middle outward, each with the probability still to come."""
+        rest, start = np.ones(()), 0
+        while start < _MOST_STEPS:
+            count = max(1, min(start + 4, SLAB // max(1, math.prod(self.batch))))
+            steps = np.arange(start, start + count, dtype=np.float64)
+            atoms = self.middle + aligned(np.r_[steps, -1 - steps], self.batch)
+            rest, start = rest - np.exp(self.log_density(atoms)).sum(axis=0), start + count
+            yield atoms, rest
+        raise no_mode("it could be any of too many values to try them all")
 
     def _likeliest_atom(self) -> np.ndarray:
         """The lowest of equals. Atoms are tried until all others together are less likely."""
         mode, best = np.full((1, *self.batch), np.inf), np.zeros((1, *self.batch))
-        for walk in self.walks():
-            for atoms, rest in walk:
+        for part in self.parts:
+            for atoms, rest in part.walk():
                 atoms = aligned(atoms, self.batch)
                 masses = np.concatenate([best, np.nan_to_num(np.exp(self.log_density(atoms)))])
                 atoms = np.concatenate([mode, np.broadcast_to(atoms, masses[1:].shape)])
@@ -223,12 +230,11 @@ class Belief(abc.ABC):
                 mode = np.where(masses == best, atoms, np.inf).min(axis=0, keepdims=True)
                 if (rest < best / 2).all():
                     break
-            else:
-                raise ValueError(
-                    "the mode could be any of too many values to try them all: pass a "
-                    'beliefs.Discrete of a range that holds it, or ask for the median, "absolute"'
-                )
         return mode[0]
+
+
+def no_mode(why: str) -> ValueError:
+    return ValueError(f'the mode cannot be confirmed, since {why}: ask for the mean, "squared"')
 
 
 def kind_in_words(atomic: bool, event: tuple[object, ...], on_simplex: bool) -> str:

@@ -4,7 +4,6 @@ import bisect
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -13,7 +12,6 @@ from bregma._boundary.native import Array
 from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.families.base import Support
 from bregma._theory.numerics import breakpoints, quadrature
-from bregma._theory.numerics.sums import Ends
 
 from .base import Belief, as_floats
 
@@ -40,6 +38,8 @@ class LogDensity(Belief):
         1000000.000 0.000100
     """
 
+    foreign = True
+
     def __init__(
         self,
         function: Callable[[np.ndarray], Array],
@@ -52,10 +52,10 @@ class LogDensity(Belief):
         ends = as_floats(support, "support")
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError(f"expected support=(low, high) with low < high, got {support!r}")
-        self.function, self._support = function, Support(float(ends[0]), float(ends[1]))
+        self.function, self.support = function, Support(float(ends[0]), float(ends[1]))
         with standard_arithmetic():
             hints = as_floats(modes, "modes").ravel()
-            self.breaks, self._ends = breakpoints.search(self._raw, *self._support[:2], hints)
+            self.breaks, self.ends = breakpoints.search(self._raw, *self.support[:2], hints)
             self._normalise()
 
     def _normalise(self) -> None:
@@ -93,19 +93,9 @@ class LogDensity(Belief):
 
     def _mass(self, up_to: float) -> float:
         breaks = np.r_[self.breaks[self.breaks < up_to], min(up_to, self.breaks[-1])]
-        ends = np.array(self.ends[0]), np.array(up_to)
-        _, mass = quadrature.expectation(
-            self.log_density, np.zeros_like, breaks, ends, noise=self.noise, normalised=False
-        )
-        return float(mass)
-
-    @property
-    def support(self) -> Support:
-        return self._support
-
-    @property
-    def ends(self) -> Ends:
-        return self._ends
+        ends = self.ends[0], up_to
+        found = quadrature.expectation(self.log_density, np.zeros_like, breaks, ends, self.noise)
+        return float(found.mass)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         inside = self.support.holds(x)
@@ -114,16 +104,13 @@ class LogDensity(Belief):
             result[inside] = self._raw(x[inside]) - self.log_normaliser
         broken = np.isnan(result)
         amid = broken & (x > self.breaks[1]) & (x < self.breaks[-2])
-        if amid.any():
+        if len(np.unique(x[amid])) > 1:  # one point may be a 0/0, as in sin(x)/x
             raise ValueError(
                 f"expected a log-density that is a number or -inf, got NaN at {x[amid][0]:g}: "
                 "narrow the support, or return -inf there"
             )
         result[broken] = -np.inf
         return result
-
-    def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
-        return self._confirmed_by_cliff(x, wanted, self._bulk)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         def one(point: float) -> float:
@@ -134,7 +121,7 @@ class LogDensity(Belief):
     def median(self) -> np.ndarray:
         below = functools.cache(lambda x: float(self.cdf(np.array(x))))
 
-        def quantile(level: float) -> float:
+        def quantile(level: float) -> float:  # bisection would take many more integrals
             right = bisect.bisect_left(self.breaks, level, key=below)
             low, high = self.breaks[right - 1 : right + 1]
             return optimize.brentq(lambda x: below(x) - level, low, high, xtol=1e-11 * (high - low))

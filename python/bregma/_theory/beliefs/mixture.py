@@ -1,7 +1,8 @@
 """Mixtures of beliefs, and the reading of whatever a caller passes as a belief."""
 
 import functools
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,15 @@ from bregma._boundary.ensemble import member_weights
 from bregma._boundary.native import Array
 from bregma._measures.ensembles import pool
 from bregma._support.shapes import Shape, slices
-from bregma._theory.families.base import Family, Support
+from bregma._theory.families.base import Family, Formula, Support
 from bregma._theory.numerics import breakpoints
-from bregma._theory.numerics.sums import Function
+from bregma._theory.numerics.sums import Function, aligned
 
-from .base import Belief, Walk
+from .base import Belief
 from .points import Discrete, Grid
 from .samples import SampleAxes, Samples, samples_first
 from .scipy_stats import Frozen, from_scipy
 
-_AT_ONCE = 16  # components whose log-densities are held together
 _NEAR_UNDERFLOW = -700  # a log-density to which an underflowed component could still add
 
 
@@ -58,12 +58,15 @@ class Mixture(Belief):
         first = self.components[0]
         self.atomic, self.event, self.on_simplex = first.atomic, first.event, first.on_simplex
         self.batch = common_batch(*self.components)
+        self.noise = max(part.noise for part in self.components)
+
+    @property
+    def parts(self) -> Sequence[Belief]:
+        return [part for component in self.components for part in component.parts]
 
     def _blend(self, value: Callable[[Belief], np.ndarray]) -> np.ndarray:
-        total = np.zeros(())
-        for weight, part in zip(self.weights, self.components, strict=True):
-            total = total + weight * value(part)
-        return total
+        pairs = zip(self.weights, self.components, strict=True)
+        return sum((weight * value(part) for weight, part in pairs), np.zeros(()))
 
     @functools.cached_property
     def support(self) -> Support:
@@ -71,24 +74,14 @@ class Mixture(Belief):
         low, high = functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
         return Support(low, high, all(discrete))
 
-    @property
-    def noise(self) -> float:  # type: ignore[override]
-        return max(part.noise for part in self.components)
-
     def misfit(self, family: Family) -> str | None:
         return next(filter(None, (part.misfit(family) for part in self.components)), None)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        top, total = np.full((), -np.finfo(np.float64).max), np.zeros(())
-        for start in range(0, len(self.weights), _AT_ONCE):
-            group = slice(start, start + _AT_ONCE)
-            values = [part.log_density(x) for part in self.components[group]]
-            higher = functools.reduce(np.maximum, values, top)
-            total = total * np.exp(top - higher) if start else total
-            for weight, value in zip(self.weights[group], values, strict=True):
-                total = total + weight * np.exp(value - higher)
-            top = higher
-        return np.where(top == np.inf, top, top + np.log(total))
+        pairs = zip(np.log(self.weights), self.components, strict=True)
+        return functools.reduce(
+            np.logaddexp, (log_w + part.log_density(x) for log_w, part in pairs)
+        )
 
     def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
         values = self.log_density(x)
@@ -100,29 +93,29 @@ class Mixture(Belief):
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:
-        ends = [end for part in self.components for end in part.ends if np.isfinite(end).any()]
-        groups = [part.breaks for part in self.components]
-        return np.clip(breakpoints.merged(groups, ends, self.batch), *self.support[:2])
+        exact = [end for part in self.parts for end in part.ends]
+        for part in self.parts:
+            poles = np.where(part.log_density(part.breaks) == np.inf, part.breaks, np.nan)
+            exact.append(aligned(poles, self.batch))
+        groups = [part.breaks for part in self.parts]
+        return np.clip(breakpoints.merged(groups, exact, self.batch), *self.ends)
 
-    def average(
-        self, function: Function, batch: Shape, against: Belief | None = None
-    ) -> np.ndarray:
+    def average(self, function: Function, batch: Shape, against: Belief | None) -> np.ndarray:
         if self.atomic or self.event or any(isinstance(part, Grid) for part in self.components):
             return self._blend(lambda part: part.average(function, batch, against))
         return super().average(function, batch, against)
 
     def expect(
-        self,
-        function: Function,
-        family: Family | None = None,
-        exact: Callable[..., np.ndarray] | None = None,
+        self, function: Function, family: Family | None = None, exact: Formula | None = None
     ) -> np.ndarray:
+        if not any(part.params_in(family) for part in self.components):
+            return self.average(function, self.batch, None)
+
         def of(part: Belief) -> np.ndarray:
             params = part.params_in(family)
-            return exact(**params) if exact and params else part.average(function, self.batch)
+            return exact(**params) if exact and params else part.average(function, self.batch, None)
 
-        known = any(part.params_in(family) for part in self.components)
-        return self._blend(of) if known else self.average(function, self.batch)
+        return self._blend(of)
 
     def mean(self) -> np.ndarray:
         return self._blend(lambda part: part.mean())
@@ -130,36 +123,18 @@ class Mixture(Belief):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The law of total variance, a slab at a time, with means measured from one of them."""
         shape = self.batch + self.event
-        normal = [isinstance(part, Frozen) and part.normal for part in self.components]
-        pairs = [
-            (part.loc, part.scale) if isinstance(part, Frozen) and part.normal else part.moments()
-            for part in self.components
-        ]
-        pairs = [(np.broadcast_to(a, shape), np.broadcast_to(b, shape)) for a, b in pairs]
+        pairs = [[np.broadcast_to(a, shape) for a in _mean_and_sd(p)] for p in self.components]
         mean, variance = np.empty(shape), np.empty(shape)
         heaviest = int(self.weights.argmax())
 
         def work(part: tuple[slice, ...]) -> None:
             index: Any = (*part, ...)
-            pivot = pairs[heaviest][0][index]
-            steps, variances = np.empty((2, len(pairs), *pivot.shape))
-            valid = True
-            for i, (location, spread) in enumerate(pairs):
-                np.subtract(location[index], pivot, out=steps[i, ...])
-                if normal[i]:
-                    np.square(spread[index], out=variances[i, ...])
-                    valid &= spread[index].min() > 0
-                else:
-                    variances[i] = spread[index]
-            step = np.einsum("m,m...->...", self.weights, steps)
-            # The pivot's weight is at least 1/M, so this subtraction loses at most a factor M.
-            between = np.einsum("m,m...,m...->...", self.weights, steps, steps) - step * step
-            mean[index] = pivot + step
-            variance[index] = between + np.einsum("m,m...->...", self.weights, variances)
-            if not (valid and variance[index].max() < np.inf):
-                for component in self.components:
-                    if isinstance(component, Frozen):
-                        component.check()
+            means, deviations = (np.stack([pair[i][index] for pair in pairs]) for i in (0, 1))
+            offsets = means - means[heaviest]
+            step = np.einsum("m,m...->...", self.weights, offsets)
+            offsets -= step
+            mean[index] = means[heaviest] + step
+            variance[index] = np.einsum("m,m...->...", self.weights, offsets**2 + deviations**2)
 
         in_threads(work, list(slices(shape, max(SLAB // len(pairs), 4096))))
         return mean, variance
@@ -173,9 +148,6 @@ class Mixture(Belief):
 
         return self._blend(about_mean)
 
-    def class_probabilities(self, classes: int) -> np.ndarray:
-        return self._blend(lambda part: part.class_probabilities(classes))
-
     def cdf(self, x: np.ndarray) -> np.ndarray:
         return self._blend(lambda part: part.cdf(x))
 
@@ -188,9 +160,6 @@ class Mixture(Belief):
         self._require_one_variable()
         return super().mode()
 
-    def walks(self) -> list[Walk]:
-        return [walk for part in self.components for walk in part.walks()]
-
     def _require_one_variable(self) -> None:
         if self.event:
             raise ValueError(
@@ -200,28 +169,28 @@ class Mixture(Belief):
 
     def simplified(self) -> Belief:
         """One table, where the components are tables over the same points."""
-        first, *others = self.components
-        tables = [part for part in self.components if isinstance(part, Discrete | Grid)]
-        if not others:
-            return first
-        if len(tables) <= len(others) or any(
-            type(table) is not type(first) or not np.array_equal(table.points, tables[0].points)
-            for table in tables
-        ):
+        first, parts = self.components[0], self.components
+        if len(parts) == 1 or not isinstance(first, Discrete | Grid) or len(first.points) == 1:
+            return first if len(parts) == 1 else self
+        tables: list[Any] = [part for part in parts if type(part) is type(first)]
+        if sum(np.array_equal(table.points, first.points) for table in tables) < len(parts):
             return self
-        points = tables[0].points
         if isinstance(first, Grid):
-            return Grid(points, self._blend(lambda part: part.density))  # type: ignore[attr-defined]
-        if len(points) == 1:
-            return self
-        shape = (*self.batch, len(points))
-        members = [np.broadcast_to(t.given, shape) for t in tables if isinstance(t, Discrete)]
+            return Grid(first.points, self._blend(operator.attrgetter("density")))
+        members = [np.broadcast_to(t.given, (*self.batch, len(first.points))) for t in tables]
         pooled = pool(members, weights=self.weights, input="probs")
-        return Discrete(np.exp(pooled, out=pooled), points)
+        return Discrete(np.exp(pooled, out=pooled), first.points)
 
     def __repr__(self) -> str:
         batch = f", batch {self.batch}" if self.batch else ""
         return f"Mixture({len(self.components)} components{batch})"
+
+
+def _mean_and_sd(belief: Belief) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(belief, Frozen) and belief.name == "norm":  # no copy, since there may be millions
+        return belief.loc, belief.scale
+    mean, variance = belief.moments()
+    return mean, np.sqrt(variance)
 
 
 def as_distribution(value: Any) -> Belief:

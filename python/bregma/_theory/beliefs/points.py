@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from bregma._theory.families.base import Support
 from bregma._theory.families.discrete import lookup
 from bregma._theory.numerics.sums import Function, aligned, chunks, weighted, weighted_median
 
-from .base import Belief, Walk, as_floats, on_host
+from .base import Belief, as_floats, on_host
 
 
 class _Table(Belief):
@@ -21,17 +22,12 @@ class _Table(Belief):
     points: np.ndarray
     masses: np.ndarray
 
-    def average(
-        self, function: Function, batch: Shape, against: Belief | None = None
-    ) -> np.ndarray:
+    def average(self, function: Function, batch: Shape, against: Belief | None) -> np.ndarray:
         masses, total = aligned(np.moveaxis(self.masses, -1, 0), batch), np.zeros(())
         for part in chunks(len(self.points), math.prod(batch)):
-            values = self._evaluate(function, part, batch)
+            values = function(aligned(self.points[part], batch))
             total = total + weighted(masses[part], values).sum(axis=0)
         return total
-
-    def _evaluate(self, function: Function, part: slice, batch: Shape) -> np.ndarray:
-        return function(aligned(self.points[part], batch))
 
     def _extent(self, margin: int) -> tuple[np.ndarray, np.ndarray]:
         """The outermost points that have mass, or their neighbours `margin` further out."""
@@ -62,10 +58,8 @@ class Discrete(_Table):
         *batch, count = self.given.shape
         self.batch = tuple(batch)
         self.points = np.arange(float(count)) if values is None else increasing(values, "values", 1)
-        if len(self.points) != count:
-            raise ValueError(
-                f"expected {count} values, one per probability, got {len(self.points)}"
-            )
+        if (given := len(self.points)) != count:
+            raise ValueError(f"expected {count} values, one per probability, got {given}")
         totals = np.einsum("...k->...", self.given, dtype=np.float64)
         wrong = ~(np.abs(totals - 1) <= SUM_TOLERANCE)
         if wrong.any() or (self.given.size and self.given.min() < 0):
@@ -89,7 +83,7 @@ class Discrete(_Table):
         """The values that the probabilities belong to."""
         return self.points
 
-    @property
+    @functools.cached_property
     def support(self) -> Support:
         return Support(*self._extent(0), bool((self.points == np.floor(self.points)).all()))
 
@@ -98,9 +92,7 @@ class Discrete(_Table):
         return np.log(lookup(self.masses, np.where(self.points[index] == x, index, -1), 0.0))
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        return lookup(
-            self.masses.cumsum(axis=-1), np.searchsorted(self.points, x, "right") - 1, 0.0
-        )
+        return lookup(self.masses.cumsum(-1), np.searchsorted(self.points, x, "right") - 1, 0.0)
 
     def median(self) -> np.ndarray:
         return weighted_median(aligned(self.points, self.batch), np.moveaxis(self.masses, -1, 0))
@@ -108,8 +100,8 @@ class Discrete(_Table):
     def mode(self) -> np.ndarray:
         return self.points[self.masses.argmax(axis=-1)]
 
-    def walks(self) -> list[Walk]:
-        return [iter([(self.points, np.zeros(()))])]
+    def walk(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        yield self.points, np.zeros(())
 
     def __repr__(self) -> str:
         return f"Discrete({np.array2string(self.probs, precision=6, separator=', ', threshold=20)})"
@@ -149,7 +141,7 @@ class Grid(_Table):
         self.density /= (self.density @ widths)[..., None]
         self.masses = self.density * widths
 
-    @property
+    @functools.cached_property
     def support(self) -> Support:
         return Support(*self._extent(1))
 
@@ -157,15 +149,17 @@ class Grid(_Table):
     def breaks(self) -> np.ndarray:
         return np.broadcast_to(aligned(self.points, self.batch), (len(self.points), *self.batch))
 
-    def _evaluate(self, function: Function, part: slice, batch: Shape) -> np.ndarray:
-        values = super()._evaluate(function, part, batch)
-        if np.isfinite(values).all():
-            return values
+    def average(self, function: Function, batch: Shape, against: Belief | None) -> np.ndarray:
         # At a logarithmic singularity on an end of the grid, the trapezoid rule is right if the
         # function is taken 1/(2π) of a step further in.
-        x = self.points.copy()
-        x[[0, -1]] += (x[[1, -2]] - x[[0, -1]]) / (2 * math.pi)
-        return np.where(np.isfinite(values), values, function(aligned(x[part], batch)))
+        ends = self.points[[0, -1]]
+        ends += (self.points[[1, -2]] - ends) / (2 * math.pi)
+
+        def at(x: np.ndarray) -> np.ndarray:
+            finite = np.isfinite(values := function(x))
+            return values if finite.all() else np.where(finite, values, function(x.clip(*ends)))
+
+        return super().average(at, batch, against)
 
     def _cell(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         """The cell of each point, its distance into it, and the density at its start and at x."""

@@ -12,7 +12,8 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array
 from bregma._support.shapes import Shape
 from bregma._theory.families.base import Family, Support
-from bregma._theory.numerics.sums import Function, aligned, chunks, weighted, weighted_median
+from bregma._theory.numerics import sums
+from bregma._theory.numerics.sums import Function, aligned, chunks
 
 from .base import Belief, on_host
 
@@ -77,9 +78,7 @@ class Samples(Belief):
     def support(self) -> Support:
         return Support(self._range[0], self._range[1], bool((self.values % 1 == 0).all()))
 
-    def average(
-        self, function: Function, batch: Shape, against: Belief | None = None
-    ) -> np.ndarray:
+    def average(self, function: Function, batch: Shape, against: Belief | None) -> np.ndarray:
         total = np.zeros(())
         for part in chunks(len(self.values), math.prod(batch + self.event)):
             x = aligned(self.values[part].astype(np.float64, copy=False), batch, len(self.event))
@@ -99,9 +98,8 @@ class Samples(Belief):
 
     def class_probabilities(self, classes: int) -> np.ndarray:
         size = math.prod(self.batch)
-        cells = self.values.reshape(len(self.values), size).astype(np.intp) + classes * np.arange(
-            size
-        )
+        labels = self.values.reshape(len(self.values), size).astype(np.intp)
+        cells = labels + classes * np.arange(size)
         counts = np.bincount(cells.ravel(), np.repeat(self.weights, size), classes * size)
         return counts.reshape(*self.batch, classes)
 
@@ -117,10 +115,10 @@ class Samples(Belief):
 
     def entropy(self) -> np.ndarray:
         shares = self._shares()[1]
-        return -weighted(shares, np.log(shares)).sum(axis=0)
+        return -sums.weighted(shares, np.log(shares)).sum(axis=0)
 
     def median(self) -> np.ndarray:
-        return weighted_median(*self._sorted())
+        return sums.weighted_median(*self._sorted())
 
     def mode(self) -> np.ndarray:
         values, shares = self._shares()
@@ -130,7 +128,7 @@ class Samples(Belief):
                 "samples of a continuous variable have no mode: fit a density with "
                 "bg.approximate and pass its .distribution, or round the samples"
             )
-        return np.take_along_axis(values, shares.argmax(axis=0)[None], 0)[0]
+        return sums.highest(values, shares)
 
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self.values, axis=0)

@@ -42,9 +42,8 @@ class EnsembleCurve:
     def __repr__(self) -> str:
         columns = [unwrap(values).data for values in (self.loss, self.bias, self.variance)]
         shown = [["lazy"] * len(self.sizes) if is_lazy(c) else to_numpy(c) for c in columns]
-        return table(
-            ["members", "loss", NOISE_AND_BIAS, "variance"], zip(self.sizes, *shown, strict=True)
-        )
+        header = ["members", "loss", NOISE_AND_BIAS, "variance"]
+        return table(header, zip(self.sizes, *shown, strict=True))
 
 
 def ensemble_curve(
@@ -94,37 +93,30 @@ def ensemble_curve(
         raise ValueError(f'expected score="log", "squared" or a family, got {score!r}')
     if how not in rule.pools:
         raise ValueError(f'expected how="geometric", or "arithmetic" for classes, got {how!r}')
-    members = rule.read(
-        logits, member_axis=member_axis, class_axis=class_axis, binary=binary, input=input
-    )
+    axes = {"member_axis": member_axis, "class_axis": class_axis}
+    members = rule.read(logits, **axes, binary=binary, input=input)
     counts = _sizes(sizes, members.members)
     if operator.index(subsets) < 2:
         raise ValueError(f"expected at least 2 subsets per size, got {subsets}")
     rng = np.random.default_rng(seed)
     chosen = [_draw(members.members, size, subsets, rng) for size in counts.tolist()]
     members = rule.with_outcomes(members, labels, ignore_index)
-    terms = map_slabs(
-        functools.partial(rule.subset_terms, subsets=chosen, how=how),
-        members,
-        [],
-        [((len(chosen),), np.float64)] * 3,
-        # Slabs are larger than usual, since each makes a call for every subset.
-        cost=max(members.members, *map(len, chosen)) * members.classes // 16 + 1,
-        threads=rule.threads,
-    )
+    slab = functools.partial(rule.subset_terms, subsets=chosen, how=how)
+    # Slabs are larger than usual, since each makes a call for every subset.
+    cost = max(members.members, *map(len, chosen)) * members.classes // 16 + 1
+    layouts = [((len(chosen),), np.float64)] * 3
+    terms = map_slabs(slab, members, [], layouts, cost=cost, threads=rule.threads)
     if (counted := counted_instances(members)) is not None:
         terms = [np.where(counted[..., None], term, 0.0) for term in terms]
-    axes = len(members.instances)
-    means = (mean_over(term, counted, axes).astype(members.dtype) for term in terms)
+    means = (mean_over(term, counted, kept=1).astype(members.dtype) for term in terms)
     return EnsembleCurve(counts, *map(members.wrap, means))
 
 
 def _sizes(sizes: Iterable[int] | None, members: int) -> np.ndarray:
     if sizes is None:
         sparse = np.geomspace(_EVERY_SIZE, members, 2 * (members // _EVERY_SIZE).bit_length())
-        return np.unique(
-            np.r_[1 : _EVERY_SIZE + 1, sparse.round(), members].clip(1, members)
-        ).astype(int)
+        every = np.r_[1 : _EVERY_SIZE + 1, sparse.round(), members]
+        return np.unique(every.clip(1, members)).astype(int)
     counts = np.array([operator.index(size) for size in sizes], int)
     if not len(counts) or counts.min() < 1 or counts.max() > members:
         raise ValueError(f"expected sizes from 1 to the {members} members, got {counts.tolist()}")
@@ -139,6 +131,5 @@ def _draw(members: int, size: int, wanted: int, rng: np.random.Generator) -> np.
     if len(starts) > 2 * wanted:
         starts = np.arange(wanted) * members // wanted
     windows = (starts[:, None] + np.arange(size)) % members
-    return np.concatenate(
-        [rng.permutation(members)[windows] for _ in range(-(-wanted // len(starts)))]
-    )
+    shuffles = math.ceil(wanted / len(starts))
+    return np.concatenate([rng.permutation(members)[windows] for _ in range(shuffles)])

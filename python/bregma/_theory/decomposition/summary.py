@@ -13,11 +13,12 @@ NOISE_AND_BIAS = "noise + bias"
 """The name of the bias where it comes from observed outcomes, which cannot tell the two apart."""
 
 
-def mean_over(values: Array, counted: Array, axes: int) -> Array:
-    """The float64 mean over the first `axes` axes of `values`, which are 0 where not counted.
+def mean_over(values: Array, counted: Array, kept: int = 0) -> Array:
+    """The float64 mean over all but the last `kept` axes of values that are 0 where not counted.
 
     With no instance to count it is NaN.
     """
+    axes = values.ndim - kept
     count = math.prod(values.shape[:axes]) if counted is None else counted.sum()
     with np.errstate(invalid="ignore", divide="ignore"):
         return values.sum(axis=tuple(range(axes)), dtype=np.float64) / count
@@ -30,7 +31,5 @@ def summary(title: str, terms: Mapping[str, Array], counted: Array = None) -> st
     if is_lazy(first):
         return table([title, "shape"], [(name, f"{a.shape}, lazy") for name, a in arrays.items()])
     count = first.size if counted is None else int(counted.sum())
-    return table(
-        [title, f"mean of {count:,}" if first.ndim else "value"],
-        [(name, float(mean_over(a, counted, a.ndim))) for name, a in arrays.items()],
-    )
+    means = [(name, float(mean_over(a, counted))) for name, a in arrays.items()]
+    return table([title, f"mean of {count:,}" if first.ndim else "value"], means)

@@ -70,11 +70,9 @@ class Decomposition:
 
     def mean(self) -> MeanTerms:
         """The terms averaged in float64. Instances with an ignored label do not count."""
-        natives = [unwrap(term) for term in self.to_dict().values()]
-        error, noise, bias, variance = (
-            n.wrap(mean_over(n.data, self._counted, n.data.ndim)) for n in natives
-        )
-        return MeanTerms(error, noise, bias, variance, self.observed)
+        natives = {name: unwrap(term) for name, term in self.to_dict().items()}
+        means = {k: n.wrap(mean_over(n.data, self._counted)) for k, n in natives.items()}
+        return MeanTerms(**means, observed=self.observed)
 
     def to_dict(self) -> dict[str, Array]:
         """The four per-instance terms by name."""
@@ -140,14 +138,8 @@ def decompose(
             f"got {'neither' if truth is None else 'both'}"
         )
     rule = resolve(score)
-    members = rule.read(
-        predictions,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        binary=binary,
-        weights=weights,
-        input=input,
-    )
+    axes = {"member_axis": member_axis, "class_axis": class_axis}
+    members = rule.read(predictions, **axes, binary=binary, weights=weights, input=input)
     if truth is None:
         members = rule.with_outcomes(members, outcomes, ignore_index)
     terms = rule.observed(members) if truth is None else rule.expected(members, truth)

@@ -77,23 +77,18 @@ def total_information(
         raise ValueError(f"expected groups of one shape, got {', '.join(map(str, sorted(shapes)))}")
     functools.reduce(agreed, (group.names for group in groups))
     shares, count = groups[0].weights, len(groups)
-    everyone = describe(
-        [stack for group in groups for stack in group.stacks],
-        groups[0].encoding,
-        None if shares is None else np.tile(shares, count) / count,
-    )
+    stacks = [stack for group in groups for stack in group.stacks]
+    all_shares = None if shares is None else np.tile(shares, count) / count
+    everyone = describe(stacks, groups[0].encoding, all_shares)
 
     def between(x: Array) -> Array:
         return space.between(x.reshape(count, len(x) // count, *x.shape[1:]).swapaxes(0, 1), shares)
 
     parts = [space.information(group) for group in groups]
     within: Array = sum(part.astype(np.float64) / count for part in parts)
-    terms = (
-        within.astype(everyone.dtype),
-        space.apply(between, everyone),
-        space.information(everyone),
-    )
-    return TotalInformation(*map(everyone.wrap, (*terms, np.stack(parts))))
+    within, total = within.astype(everyone.dtype), space.information(everyone)
+    terms = within, space.apply(between, everyone), total, np.stack(parts)
+    return TotalInformation(*map(everyone.wrap, terms))
 
 
 def _groups(
@@ -110,12 +105,8 @@ def _groups(
     axes = [operator.index(axis) for axis in (group_axis, member_axis, class_axis)]
     in_range = all(-ndim <= axis < ndim for axis in axes)
     group, member, last = (axis % max(ndim, 1) for axis in axes)
-    if (
-        not in_range
-        or group == member
-        or (listed and group)
-        or (last == group and class_axis != -1)
-    ):
+    clash = group == member or (last == group and class_axis != -1)
+    if not in_range or clash or (listed and group):
         raise ValueError(
             f"expected (groups, members, ..., classes) on different axes, with a list's groups "
             f"first; got {ndim} axes, group_axis={group_axis} and member_axis={member_axis}"

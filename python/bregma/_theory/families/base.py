@@ -1,6 +1,7 @@
 """What defines an exponential family, and everything that follows from the definition."""
 
 import abc
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -11,9 +12,9 @@ from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.generators.convex import Generator, from_gradient
 from bregma._theory.numerics.remainders import inner
 from bregma._theory.numerics.solvers import minimise, solve_symmetric
-from bregma._theory.slabs import average
 
 Params: TypeAlias = dict[str, Array]
+Formula: TypeAlias = Callable[..., np.ndarray]
 
 # Newton's method on a family's gradient. All of these are relative.
 _DIFFERENCE = 1e-6  # the step of a central difference
@@ -70,10 +71,7 @@ class Expectations(Protocol):
         """The probabilities of the values 0 to `classes - 1`, along a new last axis."""
 
     def expect(
-        self,
-        function: Callable[[np.ndarray], np.ndarray],
-        family: "Family | None" = None,
-        exact: Callable[..., np.ndarray] | None = None,
+        self, function: Formula, family: "Family | None" = None, exact: Formula | None = None
     ) -> np.ndarray:
         """The mean of `function`; for a member of `family`, `exact(**its usual parameters)`."""
 
@@ -183,10 +181,6 @@ class Family(Generator):
         pairing = inner(theta, self.statistic(y), self.parameter_ndim)
         return pairing - self.log_partition(theta) + self.log_base(y)
 
-    def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
-        """`log_likelihood` averaged over the members on axis 0."""
-        return average(self.log_likelihood(theta, y), weights)
-
     def entropy(self, theta: Array) -> Array:
         """The entropy of p_θ, or None if it takes quadrature, as it does unless h = 1."""
         if type(self).log_base is not Family.log_base:
@@ -214,9 +208,9 @@ class Family(Generator):
     def require(self, holds: Array, why: str) -> None:
         """Refuse a belief for which `fit` has no answer."""
         if not np.all(holds):
-            where = f" (first at index {np.argwhere(~holds)[0].tolist()})" if np.ndim(holds) else ""
             raise ValueError(
-                f"the belief has no optimum in {self!r}, because {why}{where}: try another family"
+                f"the belief has no optimum in {self!r}, because {why}{first_index(~holds)}: try "
+                "another family"
             )
 
     def check_size(self, size: int) -> None:
@@ -225,6 +219,13 @@ class Family(Generator):
             raise ValueError(
                 f"expected the {self.size} natural parameters of {self!r} along the last axis, got "
                 f"{size}: pack the usual parameters with the family's natural()"
+            )
+
+    def _require_one(self, vectors: Array) -> None:
+        if np.ndim(vectors) > 1:
+            raise ValueError(
+                f"SciPy has no batch of members of {self!r}, and this one has shape "
+                f"{np.shape(vectors)[:-1]}: use the parameters, or approximate one belief at a time"
             )
 
     def _inside(self, theta: np.ndarray) -> np.ndarray:
@@ -267,7 +268,8 @@ class Family(Generator):
         return solution[..., last]
 
     def _outside(self, point: np.ndarray) -> str:
-        with standard_arithmetic():
+        usual = "no member"
+        with standard_arithmetic(), contextlib.suppress(np.linalg.LinAlgError):
             usual = ", ".join(f"{name}={value}" for name, value in self.params(point).items())
         return (
             f"expected natural parameters of {self!r} with {self.domain}, got "
@@ -288,3 +290,8 @@ class Family(Generator):
     def __repr__(self) -> str:
         settings = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def first_index(wrong: Array) -> str:
+    """Where in a batch something first goes wrong, for an error."""
+    return f" (first at index {np.argwhere(wrong)[0].tolist()})" if np.ndim(wrong) else ""

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special
 
 from bregma._backends.dispatch import kernel
@@ -14,7 +15,7 @@ from bregma._theory.slabs import two_logits
 
 from .base import Expectations, Family, Params, Support
 from .normal import LOG_2PI
-from .packing import pack
+from .packing import NON_NEGATIVE, PROBABILITY, pack
 
 _MOST_CLASSES = 1 << 24
 _POISSON_ENTROPY = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520)  # in powers of 1/rate
@@ -44,15 +45,13 @@ class Bernoulli(Softplus, Family):
         return special.expit(theta)
 
     def natural(self, *, p: Array) -> Array:
-        return pack(special.logit, p=(p, "between 0 and 1"))
+        return pack(special.logit, PROBABILITY, p=p)
 
     def params(self, theta: Array) -> Params:
         return {"p": self.gradient(theta)}
 
     def distribution(self, *, p: Array) -> Any:
-        from scipy import stats
-
-        return stats.bernoulli(p)
+        return scipy.stats.bernoulli(p)
 
     def log_likelihood(self, theta: Array, y: Array) -> Array:
         return -np.logaddexp(0.0, np.where(y == 1, -theta, theta))
@@ -100,20 +99,18 @@ class Categorical(LogSumExp, Family):
         return np.exp(kernel(theta[None], "arithmetic"))
 
     def natural(self, *, probs: Array) -> Array:
-        return pack(np.log, probs=(probs, "non-negative and finite"))
+        return pack(np.log, NON_NEGATIVE, probs=probs)
 
     def params(self, theta: Array) -> Params:
         return {"probs": self.gradient(theta)}
 
     def distribution(self, *, probs: Array) -> Any:
         """A distribution of the class number; for a batch, a `multinomial` of one trial."""
-        from scipy import stats
-
         probs = np.asarray(probs, np.float64)
         probs = probs / probs.sum(axis=-1, keepdims=True)
         if probs.ndim > 1:
-            return stats.multinomial(1, probs)
-        return stats.rv_discrete(values=(np.arange(len(probs)), probs)).freeze()
+            return scipy.stats.multinomial(1, probs)
+        return scipy.stats.rv_discrete(values=(np.arange(len(probs)), probs)).freeze()
 
     def log_likelihood(self, theta: Array, y: Array) -> Array:
         return lookup(kernel(theta[None], "arithmetic"), y, -np.inf)
@@ -123,9 +120,7 @@ class Categorical(LogSumExp, Family):
 
     def fit(self, belief: Expectations) -> Params:
         classes = self.classes or max(np.max(belief.support.high) + 1, 2)
-        self.require(
-            np.asarray(classes <= _MOST_CLASSES), f"it takes over {_MOST_CLASSES:,} values"
-        )
+        self.require(np.bool(classes <= _MOST_CLASSES), f"it takes over {_MOST_CLASSES:,} values")
         return {"probs": belief.class_probabilities(int(classes))}
 
 
@@ -161,19 +156,14 @@ class Poisson(Family):
     def log_base(self, y: Array) -> Array:
         return -special.gammaln(y + 1)
 
-    def in_domain(self, x: Array) -> Array:
-        return x < 709.78
-
     def natural(self, *, rate: Array) -> Array:
-        return pack(np.log, rate=(rate, "non-negative and finite"))
+        return pack(np.log, NON_NEGATIVE, rate=rate)
 
     def params(self, theta: Array) -> Params:
         return {"rate": np.exp(theta)}
 
     def distribution(self, *, rate: Array) -> Any:
-        from scipy import stats
-
-        return stats.poisson(rate)
+        return scipy.stats.poisson(rate)
 
     def divergence(self, x: Array, y: Array) -> Array:
         return remainders.exponential(x, y)

@@ -4,18 +4,13 @@ import math
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from bregma._boundary.native import Array, is_lazy
 from bregma._theory.numerics.remainders import burg
 
 from .base import Expectations, Family, Params, VectorOutcomes
-from .normal import (
-    LOG_2PI,
-    fit_moments,
-    normal_divergence,
-    normal_log_likelihood,
-    normal_log_partition,
-)
+from .normal import LOG_2PI, fit_moments, normal_divergence, normal_log_likelihood
 from .packing import pack
 
 
@@ -47,10 +42,9 @@ class MultivariateNormal(Family):
         return self.covariance == "diagonal"
 
     def event_shape(self, size: int) -> tuple[int]:
-        d, count = (
-            (size // 2, "an even number of") if self._is_diagonal else (math.isqrt(size), "d + d²")
-        )
+        d = size // 2 if self._is_diagonal else math.isqrt(size)
         if d + (d if self._is_diagonal else d * d) != size:
+            count = "an even number of" if self._is_diagonal else "d + d²"
             raise ValueError(
                 f"expected {count} natural parameters of {self!r} along the last axis, got {size}: "
                 "pack the usual parameters with the family's natural()"
@@ -63,11 +57,8 @@ class MultivariateNormal(Family):
         return _join(y, y[..., :, None] * y[..., None, :])
 
     def log_partition(self, theta: Array) -> Array:
-        if self._is_diagonal:
-            return normal_log_partition(*self._split(theta)).sum(axis=-1)
-        shift, precision = self._split(theta)
-        quadratic = (shift * _solve(precision, shift)).sum(axis=-1)
-        return 0.5 * (quadratic - np.linalg.slogdet(precision)[1])
+        origin = np.zeros_like(self._split(theta)[0])  # where the statistic is 0
+        return self.log_base(origin) - self.log_likelihood(theta, origin)
 
     def gradient(self, theta: Array) -> Array:
         mean, covariance = self.params(theta).values()
@@ -90,10 +81,10 @@ class MultivariateNormal(Family):
         if self._is_diagonal:
             return pack(
                 lambda m, v: np.concatenate(np.broadcast_arrays(m / v, -0.5 / v), axis=-1),
-                mean=(mean, "finite"),
-                variance=(variance, "positive and finite"),
+                mean=mean,
+                variance=variance,
             )
-        return pack(_from_covariance, mean=(mean, "finite"), covariance=(covariance, "finite"))
+        return pack(_from_covariance, mean=mean, covariance=covariance)
 
     def params(self, theta: Array) -> Params:
         if self._is_diagonal:
@@ -103,25 +94,16 @@ class MultivariateNormal(Family):
         return {"mean": _solve(precision, shift), "covariance": np.linalg.inv(precision)}
 
     def distribution(self, *, mean: Array, covariance: Array = None, variance: Array = None) -> Any:
-        from scipy import stats
-
-        if np.ndim(mean) > 1:
-            raise ValueError(
-                f"SciPy has no batch of multivariate normals, and this one has shape "
-                f"{np.shape(mean)[:-1]}: use the parameters, or approximate one belief at a time"
-            )
+        self._require_one(mean)
         matrix = np.diag(variance) if covariance is None else covariance
         # Given a matrix, SciPy calls variables of very different scales singular.
-        factor = stats.Covariance.from_cholesky(np.linalg.cholesky(matrix))
-        return stats.multivariate_normal(mean, factor)
+        factor = scipy.stats.Covariance.from_cholesky(np.linalg.cholesky(matrix))
+        return scipy.stats.multivariate_normal(mean, factor)
 
     def vector_outcomes(self, params: Params) -> VectorOutcomes:
         mean, size = params["mean"], params["mean"].shape[-1]
-        matrix = (
-            params["variance"][..., None] * np.eye(size)
-            if self._is_diagonal
-            else params["covariance"]
-        )
+        matrix = params.get("covariance")
+        matrix = params["variance"][..., None] * np.eye(size) if matrix is None else matrix
 
         def from_normals(z: np.ndarray) -> np.ndarray:
             return mean + (np.linalg.cholesky(matrix) @ z[..., None])[..., 0]
@@ -175,12 +157,6 @@ class MultivariateNormal(Family):
             return theta[..., :d], theta[..., d:]
         half = theta[..., d:].reshape(*theta.shape[:-1], d, d)
         return theta[..., :d], -(half + half.swapaxes(-1, -2))
-
-    def _outside(self, point: np.ndarray) -> str:
-        return (
-            f"expected natural parameters of {self!r} with {self.domain}, got "
-            f"{np.array2string(point, threshold=12)}: pack them with the family's natural()"
-        )
 
 
 def _from_covariance(mean: Array, covariance: Array) -> Array:

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 
 from bregma._boundary.native import Array
 from bregma._theory.numerics.remainders import burg
-from bregma._theory.slabs import average
 
 from .base import Expectations, Family, Params
 from .packing import columns, pack
@@ -34,11 +34,10 @@ class Normal(Family):
     sigma: Any = None
 
     def __init__(self, sigma: float | None = None) -> None:
-        if sigma is None:
-            return
-        if np.ndim(sigma) or not 0 < sigma < math.inf:
-            raise ValueError(f"expected sigma to be one positive, finite number, got {sigma!r}")
-        self.sigma = float(sigma)
+        if sigma is not None:
+            if np.ndim(sigma) or not 0 < sigma < math.inf:
+                raise ValueError(f"expected sigma to be one positive, finite number, got {sigma!r}")
+            self.sigma = float(sigma)
 
     @property
     def parameter_ndim(self) -> int:  # type: ignore[override]
@@ -54,7 +53,7 @@ class Normal(Family):
     def log_partition(self, theta: Array) -> Array:
         if self.sigma:
             return 0.5 * theta * theta
-        return normal_log_partition(theta[..., 0], theta[..., 1])
+        return -(theta[..., 0] ** 2) / (4 * theta[..., 1]) - 0.5 * np.log(-2 * theta[..., 1])
 
     def gradient(self, theta: Array) -> Array:
         if self.sigma:
@@ -74,12 +73,8 @@ class Normal(Family):
                 "expected mean= and variance= for Normal(), or only mean= for Normal(sigma=...)"
             )
         if self.sigma:
-            return pack(lambda m: m / self.sigma, mean=(mean, "finite"))
-        return pack(
-            lambda m, v: columns(m / v, -0.5 / v),
-            mean=(mean, "finite"),
-            variance=(variance, "positive and finite"),
-        )
+            return pack(lambda m: m / self.sigma, mean=mean)
+        return pack(lambda m, v: columns(m / v, -0.5 / v), mean=mean, variance=variance)
 
     def params(self, theta: Array) -> Params:
         if self.sigma:
@@ -88,9 +83,7 @@ class Normal(Family):
         return {"mean": theta[..., 0] * variance, "variance": variance}
 
     def distribution(self, *, mean: Array, variance: Array = None) -> Any:
-        from scipy import stats
-
-        return stats.norm(mean, self.sigma or np.sqrt(variance))
+        return scipy.stats.norm(mean, self.sigma or np.sqrt(variance))
 
     def divergence(self, x: Array, y: Array) -> Array:
         if self.sigma:
@@ -101,17 +94,6 @@ class Normal(Family):
         if self.sigma:
             return -0.5 * (y / self.sigma - theta) ** 2 - (0.5 * LOG_2PI + math.log(self.sigma))
         return normal_log_likelihood(theta[..., 0], theta[..., 1], y)
-
-    def mean_log_likelihood(self, theta: Array, y: Array, weights: Array) -> Array:
-        if weights is not None or self.sigma:
-            return super().mean_log_likelihood(theta, y, weights)
-        # Logarithms are most of the cost, so take one of the product wherever that is safe.
-        a, b = theta[..., 0], theta[..., 1]
-        logs, limit = np.log(np.abs(b.prod(axis=0))) / len(b), 2.0 ** (1000 / len(b))
-        unsafe = (b.min(axis=0) < -limit) | (b.max(axis=0) > -1 / limit)
-        if unsafe.any():
-            logs[unsafe] = average(np.log(-b[:, unsafe]))
-        return average(_exponent(a, b, y)) + 0.5 * (logs - math.log(math.pi))
 
     def entropy(self, theta: Array) -> Array:
         if self.sigma:
@@ -126,37 +108,19 @@ class Normal(Family):
         return {"mean": mean}
 
 
-def normal_log_partition(a: Array, b: Array) -> Array:
-    return -a * a / (4 * b) - 0.5 * np.log(-2 * b)
-
-
 def normal_divergence(a: Array, b: Array, other_a: Array, other_b: Array) -> Array:
     """KL between normals with natural parameters (a, b) and (other_a, other_b).
 
     The means are never subtracted: `gap`, their difference times the second precision, comes from
     differences of the stored numbers, which are exact for close members.
     """
-    gap = other_b - b
-    gap *= -a / b
-    gap += other_a - a
-    gap *= gap / other_b
-    gap *= -0.5
-    gap += burg(b, other_b)
-    gap *= 0.5
-    return gap
+    gap = (other_a - a) - (other_b - b) * (a / b)
+    return 0.5 * burg(b, other_b) - 0.25 * gap * (gap / other_b)
 
 
 def normal_log_likelihood(a: Array, b: Array, y: Array) -> Array:
     """The log-density at `y` of the normal with natural parameters (a, b)."""
-    return _exponent(a, b, y) + 0.5 * np.log(b * (-1 / math.pi))
-
-
-def _exponent(a: Array, b: Array, y: Array) -> Array:
-    distance = a / b + 2 * y
-    distance *= distance
-    distance *= b
-    distance *= 0.25
-    return distance
+    return 0.25 * b * (a / b + 2 * y) ** 2 + 0.5 * np.log(b * (-1 / math.pi))
 
 
 def fit_moments(family: Family, belief: Expectations) -> Params:

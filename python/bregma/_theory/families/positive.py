@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special
 
 from bregma._boundary.native import Array
@@ -35,19 +36,14 @@ class Exponential(Family):
     def gradient(self, theta: Array) -> Array:
         return -1 / theta
 
-    def in_domain(self, x: Array) -> Array:
-        return x < 0
-
     def natural(self, *, rate: Array) -> Array:
-        return pack(np.negative, rate=(rate, "positive and finite"))
+        return pack(np.negative, rate=rate)
 
     def params(self, theta: Array) -> Params:
         return {"rate": -theta}
 
     def distribution(self, *, rate: Array) -> Any:
-        from scipy import stats
-
-        return stats.expon(scale=1 / rate)
+        return scipy.stats.expon(scale=1 / rate)
 
     def divergence(self, x: Array, y: Array) -> Array:
         return burg(x, y)
@@ -85,19 +81,13 @@ class Gamma(Family):
         return (x[..., 0] > -1) & (x[..., 1] < 0)
 
     def natural(self, *, shape: Array, scale: Array) -> Array:
-        return pack(
-            lambda shape, scale: columns(shape - 1, -1 / scale),
-            shape=(shape, "positive and finite"),
-            scale=(scale, "positive and finite"),
-        )
+        return pack(lambda shape, scale: columns(shape - 1, -1 / scale), shape=shape, scale=scale)
 
     def params(self, theta: Array) -> Params:
         return {"shape": theta[..., 0] + 1, "scale": -1 / theta[..., 1]}
 
     def distribution(self, *, shape: Array, scale: Array) -> Any:
-        from scipy import stats
-
-        return stats.gamma(shape, scale=scale)
+        return scipy.stats.gamma(shape, scale=scale)
 
     def divergence(self, x: Array, y: Array) -> Array:
         first, second, step = x[..., 0] + 1, y[..., 0] + 1, y - x

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special
 
 from bregma._boundary.description import SUM_TOLERANCE
@@ -56,20 +57,14 @@ class Dirichlet(Family):
         return super().in_support(y) & (np.abs(y.sum(axis=-1) - 1) <= SUM_TOLERANCE)
 
     def natural(self, *, alpha: Array) -> Array:
-        return pack(lambda alpha: alpha - 1, alpha=(alpha, "positive and finite"))
+        return pack(lambda alpha: alpha - 1, alpha=alpha)
 
     def params(self, theta: Array) -> Params:
         return {"alpha": theta + 1}
 
     def distribution(self, *, alpha: Array) -> Any:
-        from scipy import stats
-
-        if np.ndim(alpha) > 1:
-            raise ValueError(
-                f"SciPy has no batch of Dirichlet distributions, and this one has shape "
-                f"{np.shape(alpha)[:-1]}: use the parameters, or approximate one belief at a time"
-            )
-        return stats.dirichlet(alpha)
+        self._require_one(alpha)
+        return scipy.stats.dirichlet(alpha)
 
     def vector_outcomes(self, params: Params) -> VectorOutcomes:
         alpha = params["alpha"]
@@ -79,7 +74,7 @@ class Dirichlet(Family):
             mean,
             products / (_total(alpha)[..., None] + 1),
             special.betaincinv(alpha, _total(alpha) - alpha, 0.5),
-            np.where(theta > 0, theta / _total(theta), np.nan),
+            np.where(theta >= 0, theta / _total(theta), np.nan),
             size - 1,
             functools.partial(_break_stick, alpha),
         )
@@ -106,9 +101,8 @@ class Dirichlet(Family):
     def entropy(self, theta: Array) -> Array:
         alpha = theta + 1
         total = alpha.sum(axis=-1)
-        parts = (
-            stirling.value(alpha) - theta * stirling.slope(alpha) + np.log(alpha / _total(alpha))
-        )
+        shares = alpha / _total(alpha)
+        parts = stirling.value(alpha) - theta * stirling.slope(alpha) + np.log(shares)
         whole = stirling.value(total) - (total - alpha.shape[-1]) * stirling.slope(total)
         return parts.sum(axis=-1) - whole
 
@@ -147,9 +141,7 @@ class Dirichlet(Family):
             # The Hessian is diag(ψ'(alpha)) - ψ'(total), which Sherman and Morrison invert.
             curvature, whole = stirling.curvature(alpha), stirling.curvature(total)
             inverse = alpha * (alpha / (alpha + curvature))
-            slack = _total(alpha * curvature / (alpha + curvature)) - total * whole / (
-                total + whole
-            )
+            slack = _total(inverse * curvature / alpha) - total * whole / (total + whole)
             step = -inverse * (slope + _total(inverse * slope) / slack)
             noise = 1e-13 * total / alpha.min(axis=-1, keepdims=True)
             return step, (np.abs(step) <= np.clip(noise, 1e-11, 1e-6) * alpha).all(axis=-1)
@@ -182,19 +174,13 @@ class Beta(Dirichlet):
         return self.support.holds(y)
 
     def natural(self, *, a: Array, b: Array) -> Array:  # type: ignore[override]
-        return pack(
-            lambda a, b: columns(a - 1, b - 1),
-            a=(a, "positive and finite"),
-            b=(b, "positive and finite"),
-        )
+        return pack(lambda a, b: columns(a - 1, b - 1), a=a, b=b)
 
     def params(self, theta: Array) -> Params:
         return {"a": theta[..., 0] + 1, "b": theta[..., 1] + 1}
 
     def distribution(self, *, a: Array, b: Array) -> Any:  # type: ignore[override]
-        from scipy import stats
-
-        return stats.beta(a, b)
+        return scipy.stats.beta(a, b)
 
     def fit(self, belief: Expectations) -> Params:
         alpha = self._concentrations(belief, lambda a, b: columns(a, b))
@@ -209,9 +195,7 @@ def _break_stick(alpha: np.ndarray, z: np.ndarray) -> np.ndarray:
     later = np.cumsum(alpha[..., :0:-1], axis=-1)[..., ::-1]
     taken = special.betaincinv(alpha[..., :-1], later, special.ndtr(z))
     left = np.cumprod(special.betaincinv(later, alpha[..., :-1], special.ndtr(-z)), axis=-1)
-    return np.concatenate(
-        [taken[..., :1], taken[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1
-    )
+    return np.concatenate([taken[..., :1], taken[..., 1:] * left[..., :-1], left[..., -1:]], -1)
 
 
 def _total(x: Array) -> Array:

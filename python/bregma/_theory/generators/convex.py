@@ -2,7 +2,6 @@
 
 import abc
 import copy
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from bregma._boundary.ensemble import is_member_list
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, is_lazy, to_numpy
 from bregma._support.arithmetic import standard_arithmetic
-from bregma._theory.numerics.remainders import inner
+from bregma._theory.numerics.remainders import Map, inner
 
 _EPS = float(np.finfo(np.float64).eps)
 _NODES, _WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(6))
@@ -97,7 +96,9 @@ class ConvexFunction(Generator):
         5e-25
     """
 
-    def __init__(self, value: Callable[[Array], Array], gradient: Callable[[Array], Array]) -> None:
+    built_in = False
+
+    def __init__(self, value: Map, gradient: Map) -> None:
         if not (callable(value) and callable(gradient)):
             raise TypeError(f"expected two functions, got {value!r} and {gradient!r}")
         self._value, self._gradient = value, gradient
@@ -115,10 +116,6 @@ class ConvexFunction(Generator):
 
     def in_domain(self, x: Array) -> Array:
         return np.isfinite(self.value(x))
-
-    @property
-    def built_in(self) -> bool:
-        return False
 
     def fitted_to(self, points: Array, axis: int) -> Self:
         """A copy that knows, from a trial call, whether φ takes vectors from `axis` of `points`."""
@@ -139,13 +136,7 @@ class ConvexFunction(Generator):
         return fitted
 
 
-def from_gradient(
-    value: Callable[[Array], Array],
-    gradient: Callable[[Array], Array],
-    x: Array,
-    y: Array,
-    ndim: int,
-) -> Array:
+def from_gradient(value: Map, gradient: Map, x: Array, y: Array, ndim: int) -> Array:
     """The divergence of a function known only by its value and gradient.
 
     The definition is used where it keeps 11 digits. Elsewhere the result comes from gradients
@@ -179,7 +170,7 @@ def _largest(x: Array, ndim: int) -> Array:
     return np.abs(x).max(axis=-1) if ndim else np.abs(x)
 
 
-def _close_points(gradient: Callable[[Array], Array], x: Array, step: Array, ndim: int) -> Array:
+def _close_points(gradient: Map, x: Array, step: Array, ndim: int) -> Array:
     """`∫ <∇φ(x + t step) - ∇φ(x), step> dt`, or half the curvature for the tiniest steps."""
     slope = gradient(x)
     integral = sum(
@@ -196,7 +187,6 @@ def _close_points(gradient: Callable[[Array], Array], x: Array, step: Array, ndi
         wanted = _DIFFERENCE * size / (2 * np.abs(curved) + _EPS * size / stretch + 1e-300)
         stretch = np.maximum(own, np.minimum(wanted, _DIFFERENCE / length))
         wide = step * (stretch[..., None] if ndim else stretch)
-        curved = inner(gradient(middle + wide) - gradient(middle - wide), step, ndim) / (
-            4 * stretch
-        )
+        change = gradient(middle + wide) - gradient(middle - wide)
+        curved = inner(change, step, ndim) / (4 * stretch)
     return np.where((stretch > 1) & np.isfinite(curved), curved, integral)

@@ -1,6 +1,6 @@
 """The generators that go by a name."""
 
-import abc
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,48 +29,40 @@ class Softplus(LogSumExp):
     parameter_ndim = 0
 
 
-class Separable(Generator):
-    """A function of each coordinate, whose divergence can use an exact step."""
-
-    @abc.abstractmethod
-    def along(self, x: Array, y: Array, step: Array) -> Array: ...
-
-    def divergence(self, x: Array, y: Array) -> Array:
-        return self.along(x, y, y - x)
-
-
-class Squared(Separable):
+class Squared(Generator):
     domain = "finite values"
 
     def along(self, x: Array, y: Array, step: Array) -> Array:
         return step * step
 
+    def divergence(self, x: Array, y: Array) -> Array:
+        return (y - x) ** 2
 
-class NonNegative(Separable):
-    """A generator whose points may be rows of probabilities."""
+
+class NonNegative(Generator):
+    """A sum over the coordinates of points that may be rows of probabilities."""
 
     parameter_ndim = 1
     _point_kind = "masses"
     domain = "non-negative values (for logits, use the default generator)"
 
+    def __init__(self, remainder: Callable[[Array, Array, Array], Array]) -> None:
+        self.remainder = remainder
+
     def in_domain(self, x: Array) -> Array:
         return x >= 0
 
-
-class NegativeEntropy(NonNegative):
     def along(self, x: Array, y: Array, step: Array) -> Array:
-        return remainders.negative_entropy(x, y, step).sum(axis=-1)
+        return self.remainder(x, y, step).sum(axis=-1)
 
-
-class Burg(NonNegative):
-    def along(self, x: Array, y: Array, step: Array) -> Array:
-        return remainders.burg(x, y, step).sum(axis=-1)
+    def divergence(self, x: Array, y: Array) -> Array:
+        return self.along(x, y, y - x)
 
 
 NAMED_GENERATORS: dict[str, Generator] = {
     "logsumexp": LogSumExp(),
     "softplus": Softplus(),
     "squared": Squared(),
-    "negative_entropy": NegativeEntropy(),
-    "burg": Burg(),
+    "negative_entropy": NonNegative(remainders.negative_entropy),
+    "burg": NonNegative(remainders.burg),
 }

@@ -30,6 +30,9 @@ class Space:
 
     def __init__(self, generator: Generator) -> None:
         self.generator, self.scalar = generator, not generator.parameter_ndim
+        self.distance = generator.divergence
+        """The divergence between loaded points."""
+        self.has_bounds = self.scalar
 
     def input(self, binary: bool, input: Input) -> Input | Encoding:
         """What the boundary is told. Options that do not apply must not be dropped in silence."""
@@ -53,9 +56,8 @@ class Space:
         weights: Array = None,
         input: Input = None,
     ) -> Ensemble:
-        members = ensemble(
-            points, member_axis, class_axis, binary, weights, self.input(binary, input)
-        )
+        encoding = self.input(binary, input)
+        members = ensemble(points, member_axis, class_axis, binary, weights, encoding)
         self.generator.check_size(members.classes)
         return members
 
@@ -81,18 +83,12 @@ class Space:
 
     def information(self, members: Ensemble, jackknife: bool = False) -> Array:
         """The Bregman Information of each instance, as a native array."""
-        generator, weights = self.generator, members.weights
-        return self.apply(
-            lambda x: information_and_center(generator, x, weights, jackknife)[0], members
-        )
+        options = members.weights, jackknife
+        return self.apply(lambda x: information_and_center(self.generator, x, *options)[0], members)
 
     def divergence(self, both: Ensemble) -> Array:
         """The divergence between the two members of a pair, as a native array."""
         return self.apply(lambda x: self.distance(x[0], x[1]), both)
-
-    def distance(self, x: Array, y: Array) -> Array:
-        """The divergence between loaded points."""
-        return self.generator.divergence(x, y)
 
     def between(self, x: Array, weights: Array) -> Array:
         """The Bregman Information of the groups' means, for loaded `(members, groups, n, ...)`."""
@@ -109,10 +105,6 @@ class Space:
     def bounds(self, center: Array, radius: Array, encoding: Encoding) -> tuple[Array, Array]:
         """How far the points within `radius` of `center` reach."""
         return parameter_bounds(self.generator, center, radius)
-
-    @property
-    def has_bounds(self) -> bool:
-        return self.scalar
 
 
 class MassSpace(Space):
@@ -135,6 +127,10 @@ class MassSpace(Space):
 class LogitSpace(Space):
     """Logits or probabilities. They load as rows of logits, also where they are binary."""
 
+    def __init__(self, generator: Generator) -> None:
+        super().__init__(generator)
+        self.distance, self.has_bounds = LogSumExp().divergence, True
+
     def input(self, binary: bool, input: Input) -> Input | Encoding:
         # Any number is a fair argument of softplus, so there is nothing to guard against.
         return encoding_of(input, True) if self.scalar else input
@@ -152,9 +148,6 @@ class LogitSpace(Space):
     def divergence(self, both: Ensemble) -> Array:
         return self.reduce(both, ["kl_divergence"])[0]
 
-    def distance(self, x: Array, y: Array) -> Array:
-        return LogSumExp().divergence(x, y)
-
     def between(self, x: Array, weights: Array) -> Array:
         return kernel(mean_of(levelled(x), weights)[0], "bregman_information")
 
@@ -167,10 +160,6 @@ class LogitSpace(Space):
     def bounds(self, center: Array, radius: Array, encoding: Encoding) -> tuple[Array, Array]:
         low, high = probability_bounds(center, radius[:, None])
         return (low[:, 1], high[:, 1]) if encoding.scalar else (low, high)
-
-    @property
-    def has_bounds(self) -> bool:
-        return True
 
 
 class BernoulliSpace(LogitSpace):

@@ -1,8 +1,10 @@
 """Points that bracket the mass of a density at every scale, for quadrature to start from."""
 
+import math
 import warnings
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bregma._support.shapes import Shape
 
@@ -18,15 +20,16 @@ _PEAK_FALL = 0.25  # in nats: a ladder starts where the density has fallen this 
 _JUMP, _JUMP_STEEPNESS = 1e-6, 8  # the least rise of a jump, and its slope over its neighbours'
 
 
-def from_quantiles(quantile: Function, batch: Shape) -> np.ndarray:
-    """Breakpoints from the inverse of a distribution function."""
+def from_quantiles(lower: Function, upper: Function, batch: Shape) -> np.ndarray:
+    """Breakpoints from the inverses of a distribution function and of its complement."""
     with warnings.catch_warnings(action="ignore"):  # rough quantiles will do
-        points = quantile(aligned(np.r_[0.5, _LEVELS, 1 - _LEVELS], batch))
+        sides = [lower(aligned(np.r_[0.5, _LEVELS], batch)), upper(aligned(_LEVELS, batch))]
+    points = np.concatenate(sides)
     return distinct(np.where(np.abs(points) < 1e200, points, points[0]))
 
 
 def search(
-    log_density: Function, low: float, high: float, hints: np.ndarray
+    log_density: Function, low: float, high: float, hints: ArrayLike = ()
 ) -> tuple[np.ndarray, Ends]:
     """Breakpoints for a density that is known only as a function, and where it starts and stops.
 
@@ -67,9 +70,8 @@ def search(
     # Quadrature can overlook a jump that lies just beside one of its own cuts.
     rises = np.nan_to_num(np.abs(np.diff(values)))
     slopes = np.r_[0, rises / np.diff(x), 0]
-    sudden = (rises > _JUMP) & (
-        slopes[1:-1] / _JUMP_STEEPNESS > np.maximum(slopes[:-2], slopes[2:])
-    )
+    steep = slopes[1:-1] / _JUMP_STEEPNESS > np.maximum(slopes[:-2], slopes[2:])
+    sudden = steep & (rises > _JUMP)
     sudden = np.flatnonzero(sudden & (x[1:] > breaks[0]) & (x[:-1] < breaks[-1]))[:_MOST_PEAKS]
     if len(sudden):
         breaks = distinct(np.r_[breaks, _jumps(height, x[sudden], x[sudden + 1])])
@@ -100,10 +102,15 @@ def _jumps(height: Function, first: np.ndarray, second: np.ndarray) -> np.ndarra
     return np.where(np.abs(second) < 1e-270, 0.0, second)
 
 
-def climb(height: Function, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The highest point of each interval `(n, *batch)`, and its height, by repeated zooming."""
+def climb(
+    height: Function, low: np.ndarray, high: np.ndarray, precision: float = 1e-17
+) -> tuple[np.ndarray, np.ndarray]:
+    """The highest point of each interval `(n, *batch)`, and its height.
+
+    Each round tries 17 points and zooms in 8 times, down to `precision` of the interval's length.
+    """
     fractions = aligned(np.linspace(0, 1, 17), low.shape)
-    for _ in range(19):
+    for _ in range(math.ceil(-math.log(precision, 8))):
         x = np.minimum(low + (high - low) * fractions, high)
         values = height(x.reshape(-1, *low.shape[1:])).reshape(x.shape)
         top = values.max(axis=0)
@@ -111,17 +118,14 @@ def climb(height: Function, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarr
         level = values == top
         best = ((level.argmax(axis=0) + 16 - level[::-1].argmax(axis=0)) // 2)[None]
         best = np.where(np.take_along_axis(level, best, 0), best, level.argmax(axis=0))
-        peak, low, high = (
-            np.take_along_axis(x, np.clip(best + shift, 0, 16), 0)[0] for shift in (0, -1, 1)
-        )
+        around = np.clip(np.concatenate([best - 1, best, best + 1]), 0, 16)
+        low, peak, high = np.take_along_axis(x, around, 0)
     return peak, top
 
 
-def _scan(low: float, high: float, hints: np.ndarray, fineness: int) -> np.ndarray:
+def _scan(low: float, high: float, hints: ArrayLike, fineness: int) -> np.ndarray:
     """Distances from 0 and from each end in steps of 0.1% at ordinary sizes, and any hints."""
-    exponents = np.r_[
-        np.arange(-280, -20, 2.0), np.arange(-20, 60, 0.02), np.arange(-3, 10, 5e-4 / fineness)
-    ]
+    exponents = np.r_[-280:-20:2.0, -20:60:0.02, np.arange(-3, 10, 5e-4 / fineness)]
     distances = 10.0**exponents
     parts = [hints, np.zeros(1)]
     for anchor in {0.0, *(end for end in (low, high) if np.isfinite(end))}:
@@ -155,13 +159,13 @@ def merged(groups: list[np.ndarray], exact: list[np.ndarray], batch: Shape) -> n
     the points of overlapping densities coincide. The finite `exact` points stay where they are.
     """
     snapped = []
-    for group in groups:
-        gaps = np.diff(aligned(group, batch), axis=0, prepend=-np.inf, append=np.inf)
+    for group in (aligned(each, batch) for each in groups):
+        gaps = np.diff(group, axis=0, prepend=-np.inf, append=np.inf)
         step = np.exp2(np.floor(np.log2(np.minimum(gaps[:-1], gaps[1:]))))
-        moved = np.round(aligned(group, batch) / step) * step
-        moved = np.where(np.isfinite(moved), moved, aligned(group, batch))
+        moved = np.round(group / step) * step
+        moved = np.where(np.isfinite(moved), moved, group)
         snapped.append(np.broadcast_to(moved, (len(group), *batch)))
-    snapped += [np.where(np.isfinite(point), point, snapped[0][:1]) for point in exact]
+    snapped += [np.where(np.isfinite(x), x, snapped[0][:1]) for x in exact if np.isfinite(x).any()]
     return distinct(np.concatenate(snapped))
 
 

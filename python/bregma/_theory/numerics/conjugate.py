@@ -1,22 +1,18 @@
 """The distribution q that maximises `<s, q> - G(q)`, for a convex G with a known gradient."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
 from bregma._boundary.native import Array
 
-from .remainders import inner
+from .remainders import Map, inner
 from .solvers import backtrack
 
-_Function: TypeAlias = Callable[[Array], Array]
 _MOST_CLASSES = 1024
 _AIM, _ACCEPTED = 1e-14, 1e-9  # of the duality gap, relative to the size of the scores
 _HESSIANS = 1 << 21  # values held at a time
 
 
-def maximise(value: _Function, gradient: _Function, s: Array, guesses: list[Array]) -> Array:
+def maximise(value: Map, gradient: Map, s: Array, guesses: list[Array]) -> Array:
     """q for each row of `s`, where `-inf` rules a class out. A guess that is optimal is kept."""
     best = np.full_like(s, np.nan)
     todo = (s > -np.inf).any(axis=-1)
@@ -38,15 +34,13 @@ def maximise(value: _Function, gradient: _Function, s: Array, guesses: list[Arra
     return best
 
 
-def _gap(gradient: _Function, s: Array, q: Array) -> Array:
+def _gap(gradient: Map, s: Array, q: Array) -> Array:
     """An upper bound on how far the objective at q is from its maximum."""
     slope = np.where(s > -np.inf, gradient(q) - s, np.inf)
     return inner(slope, q, 1) - slope.min(axis=-1)
 
 
-def _interior_point(
-    value: _Function, gradient: _Function, s: Array, q: Array, size: Array
-) -> Array:
+def _interior_point(value: Map, gradient: Map, s: Array, q: Array, size: Array) -> Array:
     """Primal-dual Newton steps. The optimum may lie on the boundary, or very near it."""
     free = s > -np.inf
     count = free.sum(axis=-1, keepdims=True)
@@ -55,7 +49,8 @@ def _interior_point(
     dual = np.where(free, 0.01 * size / (count * q), 0.0)
     result, rows = q.copy(), np.arange(len(q), like=q)
     for _ in range(200):
-        barrier = np.maximum(0.1 * (q * dual).sum(-1, keepdims=True), _AIM / 10 * size) / count
+        slack = (q * dual).sum(axis=-1, keepdims=True)
+        barrier = np.maximum(slack, _AIM * size) / (10 * count[rows])
         pull = np.where(free, barrier / q, 0.0)
         slope = np.where(free, gradient(q) - s, 0.0)
         slope = np.where(free, slope - (slope * q).sum(axis=-1, keepdims=True), 0.0)
@@ -74,9 +69,7 @@ def _interior_point(
         going = ~((gap <= _AIM) | (at_floor & (gap <= 100 * _AIM)))
         if not going.any():
             return result
-        rows, q, dual, s, size, free, count = (
-            a[going] for a in (rows, q, dual, s, size, free, count)
-        )
+        rows, q, dual, s, size, free = (a[going] for a in (rows, q, dual, s, size, free))
     if not (gap <= _ACCEPTED).all():
         raise ValueError(
             "the search for the centre did not converge: check that the negative entropy is "
@@ -85,7 +78,7 @@ def _interior_point(
     return result
 
 
-def _newton_step(gradient: _Function, q: Array, dual: Array, force: Array, free: Array) -> Array:
+def _newton_step(gradient: Map, q: Array, dual: Array, force: Array, free: Array) -> Array:
     """Solve `(H + dual/q) step + ν = force` with `Σ step = 0`, in units of √q."""
     n, classes = q.shape
     identity = np.asarray(np.eye(classes), like=q)

@@ -7,9 +7,10 @@ are followed in the logarithm of the distance, and what lies beyond is extrapola
 which also tells an infinite expectation from a slow one.
 """
 
+import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy import integrate
@@ -17,54 +18,52 @@ from scipy import integrate
 from bregma._support.shapes import Shape
 
 from .breakpoints import distinct
-from .sums import Breakdowns, Function, LogRatio, aligned, chunks, not_converged, weighted
+from .sums import Breakdowns, Ends, Function, LogRatio, aligned, chunks, not_converged, weighted
 
 _AIM, _ACCEPTED = 1e-10, 1e-7  # relative to the mean of |function|
 _COARSEST = 1e-3  # float spacing over the belief's width
 _REACH = 1e60  # of an infinite tail, in widths of the belief
-_MASS_ERROR = 1e-6  # by which a density's integral may miss 1
 _NEGLIGIBLE_TAIL = 1e-15  # as a share of the integral of |function|
 _FLAT = 1e-5  # the power below which a tail counts as not falling
 _PROBE_NODES, _PROBE_WEIGHTS = np.polynomial.legendre.leggauss(7)
 
 
 class _Tail(NamedTuple):
-    """`x = anchor + sign * width * exp(direction * s)`, for s from 0 to `length`."""
+    """`x = anchor + width * exp(direction * s)`, for s from 0 to `length`."""
 
     anchor: np.ndarray
-    sign: np.ndarray
     width: np.ndarray
     direction: np.ndarray
     length: np.ndarray
 
     def at(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x = self.anchor + self.sign * self.width * np.exp(self.direction * s)
+        x = self.anchor + self.width * np.exp(self.direction * s)
         return x, np.abs(x - self.anchor)
 
 
 class _Pieces:
     def __init__(self, breaks: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         span = breaks[-1] - breaks[0]
+        ends, sides = np.stack([low, high]), aligned(np.array([-1, 1]), span.shape)
+        finite = np.isfinite(ends)
         # How near a finite end x can go and still say how far from it it is.
-        margins = [
-            np.where(np.isfinite(end), np.minimum(64 * _spacing(end), 1e-3 * span), 0.0)
-            for end in (low, high)
-        ]
-        breaks = np.clip(breaks, low + 2 * margins[0], high - 2 * margins[1])
+        spacing = np.maximum(np.spacing(np.abs(ends)), 1e-290)
+        margins = np.where(finite, np.minimum(64 * spacing, 1e-3 * span), 0.0)
+        breaks = np.clip(breaks, *(ends - 2 * sides * margins))
         self.starts, self.widths = breaks[:-1], np.diff(breaks, axis=0)
         # Where pieces grow steadily, as in a heavy tail, nodes are spread in the same proportion.
         growth = np.nan_to_num(np.diff(np.log(self.widths), axis=0), posinf=0, neginf=0)
-        if len(growth):
-            growth = np.concatenate([growth[:1], growth, growth[-1:]])
-            steady = np.minimum(np.abs(growth[:-1]), np.abs(growth[1:]))
-            self.grading = np.where(growth[:-1] * growth[1:] > 0, np.sign(growth[1:]) * steady, 0.0)
-        else:
-            self.grading = np.zeros_like(self.widths)
-        self.grading = np.where(np.abs(self.grading) < 1e-3, 1e-3, np.clip(self.grading, -40, 40))
-        self.tails = [
-            _tail(breaks[0], low, span, margins[0], -1),
-            _tail(breaks[-1], high, span, margins[1], 1),
-        ]
+        growth = np.concatenate([growth[:1], growth, growth[-1:]]) if len(growth) else 0 * breaks
+        before, after = growth[:-1], growth[1:]
+        steady = np.minimum(np.abs(before), np.abs(after)).clip(max=40)
+        graded = (before * after > 0) & (steady >= 1e-3)
+        self.grading = np.where(graded, np.sign(after) * steady, 1e-3)
+        # A tail runs out toward infinity, or else in toward its finite end.
+        edges = breaks[[0, -1]]
+        width = np.where(finite, np.abs(ends - edges), span / 8)
+        length = np.log(np.where(finite, width / margins, np.minimum(_REACH, 1e300 / span)))
+        anchor, direction = np.where(finite, ends, edges - sides * width), np.where(finite, -1, 1)
+        self.tails = list(map(_Tail, anchor, sides * direction * width, direction, length))
 
     def __len__(self) -> int:
         return len(self.widths) + 2
@@ -85,20 +84,6 @@ class _Pieces:
         return np.concatenate(xs), np.concatenate(slopes)
 
 
-def _spacing(x: np.ndarray) -> np.ndarray:
-    return np.maximum(np.spacing(np.abs(x)), 1e-290)
-
-
-def _tail(
-    edge: np.ndarray, end: np.ndarray, span: np.ndarray, margin: np.ndarray, side: int
-) -> _Tail:
-    finite = np.isfinite(end)
-    width = np.where(finite, np.abs(end - edge), span / 8)
-    length = np.log(np.where(finite, width / margin, np.minimum(_REACH, 1e300 / span)))
-    anchor = np.where(finite, end, edge - side * width)
-    return _Tail(anchor, np.where(finite, -side, side), width, np.where(finite, -1, 1), length)
-
-
 class _Integrand:
     """`t -> Σ over pieces of density * (1, *function)`, as `(len(t), *batch, 1 + outputs)`."""
 
@@ -113,13 +98,14 @@ class _Integrand:
     def terms(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
         own, function = self.log_density(x), self.function
         weights = np.exp(own + np.log(slope))
-        known = isinstance(function, LogRatio) and function.first == self.log_density
-        values = cast(LogRatio, function)(x, own) if known else function(x)
+        values = function(x, own) if isinstance(function, LogRatio) else function(x)
         self.shape = values.shape[x.ndim :]
         values = values.reshape(*values.shape[: x.ndim], -1)
         terms = np.empty((*x.shape, 1 + math.prod(self.shape)))
         terms[..., 0] = weights
-        terms[..., 1:] = self.breakdowns.without(~np.isfinite(values), weights, values)
+        # An infinite log-ratio is confirmed. Any other infinity may be an overflow.
+        broken = np.isnan(values) if isinstance(function, LogRatio) else ~np.isfinite(values)
+        terms[..., 1:] = self.breakdowns.without(broken, weights, values)
         finite = np.isfinite(terms)
         if not finite.all():
             counts = ~finite & ~np.isnan(weights)[..., None]  # the total mass vouches for those
@@ -134,29 +120,24 @@ class _Integrand:
             terms = self.terms(x.reshape(flat), slope.reshape(flat))
             yield x, slope, terms.reshape(*x.shape, -1)
 
-    def __call__(self, t: np.ndarray) -> np.ndarray:
+    def __call__(self, t: np.ndarray, scale: np.ndarray) -> np.ndarray:
         # `cubature` asks for a region's nodes again, and for some of them a third time.
         nodes, values = self._last
         nearest = np.abs(t - nodes).argmin(axis=1)
         if (np.abs(t[:, 0] - nodes[nearest]) <= 1e-15 * t[:, 0]).all():
-            return values[nearest]
-        values = np.zeros(())
-        for _, _, terms in self.by_piece(t[:, 0]):
-            values = values + terms.sum(axis=0)
+            return values[nearest] * scale
+        values = sum((terms.sum(axis=0) for *_, terms in self.by_piece(t[:, 0])), np.zeros(()))
         self._last = t[:, 0], values
-        return values
+        return values * scale
 
     def probe(self) -> tuple[np.ndarray, np.ndarray]:
         """Roughly: the integrals of absolute values, and float spacing over the belief's width."""
-        size = relative_spacing = np.zeros(())
+        size = spacing = np.zeros(())
         rule = aligned(_PROBE_WEIGHTS / 2, (*self.batch, 1))
         for x, slope, terms in self.by_piece((_PROBE_NODES + 1) / 2):
-            terms = np.abs(terms) * rule
-            size = size + terms.sum(axis=(0, 1))
-            relative_spacing = relative_spacing + (
-                terms[..., 0] * np.fmin(np.spacing(np.abs(x)) / slope, 1)
-            ).sum((0, 1))
-        return size, relative_spacing[..., None] / size[..., :1]
+            terms, step = np.abs(terms) * rule, np.fmin(np.spacing(np.abs(x)) / slope, 1)
+            size, spacing = size + terms.sum((0, 1)), spacing + (terms[..., 0] * step).sum((0, 1))
+        return size, np.nan_to_num(spacing[..., None] / size[..., :1])
 
     def beyond(self, tail: _Tail, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What lies past the end of a tail, the error of that, and the rounding noise up to it."""
@@ -176,46 +157,46 @@ class _Integrand:
         return rest, error, np.abs(terms[0]) * relative_spacing
 
 
+class Integral(NamedTuple):
+    mean: np.ndarray
+    """That of the function under the normalised density: `inf`, `-inf` or NaN if it diverges."""
+    mass: np.ndarray
+    """The integral of the density."""
+    mass_error: np.ndarray
+
+
 def expectation(
     log_density: Function,
     function: Function,
     breaks: np.ndarray,
-    ends: tuple[np.ndarray, np.ndarray],
-    *,
+    ends: Ends,
     noise: float = 0.0,
     unit: float = 0.0,
-    normalised: bool = True,
-    poles: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of `function` under the normalised density, and the density's integral.
+) -> Integral:
+    """The mean of `function` under a density, and the density's integral.
 
     Args:
-        log_density: With an integral near 1, unless not `normalised`.
-        function: What to average. An expectation that diverges is `inf`, `-inf` or NaN.
-        breaks: `(count, *batch)`, sorted.
+        log_density: It need not be normalised.
+        function: What to average.
+        breaks: `(count, *batch)`, sorted. They include every pole, where the density is infinite.
         ends: Those of the support.
         noise: The rounding error of `log_density`, if it is known to be large.
         unit: The size of the terms that `function` is a difference of, if it is one.
-        normalised: Whether an integral other than 1 means that mass was missed.
-        poles: Which of `breaks` lie inside the support and have an infinite density.
     """
     batch = breaks.shape[1:]
-    if poles is not None and poles.any():
+    poles = (log_density(breaks) == np.inf) & (breaks > ends[0]) & (breaks < ends[1])
+    if poles.any():
         # A density is followed to a pole only at an end, so the two sides are integrated apart.
-        at = np.where(
-            poles.any(axis=0), poles.argmax(axis=0), (breaks < breaks[-1]).sum(axis=0) // 2
+        # A member of a batch that has no pole is cut in its middle.
+        at = np.where(poles.any(axis=0), poles.argmax(axis=0), (breaks < breaks[-1]).sum(0) // 2)
+        pole = np.take_along_axis(breaks, at[None], 0)[0]
+        left, right = (
+            expectation(log_density, function, _short_of(pole, breaks, end), part, noise, unit)
+            for end, part in zip(ends, [(ends[0], pole), (pole, ends[1])], strict=True)
         )
-        cut = np.take_along_axis(breaks, at[None], 0)[0]
-        sides = [
-            (distinct(np.clip(breaks, *side)), side) for side in ((ends[0], cut), (cut, ends[1]))
-        ]
-        (left, share), (right, rest_share) = (
-            expectation(log_density, function, *side, noise=noise, unit=unit, normalised=False)
-            for side in sides
-        )
-        if not (np.abs(share + rest_share - 1) <= _MASS_ERROR).all():
-            raise not_converged("its density is infinite inside its support")
-        return weighted(share, left) + weighted(rest_share, right), share + rest_share
+        mass = left.mass + right.mass
+        mean = weighted(left.mass / mass, left.mean) + weighted(right.mass / mass, right.mean)
+        return Integral(mean, mass, left.mass_error + right.mass_error)
     pieces = _Pieces(breaks, *(np.broadcast_to(end, batch).astype(np.float64) for end in ends))
     integrand = _Integrand(log_density, function, pieces, batch)
     size, relative_spacing = integrand.probe()
@@ -226,24 +207,15 @@ def expectation(
         )
     ends_of_tails = [integrand.beyond(tail, size) for tail in pieces.tails]
     rest, error, coarse = (left + right for left, right in zip(*ends_of_tails, strict=True))
-    floor = (
-        (relative_spacing / 2 + 4 * noise + 4e-15) * (size + unit * size[..., :1])
-        + coarse / 8
-        + 1e-300
-    )
+    rounding = relative_spacing / 2 + 4 * noise + 4e-15
+    floor = rounding * (size + unit * size[..., :1]) + coarse / 8 + 1e-300  # the least error
     # A batch is refined wherever any member needs it, so large ones go straight to the lesser aim.
     most = max(10, 100_000 // len(pieces))
     aims = [(_AIM, min(most, 100))] * (math.prod(batch) < 256) + [(_ACCEPTED, min(most, 4000))]
     for aim, most in aims:
         scale = np.where(integrand.unbounded == 0, 1 / (aim * size + floor), 0.0)
-        result = integrate.cubature(
-            lambda t, scale=scale: integrand(t) * scale,
-            [0],
-            [1],
-            rtol=0,
-            atol=1,
-            max_subdivisions=most,
-        )
+        scaled = functools.partial(integrand, scale=scale)
+        result = integrate.cubature(scaled, [0], [1], rtol=0, atol=1, max_subdivisions=most)
         bounded = np.broadcast_to(integrand.unbounded == 0, size.shape)
         allowed = (_ACCEPTED * size + 50 * floor)[bounded]
         if ((result.error / scale)[bounded] <= allowed).all():
@@ -253,9 +225,15 @@ def expectation(
     if (error[bounded] > 100 * allowed).any():
         raise not_converged("too much of it lies in a tail or against an end of its support")
     totals = np.where(bounded, result.estimate / scale + rest, integrand.unbounded)
-    mass = totals[..., 0]
-    missed = ~(np.abs(mass - 1) <= _MASS_ERROR + 100 * floor[..., 0] + error[..., 0])
-    if normalised and missed.any():
-        raise not_converged(f"its density integrates to {mass[missed][0]:.7g}")
-    means = totals[..., 1:] / totals[..., :1] + integrand.breakdowns.verdict(size[..., 1:])
-    return means.reshape(batch + integrand.shape), mass
+    mean = totals[..., 1:] / totals[..., :1] + integrand.breakdowns.verdict(size[..., 1:])
+    mass_error = 100 * floor[..., 0] + error[..., 0]
+    return Integral(mean.reshape(batch + integrand.shape), totals[..., 0], mass_error)
+
+
+def _short_of(pole: np.ndarray, breaks: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The breakpoints between a pole and an end, and two more that stop short of the pole."""
+    side = np.sign(end - pole)
+    distances = np.where(side * (breaks - pole) > 0, np.abs(breaks - pole), np.inf)
+    gap = np.minimum(distances.min(axis=0), np.minimum(np.abs(end - pole), np.ptp(breaks, axis=0)))
+    kept = np.where(distances < np.inf, breaks, pole + side * gap / 2)
+    return distinct(np.concatenate([kept, [pole + side * gap / 4]]))

@@ -6,11 +6,14 @@ relative error stays under 1e-12 throughout. `step` is `y - x`, for callers who 
 than the rounded `x` and `y` do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from bregma._boundary.native import Array
+
+Map: TypeAlias = Callable[[Array], Array]
 
 _CLOSE = 1e-3
 _EXP = (1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720)
@@ -45,31 +48,18 @@ def burg(x: Array, y: Array, step: Array = None) -> Array:
         return burg(np.atleast_1d(x), y, step)[0]
     result = ratio - 1
     result -= np.log(ratio)
-    index = _positions(result < _CLOSE**2 / 2)
-    if len(index[0]):
-        start = np.broadcast_to(x, result.shape)[index]
-        if step is None:
-            u = (np.broadcast_to(y, result.shape)[index] - start) / start
-        else:
-            u = np.broadcast_to(step, result.shape)[index] / start
-        result[index] = u * u * polynomial(u, _LOG)
+    if (close := result < _CLOSE**2 / 2).any():
+        start, end = (np.broadcast_to(each, close.shape)[close] for each in (x, y))
+        u = (end - start if step is None else np.broadcast_to(step, close.shape)[close]) / start
+        result[close] = u * u * polynomial(u, _LOG)
     if result.size and not result.max() < 700:  # the ratio may have left the range of float64
         far = np.where(np.isinf(ratio), np.inf, ratio - 1 - np.log(abs(y)) + np.log(abs(x)))
         result = np.where(result < 700, result, np.where(x == y, 0.0, far))
     return result
 
 
-def _positions(mask: Array) -> tuple[Array, ...]:
-    """`np.nonzero`, many times faster for a sparse mask with several axes in any memory order."""
-    order = sorted(range(mask.ndim), key=lambda axis: -mask.strides[axis])
-    stored = mask.transpose(order)
-    index = np.unravel_index(np.flatnonzero(stored), stored.shape)
-    return tuple(index[order.index(axis)] for axis in range(mask.ndim))
-
-
-def negative_entropy(x: Array, y: Array, step: Array = None) -> Array:
+def negative_entropy(x: Array, y: Array, step: Array) -> Array:
     """`y log(y/x) - y + x` for `x, y >= 0`."""
-    step = y - x if step is None else step
     u = step / x
     log_ratio = np.log(y / x)
     log_ratio = np.where(np.abs(log_ratio) < 700, log_ratio, np.log(y) - np.log(x))

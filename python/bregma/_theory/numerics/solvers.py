@@ -10,6 +10,8 @@ import numpy as np
 
 from bregma._boundary.native import Array
 
+from .remainders import Map
+
 _ITERATIONS = 200
 _HALVINGS = 60
 _OBJECTIVE_NOISE = 1e-12  # near the optimum, an objective changes by less than its rounding error
@@ -18,7 +20,7 @@ _SINGULAR = 1e-13  # the share of the largest eigenvalue below which one counts 
 _SIGN = np.int64(-(2**63))
 
 
-def boundary(holds: Callable[[Array], Array], inside: Array, outside: Array) -> tuple[Array, Array]:
+def boundary(holds: Map, inside: Array, outside: Array) -> tuple[Array, Array]:
     """Two neighbouring floats between `inside` and `outside`, where a test stops holding.
 
     Floats are ordered as their bits are, so 64 halvings reach the last digit from any interval.
@@ -36,7 +38,7 @@ def boundary(holds: Callable[[Array], Array], inside: Array, outside: Array) -> 
     return flipped(first).view(np.float64), flipped(second).view(np.float64)
 
 
-def root_from_above(newton_step: Callable[[Array], Array], start: Array, scale: float = 0) -> Array:
+def root_from_above(newton_step: Map, start: Array, scale: float = 0) -> Array:
     """The root of a rising, convex function. From a `start` above it, no step overshoots.
 
     `newton_step` is the function over its slope. Digits far below `scale` are not sought.
@@ -51,9 +53,7 @@ def root_from_above(newton_step: Callable[[Array], Array], start: Array, scale: 
     return x
 
 
-def backtrack(
-    value: Callable[[Array], Array], x: Array, step: Array, allowed: Array
-) -> tuple[Array, Array]:
+def backtrack(value: Map, x: Array, step: Array, allowed: Array) -> tuple[Array, Array]:
     """`x + step`, with each step halved until the value is `allowed`; and where one was taken."""
     taken = np.zeros_like(allowed, bool)
     for _ in range(_HALVINGS):
@@ -67,9 +67,7 @@ def backtrack(
 
 
 def minimise(
-    value: Callable[[np.ndarray], np.ndarray],
-    newton: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    start: np.ndarray,
+    value: Map, newton: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], start: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The minimisers `(*batch, size)`, and which of them converged.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from bregma._backends.blocks import SLAB
 from bregma._support.shapes import Shape, slices
@@ -18,17 +18,18 @@ Ends: TypeAlias = tuple[Any, Any]
 
 UNDERFLOW = -750.0
 """The logarithm of a number that rounds to 0."""
+MASS_ERROR = 1e-6
+"""By how much the total probability may miss 1."""
 
 _MOST_NODES = 1 << 21
 _TINY_WEIGHT = 1e-30
 _SETTLED = 1e-12  # the share of a sum that further terms must stay below
-_MASS_ERROR = 1e-6  # by which probabilities may miss a total of 1
 _SLOW_TAIL, _FLAT_TAIL = 1e-6, 1e-2  # the last block's share of a sum that is unsure, or diverges
 
 
 @dataclasses.dataclass(frozen=True)
 class LogRatio:
-    """`first - second`. Quadrature under the first density need not evaluate it twice."""
+    """`first - second`, to be averaged under the first density, which may then be passed in."""
 
     first: Function
     second: Callable[[np.ndarray, np.ndarray], Any]
@@ -81,6 +82,11 @@ def weighted(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(weights == 0, 0.0, weights * values)
 
 
+def highest(points: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The first of the points on axis 0 that has the greatest height."""
+    return np.take_along_axis(points, heights.argmax(axis=0)[None], 0)[0]
+
+
 def not_converged(why: str) -> ValueError:
     return ValueError(
         f"an expectation under the belief did not converge, because {why}: pass samples of the "
@@ -114,12 +120,12 @@ def sum_over_integers(
             block_mass = block_mass + weights.sum(axis=0)
         size, mass = size + block, mass + block_mass
         settled = ~np.isfinite(total) | (block <= _SETTLED * size)
-        found = (block_mass <= _SETTLED).all() and (np.abs(mass - 1) < _MASS_ERROR).all()
+        found = (block_mass <= _SETTLED).all() and (np.abs(mass - 1) < MASS_ERROR).all()
         if found and settled.all():
             return weighted(1 / mass, total) + breakdowns.verdict(size)
         start += count * stride
         count, stride = (start, 1) if start < 1 << 17 else (1 << 15, (start >> 15) | 1)
-    if (np.abs(mass - 1) > _MASS_ERROR).any():
+    if (np.abs(mass - 1) > MASS_ERROR).any():
         raise not_converged(f"its probabilities add up to {mass.min():.6g}")
     if ((block > _SLOW_TAIL * size) & (block < _FLAT_TAIL * size)).any():
         raise not_converged("its tail falls too slowly")
@@ -160,10 +166,8 @@ def _hermite(dimensions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def _sobol(dimensions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    from scipy.stats import qmc
-
     for power in range(12, max(15, 24 - dimensions.bit_length()), 2):
-        points = qmc.Sobol(dimensions, rng=power).random_base2(power)
+        points = stats.qmc.Sobol(dimensions, rng=power).random_base2(power)
         yield special.ndtri(points + 2.0**-31), np.full(len(points), 1 / len(points))
 
 

@@ -1,17 +1,19 @@
 """What `decompose` asks of a score."""
 
 import abc
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bregma._backends.outputs import Layout
-from bregma._boundary.description import VALUES, Ensemble, Input
-from bregma._boundary.ensemble import ensemble
-from bregma._boundary.labels import per_instance
-from bregma._boundary.native import Array
+from bregma._backends.blocks import map_slabs
+from bregma._boundary.description import Ensemble
+from bregma._boundary.labels import labelled, per_instance
+from bregma._boundary.native import Array, Native
+from bregma._support.shapes import Shape
+from bregma._theory.generators.named import LogSumExp
+from bregma._theory.generators.spaces import Space
+from bregma._theory.slabs import only_where
 
 
 class Terms(NamedTuple):
@@ -27,22 +29,26 @@ class Terms(NamedTuple):
 class Score(abc.ABC):
     """A strictly proper score, with its own way to each term."""
 
+    space = Space(LogSumExp())
+    """How predictions are read. By default each is a vector that is taken as it is."""
+
     pools: tuple[str, ...] = ()
     """The ways of pooling members for which it has `subset_terms`."""
+
+    of_classes = False
+    """Whether an outcome is a class label."""
 
     threads = True
     """Whether its slabs may run side by side, which a user's code never does."""
 
-    def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Ensemble:
-        """Describe the predictions. By default each is a vector that is taken as it is."""
-        if binary or input not in (None, "logits"):
-            raise ValueError(f"binary= and input= are for classifiers, not for {self!r}: drop them")
-        return ensemble(predictions, input=VALUES, **layout)
+    def read(self, predictions: Array, **layout: Any) -> Ensemble:
+        """Describe the predictions, given the arguments of `ensemble`."""
+        return self.space.read(predictions, **layout)
 
-    def with_outcomes(
-        self, members: Ensemble, outcomes: Array, ignore_index: int | None
-    ) -> Ensemble:
-        """`members` with what was observed among their extras. By default that is one number."""
+    def with_outcomes(self, members: Ensemble, outcomes: Array, ignored: int | None) -> Ensemble:
+        """`members` with what was observed among their extras."""
+        if self.of_classes:
+            return labelled(members, outcomes, ignored)
         return members.with_extras(outcomes=per_instance(outcomes, "outcomes", members))
 
     def subset_terms(self, part: Ensemble, subsets: list[np.ndarray], how: str) -> list[Array]:
@@ -57,22 +63,24 @@ class Score(abc.ABC):
     def expected(self, members: Ensemble, truth: Any) -> Terms:
         """The terms for a known distribution of outcomes."""
 
+    def load(self, part: Ensemble, *rows: Array) -> tuple[Array, Array]:
+        """A slab's members `(members, n, ...)`, and where they and its rows are usable."""
+        raise NotImplementedError
 
-def term_layouts(members: Ensemble, center: tuple[int, ...]) -> list[Layout]:
-    """The results of a slab that computes the four terms and a centre of this shape."""
-    return [((), members.dtype)] * 4 + [(center, members.dtype)]
+    def map_terms(
+        self, terms: Callable, members: Ensemble, extras: list[Native], center: Shape, cost: int = 0
+    ) -> Terms:
+        """`terms(x, weights, *rows)` of each slab, with a centre of this shape."""
 
+        def slab(part: Ensemble, *given: Array) -> list[Array]:
+            rows = [each.astype(np.float64) for each in given]
+            x, good = self.load(part, *rows)
+            return only_where(good, lambda x, *rows: terms(x, part.weights, *rows), x, *rows)
 
-def outcome_rows(part: Ensemble, name: str = "outcomes") -> Array:
-    """One of a slab's extras as float64 `(n, width)`."""
-    return part.extras[name].values().astype(np.float64).reshape(math.prod(part.instances), -1)
+        layouts = [(shape, members.dtype) for shape in [(), (), (), (), center]]
+        return Terms(*map_slabs(slab, members, extras, layouts, cost=cost, threads=self.threads))
 
 
 def by_size(terms: Iterable[Sequence[Array]]) -> list[Array]:
     """For each size a list of terms, as one array per term with the sizes last."""
     return [np.stack(term, axis=-1) for term in zip(*terms, strict=True)]
-
-
-def no_noise(error: Array) -> Array:
-    """0, but NaN for an instance that is NaN."""
-    return np.where(np.isnan(error), error, np.zeros((), error.dtype)[()])

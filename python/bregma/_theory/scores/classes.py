@@ -11,11 +11,12 @@ from bregma._boundary.distributions import is_distribution
 from bregma._boundary.labels import counted_instances, labelled, per_instance
 from bregma._boundary.native import Array, Native, plain, to_numpy
 from bregma._theory.families.base import Family
+from bregma._theory.families.discrete import Categorical
 from bregma._theory.generators.named import LogSumExp
 from bregma._theory.generators.spaces import LogitSpace, as_member, space_of
-from bregma._theory.slabs import average, levelled, load_logits, mean_of
+from bregma._theory.slabs import average, load_logits
 
-from .base import Score, Terms, by_size, no_noise
+from .base import Score, Terms, by_size
 
 # The kernel outputs that are each score's variance and centre.
 KERNELS = {
@@ -28,26 +29,21 @@ KERNELS = {
 class ClassScore(Score):
     """A named score; `family` is `Categorical()` or `Bernoulli()` if the log score came as one."""
 
+    space: LogitSpace
+    of_classes, threads = True, False  # the kernels have threads of their own
+
     def __init__(self, name: str, family: Family | None = None) -> None:
         self.name, self.family = name, family
         self.space = cast(LogitSpace, space_of(family or "logsumexp"))
         self.pools = ("geometric", "arithmetic") if name == "log" else ()
-        self.threads = False  # the kernels have threads of their own
-
-    def read(self, predictions: Array, **layout: Any) -> Ensemble:
-        return self.space.read(predictions, **layout)
-
-    def with_outcomes(
-        self, members: Ensemble, outcomes: Array, ignore_index: int | None
-    ) -> Ensemble:
-        return labelled(members, outcomes, ignore_index)
 
     def observed(self, members: Ensemble) -> Terms:
         outputs = [f"{self.name}_error", f"{self.name}_bias", *KERNELS[self.name]]
         error, bias, variance, center = self.space.reduce(members, outputs)
         if (counted := counted_instances(members)) is not None:
             variance = np.where(counted, variance, members.dtype(0))
-        return Terms(error, no_noise(error), bias, variance, as_member(center, members.encoding))
+        noise = np.where(np.isnan(error), error, members.dtype(0))
+        return Terms(error, noise, bias, variance, as_member(center, members.encoding))
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
         target = read_truth(truth, members)
@@ -55,9 +51,12 @@ class ClassScore(Score):
         formulas = {"log": _log_terms, "brier": _brier_terms, "spherical": _spherical_terms}
 
         def slab(part: Ensemble, rows: Array, variance: Array) -> list[Array]:
+            z, weights = load_logits(part), part.weights
+            # The centre again, since the bias needs it in float64.
+            pooled = kernel(z, KERNELS[self.name][1], weights)[None]
             q = true_probabilities(rows, part.encoding.scalar)
-            noise, excess, bias = formulas[self.name](load_logits(part), part.weights, q)
-            terms = (noise + average(excess, part.weights), noise, bias)
+            noise, excess = formulas[self.name](q, np.concatenate([z, pooled]))
+            terms = (noise + average(excess[:-1], weights), noise, excess[-1])
             return [np.where(np.isnan(variance[:, 0]), np.nan, term) for term in terms]
 
         extras = [target, per_instance(variance, "variance", members)]
@@ -86,7 +85,6 @@ def read_truth(truth: Any, members: Ensemble) -> Native:
     binary = members.encoding.scalar
     if is_distribution(truth):
         from bregma._theory.approximation.projection import approximate
-        from bregma._theory.families.discrete import Categorical
 
         truth = approximate(truth, Categorical(members.classes)).params["probs"]
         truth = truth[..., 1] if binary else truth
@@ -113,34 +111,21 @@ def probabilities(z: Array) -> Array:
     return np.exp(kernel(z[None], "arithmetic"))
 
 
-# Each returns the truth's entropy, every member's loss beyond that, and the bias.
+# Each returns the loss of predicting the truth q, and what each row of logits loses beyond that.
 
 
-def _log_terms(z: Array, weights: Array, q: Array) -> tuple[Array, Array, Array]:
-    log_q = np.log(q)
-    divergence = LogSumExp().divergence
-    center = mean_of(levelled(z), weights)[0]
-    return kernel(log_q[None], "expected_entropy"), divergence(log_q, z), divergence(log_q, center)
+def _log_terms(q: Array, z: Array) -> tuple[Array, Array]:
+    return kernel(np.log(q)[None], "expected_entropy"), LogSumExp().divergence(np.log(q), z)
 
 
-def _brier_terms(z: Array, weights: Array, q: Array) -> tuple[Array, Array, Array]:
-    center = np.exp(kernel(z, "arithmetic", weights))
-    return _gini(q), _squared_distance(probabilities(z), q), _squared_distance(center, q)
+def _brier_terms(q: Array, z: Array) -> tuple[Array, Array]:
+    return _gini(q), ((probabilities(z) - q) ** 2).sum(axis=-1)
 
 
-def _spherical_terms(z: Array, weights: Array, q: Array) -> tuple[Array, Array, Array]:
-    length = np.linalg.norm(q, axis=-1)
-
-    def excess(p: Array) -> Array:
-        unit = p / np.linalg.norm(p, axis=-1, keepdims=True)
-        return length / 2 * _squared_distance(unit, q / length[:, None])
-
-    center = np.exp(kernel(z, "spherical", weights))
-    return _gini(q) / (1 + length), excess(probabilities(z)), excess(center)
-
-
-def _squared_distance(p: Array, q: Array) -> Array:
-    return ((p - q) ** 2).sum(axis=-1)
+def _spherical_terms(q: Array, z: Array) -> tuple[Array, Array]:
+    p, length = probabilities(z), np.linalg.norm(q, axis=-1)
+    step = p / np.linalg.norm(p, axis=-1, keepdims=True) - q / length[:, None]
+    return _gini(q) / (1 + length), length / 2 * (step**2).sum(axis=-1)
 
 
 def _gini(q: Array) -> Array:

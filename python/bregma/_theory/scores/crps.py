@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.blocks import map_slabs
 from bregma._boundary.description import Ensemble
 from bregma._boundary.distributions import is_distribution
 from bregma._boundary.labels import per_instance
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, Native
-from bregma._theory.slabs import average, load, only_where
+from bregma._theory.slabs import average, load
 
-from .base import Score, Terms, term_layouts
+from .base import Score, Terms
 
 
 class Crps(Score):
     def observed(self, members: Ensemble) -> Terms:
-        return _map(members, members.extras["outcomes"])
+        return self._against(members, members.extras["outcomes"])
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
         shape: tuple[int, ...] = () if is_distribution(truth) else unwrap(truth, "truth").data.shape
@@ -30,21 +29,19 @@ class Crps(Score):
                 f"expected truth to hold draws from the true distribution, of shape "
                 f"{(*members.instances, 'draws')}, got {shape or type(truth).__name__}"
             )
-        return _map(members, per_instance(truth, "truth", members, shape[-1:]))
+        return self._against(members, per_instance(truth, "truth", members, shape[-1:]))
+
+    def load(self, part: Ensemble, *rows: Array) -> tuple[Array, Array]:
+        x = load(part)
+        return x, np.isfinite(x).all(axis=(0, 2)) & np.isfinite(rows[0]).all(axis=-1)
+
+    def _against(self, members: Ensemble, target: Native) -> Terms:
+        draws = members.members * members.width
+        cost = 2 * (draws + target.data.shape[-1])
+        return self.map_terms(_terms, members, [target], (draws,), cost)
 
     def __repr__(self) -> str:
         return "crps"
-
-
-def _map(members: Ensemble, target: Native) -> Terms:
-    def slab(part: Ensemble, rows: Array) -> list[Array]:
-        x, weights = load(part), part.weights
-        good = np.isfinite(x).all(axis=(0, 2)) & np.isfinite(rows).all(axis=-1)
-        return only_where(good, lambda x, y: _terms(x, weights, y[0]), x, rows[None])
-
-    layouts = term_layouts(members, (members.members * members.width,))
-    cost = 2 * (members.members * members.width + target.data.shape[-1])
-    return Terms(*map_slabs(slab, members, [target], layouts, cost=cost))
 
 
 def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
@@ -77,13 +74,8 @@ def _terms(x: Array, weights: Array, y: Array) -> list[Array]:
     noise = (gaps * true_cdf * (1 - true_cdf)).sum(axis=-1)
     bias = (gaps * (mean_cdf - true_cdf) ** 2).sum(axis=-1)
     variance = (gaps * scatter).sum(axis=-1) / (total * draws) ** 2
-    return [
-        np.maximum(error, 0.0),
-        noise,
-        bias,
-        variance,
-        _quantiles(pooled, mean_cdf, count * draws),
-    ]
+    center = _quantiles(pooled, mean_cdf, count * draws)
+    return [np.maximum(error, 0.0), noise, bias, variance, center]
 
 
 def _quantiles(pooled: Array, cdf: Array, count: int) -> Array:

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.blocks import map_slabs
 from bregma._backends.dispatch import kernel
 from bregma._boundary.description import Ensemble
 from bregma._boundary.labels import per_instance
 from bregma._boundary.native import Array, to_numpy
 from bregma._theory.generators.named import LogSumExp
 from bregma._theory.numerics.remainders import inner
-from bregma._theory.slabs import average, load, mean_of, only_where
+from bregma._theory.slabs import average, load, mean_of
 
-from .base import Score, Terms, term_layouts
+from .base import Score, Terms
 
 
 class GridLogScore(Score):
@@ -49,38 +48,33 @@ class GridLogScore(Score):
             )
         return members
 
-    def observed(self, members: Ensemble) -> Terms:
-        def terms(log_densities: Array, center: Array, weights: Array, y: Array) -> list[Array]:
-            error = average(-self._at(log_densities, y[:, 0]), weights)
-            return [error, np.zeros_like(error), -self._at(center, y[:, 0])]
+    def load(self, part: Ensemble, *rows: Array) -> tuple[Array, Array]:
+        x = load(part)
+        return x, np.isfinite(x.max(axis=-1)).all(axis=0) & ~np.isnan(rows[0]).any(axis=-1)
 
-        return self._map(terms, members, members.extras["outcomes"])
+    def observed(self, members: Ensemble) -> Terms:
+        def terms(x: Array, weights: Array, y: Array) -> list[Array]:
+            variance, center = self._variance_and_center(x, weights)
+            error = average(-self._at(self._normalised(x), y[:, 0]), weights)
+            return [error, np.zeros_like(error), -self._at(center, y[:, 0]), variance, center]
+
+        return self.map_terms(terms, members, [members.extras["outcomes"]], self.points.shape)
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
-        def terms(log_densities: Array, center: Array, weights: Array, rows: Array) -> list[Array]:
+        def terms(x: Array, weights: Array, rows: Array) -> list[Array]:
+            variance, center = self._variance_and_center(x, weights)
             log_q, widths = self._normalised(rows), np.asarray(self._log_widths, like=rows)
             masses = np.exp(log_q + widths)
-            error = average(-inner(masses, log_densities, 1), weights)
+            error = average(-inner(masses, self._normalised(x), 1), weights)
             bias = LogSumExp().divergence(log_q + widths, center + widths)
-            return [error, -inner(masses, log_q, 1), bias]
+            return [error, -inner(masses, log_q, 1), bias, variance, center]
 
-        return self._map(terms, members, per_instance(truth, "truth", members, self.points.shape))
+        target = per_instance(truth, "truth", members, self.points.shape)
+        return self.map_terms(terms, members, [target], self.points.shape)
 
-    def _map(self, terms: Any, members: Ensemble, target: Any) -> Terms:
-        def slab(part: Ensemble, rows: Array) -> list[Array]:
-            x, weights = load(part), part.weights
-
-            def usable(x: Array, rows: Array) -> list[Array]:
-                center = self._normalised(mean_of(x, weights)[0])
-                variance = kernel(
-                    x + np.asarray(self._log_widths, like=x), "bregman_information", weights
-                )
-                return [*terms(self._normalised(x), center, weights, rows[0]), variance, center]
-
-            good = np.isfinite(x.max(axis=-1)).all(axis=0) & ~np.isnan(rows).any(axis=-1)
-            return only_where(good, usable, x, rows[None].astype(np.float64))
-
-        return Terms(*map_slabs(slab, members, [target], term_layouts(members, self.points.shape)))
+    def _variance_and_center(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        variance = kernel(x + np.asarray(self._log_widths, like=x), "bregman_information", weights)
+        return variance, self._normalised(mean_of(x, weights)[0])
 
     def _normalised(self, log_densities: Array) -> Array:
         widths = np.asarray(self._log_widths, like=log_densities)

@@ -1,16 +1,15 @@
 """The log-likelihood of an exponential family, and the squared error."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bregma._boundary.description import VALUES, Ensemble, describe
+from bregma._boundary.description import Ensemble
 from bregma._boundary.distributions import is_distribution
 from bregma._boundary.labels import per_instance
 from bregma._boundary.libraries import unwrap
-from bregma._boundary.native import Array, Native, plain, to_numpy
+from bregma._boundary.native import Array, to_numpy
 from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.families.base import Family
 from bregma._theory.generators.convex import Generator
@@ -18,7 +17,7 @@ from bregma._theory.generators.information import information_and_center
 from bregma._theory.generators.spaces import space_of
 from bregma._theory.slabs import average, mean_of, only_where
 
-from .base import Score, Terms, by_size, outcome_rows, term_layouts
+from .base import Score, Terms, by_size
 
 
 class ParametricScore(Score):
@@ -31,16 +30,8 @@ class ParametricScore(Score):
         self.threads = generator.built_in
 
     @abc.abstractmethod
-    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
-        """The mean loss of the members `x` for outcomes `y`."""
-
-    @abc.abstractmethod
-    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
-        """The loss of their mean, `center`."""
-
-    @abc.abstractmethod
-    def usable(self, rows: Array) -> tuple[Array, Array]:
-        """A slab of outcomes, checked, and which of them are not NaN."""
+    def losses(self, x: Array, weights: Array, center: Array, rows: Array) -> tuple[Array, Array]:
+        """The mean loss of the members `x` and the loss of their mean, for a slab of outcomes."""
 
     @abc.abstractmethod
     def nearest(self, truth: Any) -> tuple[Array, Array, Array]:
@@ -50,70 +41,58 @@ class ParametricScore(Score):
         """The expected loss of a prediction that is right."""
         return np.zeros_like(x)
 
-    def read(self, predictions: Array, **layout: Any) -> Ensemble:
-        return self.space.read(predictions, **layout)
+    def observed(self, members: Ensemble) -> Terms:
+        center = self.space.loaded_shape(members)
+        return self.map_terms(self._observed, members, [members.extras["outcomes"]], center)
 
-    def _observed_terms(self, x: Array, weights: Array, y: Array) -> list[Array]:
-        """The terms and the centre of one slab."""
+    def _observed(self, x: Array, weights: Array, rows: Array) -> list[Array]:
         variance, center = information_and_center(self.generator, x, weights)
-        error = self.mean_loss(x, weights, y)
-        bias = self.center_loss(x, weights, center, y)
+        error, bias = self.losses(x, weights, center, rows)
         return [error, np.zeros_like(error), bias, variance, center]
 
-    def _of_usable(self, terms: Callable[[Array, Array], Any], part: Ensemble) -> list[Array]:
-        (x, good), (y, known) = self.space.load(part), self.usable(outcome_rows(part))
-        return only_where(good & known, lambda x, y: terms(x, y[0]), x, y[None])
-
-    def observed(self, members: Ensemble) -> Terms:
-        def slab(part: Ensemble) -> list[Array]:
-            return self._of_usable(lambda x, y: self._observed_terms(x, part.weights, y), part)
-
-        return self._map(slab, members, [])
-
     def subset_terms(self, part: Ensemble, subsets: list[np.ndarray], how: str) -> list[Array]:
-        def terms(x: Array, y: Array, chosen: np.ndarray) -> list[Array]:
+        def terms(x: Array, rows: Array, chosen: np.ndarray) -> list[Array]:
             pools = np.stack([mean_of(x[row])[0] for row in chosen.tolist()])
-            error, _, bias, variance, _ = self._observed_terms(pools, None, y)
+            error, _, bias, variance, _ = self._observed(pools, None, rows)
             return [error, bias, variance]
 
-        return self._of_usable(lambda x, y: by_size(terms(x, y, c) for c in subsets), part)
+        outcomes = part.extras["outcomes"].values().astype(np.float64)
+        rows = outcomes.reshape(-1, outcomes.shape[-1])
+        x, good = self.load(part, rows)
+        return only_where(good, lambda x, y: by_size(terms(x, y, c) for c in subsets), x, rows)
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
         best, *known = self.nearest(truth) if is_distribution(truth) else (truth,)
-        extras = [per_instance(best, "truth", members, self.space.loaded_shape(members))]
+        point = self.space.loaded_shape(members)
+
+        def terms(x: Array, weights: Array, rows: Array, *known: Array) -> list[Array]:
+            best = rows.reshape(-1, *point)
+            noise, misfit = (k[:, 0] for k in known) if known else (self.noise(best), 0.0)
+            variance, center = information_and_center(self.generator, x, weights)
+            error = noise + misfit + average(self.generator.divergence(best, x), weights)
+            bias = misfit + self.generator.divergence(best, center)
+            return [error, noise, bias, variance, center]
+
+        extras = [per_instance(best, "truth", members, point)]
         extras += [per_instance(value, "truth", members) for value in known]
+        return self.map_terms(terms, members, extras, point)
 
-        def slab(part: Ensemble, best: Array, *known: Array) -> list[Array]:
-            (x, good), weights = self.space.load(part), part.weights
-            target, fine = self.space.load(describe([Native(best[None], False, plain)], VALUES))
+    def load(self, part: Ensemble, *rows: Array) -> tuple[Array, Array]:
+        x, good = self.space.load(part)
+        if "outcomes" in part.extras:
+            return x, good & self.usable(rows[0])
+        return x, good & self.generator.check(rows[0].reshape(1, *x.shape[1:]))
 
-            def terms(x: Array, target: Array, *known: Array) -> list[Array]:
-                best = target[0]
-                noise, misfit = (k[0, :, 0] for k in known) if known else (self.noise(best), 0.0)
-                variance, center = information_and_center(self.generator, x, weights)
-                error = noise + misfit + average(self.generator.divergence(best, x), weights)
-                bias = misfit + self.generator.divergence(best, center)
-                return [error, noise, bias, variance, center]
-
-            return only_where(good & fine, terms, x, target, *(k[None] for k in known))
-
-        return self._map(slab, members, extras)
-
-    def _map(self, slab: Any, members: Ensemble, extras: list[Native]) -> Terms:
-        layouts = term_layouts(members, self.space.loaded_shape(members))
-        return Terms(*self.space.map(slab, members, extras, layouts))
+    def usable(self, rows: Array) -> Array:
+        """Check a slab of outcomes, and say which of them are not missing."""
+        return np.isfinite(rows[:, 0])
 
 
 class SquaredError(ParametricScore):
-    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
-        return average((x - y) ** 2, weights)
-
-    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
+    def losses(self, x: Array, weights: Array, center: Array, rows: Array) -> tuple[Array, Array]:
         # The centre is rounded at its own size, which may be far above that of the residuals.
-        return mean_of(x - y, weights)[0] ** 2
-
-    def usable(self, rows: Array) -> tuple[Array, Array]:
-        return rows[:, 0], np.isfinite(rows[:, 0])
+        residuals = x - rows[:, 0]
+        return average(residuals**2, weights), mean_of(residuals, weights)[0] ** 2
 
     def nearest(self, truth: Any) -> tuple[Array, Array, Array]:
         from bregma._theory.beliefs.mixture import as_distribution
@@ -131,21 +110,17 @@ class SquaredError(ParametricScore):
 class LogLikelihood(ParametricScore):
     generator: Family
 
-    def mean_loss(self, x: Array, weights: Array, y: Array) -> Array:
-        return -self.generator.mean_log_likelihood(x, y, weights)
+    def losses(self, x: Array, weights: Array, center: Array, rows: Array) -> tuple[Array, Array]:
+        family, y = self.generator, rows if self.generator.event_ndim else rows[:, 0]
+        return -average(family.log_likelihood(x, y), weights), -family.log_likelihood(center, y)
 
-    def center_loss(self, x: Array, weights: Array, center: Array, y: Array) -> Array:
-        return -self.generator.log_likelihood(center, y)
-
-    def with_outcomes(
-        self, members: Ensemble, outcomes: Array, ignore_index: int | None
-    ) -> Ensemble:
+    def with_outcomes(self, members: Ensemble, outcomes: Array, ignored: int | None) -> Ensemble:
         event = self.generator.event_shape(members.width)
         if event is None:
             event = unwrap(outcomes, "outcomes").data.shape[-1:]
         return members.with_extras(outcomes=per_instance(outcomes, "outcomes", members, event))
 
-    def usable(self, rows: Array) -> tuple[Array, Array]:
+    def usable(self, rows: Array) -> Array:
         family = self.generator
         y, known = rows if family.event_ndim else rows[:, 0], ~np.isnan(rows).any(axis=-1)
         impossible = known & ~family.in_support(y)
@@ -154,16 +129,16 @@ class LogLikelihood(ParametricScore):
                 f"expected outcomes in the support of {family!r}, {family.outcomes}, got "
                 f"{to_numpy(y[impossible][0])}: mark a missing outcome with NaN"
             )
-        return y, known
+        return known
 
     def noise(self, x: Array) -> Array:
         exact = self.generator.entropy(x)
         if exact is not None:
             return exact
-        from bregma._theory.beliefs.member import FamilyMember
+        from bregma._theory.beliefs.member import member_of
 
         event = (0,) * self.generator.event_ndim
-        member = FamilyMember(self.generator, self.generator.params(to_numpy(x)), event)
+        member = member_of(self.generator, self.generator.params(to_numpy(x)), event)
         return np.asarray(member.entropy(), like=x) if len(x) else np.zeros(0, like=x)
 
     def nearest(self, truth: Any) -> tuple[Array, Array, Array]:

@@ -1,23 +1,21 @@
 """A user's own strictly proper score for classes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bregma._backends.blocks import map_slabs
 from bregma._backends.dispatch import kernel, reduce
-from bregma._boundary.description import Encoding, Ensemble, Input
+from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import ensemble
-from bregma._boundary.labels import counted_instances, labelled, per_instance
+from bregma._boundary.labels import counted_instances, per_instance
 from bregma._boundary.native import Array, Native
 from bregma._theory.generators.convex import ConvexFunction, from_gradient
 from bregma._theory.generators.spaces import as_member
 from bregma._theory.numerics.conjugate import maximise
-from bregma._theory.numerics.remainders import inner
-from bregma._theory.slabs import average, load, load_logits, mean_of, only_where
+from bregma._theory.numerics.remainders import Map, inner
+from bregma._theory.slabs import average, load_logits, mean_of
 
-from .base import Score, Terms, term_layouts
+from .base import Score, Terms
 from .classes import probabilities, read_truth, true_probabilities
 
 
@@ -43,9 +41,9 @@ class ProperScore(Score):
         array([0.27])
     """
 
-    def __init__(
-        self, negative_entropy: Callable[[Array], Array], subgradient: Callable[[Array], Array]
-    ) -> None:
+    of_classes, threads = True, False
+
+    def __init__(self, negative_entropy: Map, subgradient: Map) -> None:
         self._function = ConvexFunction(negative_entropy, subgradient)
 
     def negative_entropy(self, p: Array) -> Array:
@@ -56,63 +54,45 @@ class ProperScore(Score):
         """∇G(p)."""
         return self._function.gradient(p)
 
-    def read(self, predictions: Array, *, binary: bool, input: Input, **layout: Any) -> Ensemble:
-        members = ensemble(predictions, binary=binary, input=input or "probs", **layout)
-        trial = np.broadcast_to(0.0, (1, members.classes))
-        if (
-            not ConvexFunction(self.negative_entropy, self.subgradient)
-            .fitted_to(trial, -1)
-            .parameter_ndim
-        ):
+    def read(self, predictions: Array, input: Input = None, **layout: Any) -> Ensemble:
+        members = ensemble(predictions, input=input or "probs", **layout)
+        function = ConvexFunction(self.negative_entropy, self.subgradient)
+        if not function.fitted_to(np.zeros((1, members.classes)), -1).parameter_ndim:
             raise ValueError(
                 "expected a negative entropy with one value per distribution, got one per class: "
                 "sum it with axis=-1"
             )
         return members
 
-    def with_outcomes(
-        self, members: Ensemble, outcomes: Array, ignore_index: int | None
-    ) -> Ensemble:
-        return labelled(members, outcomes, ignore_index)
+    def load(self, part: Ensemble, *rows: Array) -> tuple[Array, Array]:
+        [confidence] = reduce(part, ["confidence"])  # the kernel checks every row and label
+        return probabilities(load_logits(part)), ~np.isnan(confidence).reshape(-1)
 
     def observed(self, members: Ensemble) -> Terms:
-        classes = members.classes
-
-        def terms(scores: Array, weights: Array, conjugate: Array, y: Array) -> list[Array]:
-            hit = y == np.arange(classes, like=y)
-            error = -average(inner(hit, scores, 1), weights)
-            return [error, np.zeros_like(error), conjugate + error]
-
-        *four, center = self._map(terms, members, per_instance(members.labels, "outcomes", members))
+        *four, center = self._map(members, per_instance(members.labels, "outcomes", members), True)
         if (counted := counted_instances(members)) is not None:
             four = [np.where(counted, term, members.dtype(0)) for term in four]
         return Terms._make([*four, center])
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
-        binary = members.encoding.scalar
+        return self._map(members, read_truth(truth, members), False)
 
-        def terms(scores: Array, weights: Array, conjugate: Array, rows: Array) -> list[Array]:
-            q = true_probabilities(rows, binary)
-            best, reached = self.negative_entropy(q), inner(q, average(scores, weights), 1)
+    def _map(self, members: Ensemble, target: Native, observed: bool) -> Terms:
+        encoding, classes = members.encoding, members.classes
+
+        def terms(p: Array, weights: Array, rows: Array) -> list[Array]:
+            scores = self._scores(p)
+            center, variance, conjugate = self._center(p, scores, weights)
+            if observed:
+                q, noise = rows == np.arange(classes, like=p), np.zeros_like(variance)
+            else:
+                q = true_probabilities(rows, encoding.scalar)
+                noise = -self.negative_entropy(q)
             error = -average(inner(q, scores, 1), weights)
-            return [error, -best, np.maximum(best + conjugate - reached, 0.0)]
+            bias = conjugate + error if observed else np.maximum(conjugate + error - noise, 0.0)
+            return [error, noise, bias, variance, as_member(np.log(center), encoding)]
 
-        return self._map(terms, members, read_truth(truth, members))
-
-    def _map(self, terms: Any, members: Ensemble, target: Native) -> Terms:
-        def slab(part: Ensemble, rows: Array) -> list[Array]:
-            def usable(p: Array, rows: Array) -> list[Array]:
-                scores = self._scores(p)
-                center, variance, conjugate = self._center(p, scores, part.weights)
-                three = terms(scores, part.weights, conjugate, rows[0])
-                return [*three, variance, _as_member(center, part.encoding)]
-
-            [confidence] = reduce(part, ["confidence"])  # the kernel checks every row and label
-            good = ~np.isnan(confidence).reshape(-1)
-            return only_where(good, usable, _probabilities(part), rows[None])
-
-        layouts = term_layouts(members, () if members.encoding.scalar else (members.classes,))
-        return Terms(*map_slabs(slab, members, [target], layouts, threads=False))
+        return self.map_terms(terms, members, [target], () if encoding.scalar else (classes,))
 
     def _scores(self, p: Array) -> Array:
         """S(p), the negated loss for each class."""
@@ -138,17 +118,3 @@ class ProperScore(Score):
 
     def __repr__(self) -> str:
         return "ProperScore"
-
-
-def _probabilities(part: Ensemble) -> Array:
-    if part.encoding.kind != "probs":
-        return probabilities(load_logits(part))
-    p = load(part)
-    p = np.concatenate([1 - p, p], axis=-1) if part.encoding.scalar else p
-    return p / p.sum(axis=-1, keepdims=True)
-
-
-def _as_member(center: Array, encoding: Encoding) -> Array:
-    if encoding.kind == "probs":
-        return center[:, 1] if encoding.scalar else center
-    return as_member(np.log(center), encoding)
