@@ -226,3 +226,33 @@ def test_the_extended_logarithm_holds_its_bound():
     with mpmath.workdps(50):
         for value, high, low in zip(values, *extended.log(values, 0), strict=True):
             assert abs(mpmath.log(value) - high - low) < 3e-21
+
+
+@pytest.mark.parametrize("weights", [None, [1e-9, 3, 0.1, 7, 2, 1e6, 1]], ids=["equal", "weighted"])
+@pytest.mark.parametrize("input", ["logits", "probs"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_measure_keeps_the_promise(dtype, input, weights):
+    members = regimes([1e-9, 1e-5, 1e-2, 1, 10])
+    members = (special.softmax(members, -1) if input == "probs" else members).astype(dtype)
+    left, right = (
+        accumulate(members[part], weights and weights[part], input=input)
+        for part in (slice(3), slice(3, None))
+    )
+    found = left.merge(right).uncertainty().to_dict()
+    expected = bg.uncertainty(members, weights=weights, input=input).to_dict()
+    assert found.keys() == expected.keys()
+    tolerances = (1e-4, 1e-9) if dtype is np.float32 else (1e-10, 1e-20)
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], *tolerances, err_msg=name, strict=True)
+
+
+def test_only_the_measures_named_are_kept():
+    members, entropy = regimes([1]), bg.Accumulator("expected_entropy")
+    for member in members:
+        entropy.add_member(member)
+    assert list(entropy.uncertainty().to_dict()) == ["expected_entropy"]
+    assert len(pickle.dumps(entropy)) < len(pickle.dumps(accumulate(members))) / 2
+    with pytest.raises(ValueError, match="when you make the Accumulator"):
+        entropy.bregman_information()
+    with pytest.raises(ValueError, match="same measures"):
+        entropy.merge(bg.Accumulator())

@@ -78,3 +78,13 @@ def test_no_instances_and_no_labels():
     assert (result.count, result.reference_perplexity) == (0, None)
     assert np.isnan([result.mean_kl, result.standard_error, result.percentiles[50]]).all()
     assert "perplexity" not in str(result)
+
+
+@pytest.mark.parametrize("part", [np.s_[:, -1:], np.s_[:1], np.s_[0]])
+def test_instances_do_not_broadcast(models, part):
+    reference, candidate, _ = models
+    for both in ((reference, candidate[part]), (reference[part], candidate)):
+        with pytest.raises(ValueError, match="pass logits of one shape"):
+            bg.compare(*both)
+    expected = bg.kl_divergence(reference[part], candidate[part])
+    np.testing.assert_array_equal(bg.compare(reference[part], candidate[part]).kl, expected)

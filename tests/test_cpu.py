@@ -178,3 +178,50 @@ def test_calls_leak_nothing():
         print(after[0] - before[0] < 64, after[1] == before[1])
     """
     assert run_python(code) == "True True"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_callers_floating_point_mode_changes_no_bit(threads):
+    torch = pytest.importorskip("torch")
+    p, q = (np.tile(np.float32(row), (400_000, 1)) for row in ([0.5, 0.5], [1, 1e-40]))
+    weights, scores = np.array([1, 1e-320]), np.float32([1e-40, 2e-40, 3e-40])
+
+    def results():
+        accumulator = bg.Accumulator()
+        for member in (p, q):
+            accumulator.add_member(member, input="probs")
+        threshold = bg.Threshold.fit(scores, 0.5)
+        return [
+            bg.kl_divergence(p, q, input="probs"),
+            bg.pool([p[:1], q[:1] * [1, 0]], "geometric", weights=weights, input="probs"),
+            accumulator.bregman_information(),
+            threshold.value,
+            threshold.flag(scores),
+            bg.metrics.auroc(scores[:2], scores[1:]),
+            bg.metrics.aurc(scores, [0, 0, 1]),
+            bg.metrics.retention(scores, scores, [1, 1, 0], 0.5),
+        ]
+
+    expected = results()
+    np.testing.assert_allclose(expected[0], 45.3586, 2e-6)
+    bg.set_threads(threads)
+    try:
+        if not torch.set_flush_denormal(True):
+            pytest.skip("this CPU cannot flush subnormal numbers")
+        found = results()
+    finally:
+        torch.set_flush_denormal(False)
+        bg.set_threads(None)
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("shape", [(4000, 8, 500), (3, 8000, 700), (2, 1000, 4, 2000)])
+def test_the_guard_copies_only_a_sample(shape):
+    logits = np.random.default_rng(0).random(shape, np.float32)
+    logits[:, -1, ..., -1] = -9  # which only the last run of the sample finds
+    tracemalloc.start()
+    bg.bregman_information(logits)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < logits.nbytes / 3

@@ -135,3 +135,13 @@ def test_mismatched_arguments_are_refused():
         metrics.retention([1, NAN], [1], [1], 0.5)
     with pytest.raises(ValueError, match="tpr from 0 to 1"):
         metrics.fpr_at_tpr([1], [2], 95)
+
+
+@pytest.mark.parametrize("dtype", [bool, int, float])
+@pytest.mark.parametrize("name", ["auroc", "average_precision", "fpr_at_tpr"])
+def test_labels_and_scores_as_scikit_learn_takes_them_are_refused(name, dtype):
+    labels, metric = (np.arange(100) % 2).astype(dtype), getattr(bg.metrics, name)
+    scores = labels + np.linspace(0, 0.5, 100)
+    with pytest.raises(ValueError, match=r"scores\[labels == 0\]"):
+        metric(labels, scores)
+    assert metric(scores[labels == 0], scores[labels == 1]) == (name != "fpr_at_tpr")

@@ -272,3 +272,31 @@ def test_a_damaged_file_is_a_value_error_or_a_working_threshold(tmp_path):
         threshold.save(path)
         assert bg.Threshold.load(path) == threshold
     assert 0 < loaded < 1500
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scores_that_look_like_confidences_need_a_direction(rng, dtype):
+    result = bg.uncertainty(3 * rng.normal(size=(1000, 5)) + rng.normal(size=(4, 1000, 5)))
+    confidence = result.confidence.astype(dtype)
+    with pytest.raises(ValueError, match='reject="low"'):
+        bg.Threshold.fit(confidence)
+    least_sure, surest = (
+        confidence < np.sort(confidence)[100],
+        confidence > np.sort(confidence)[899],
+    )
+    for cure in ({"reject": "low"}, {"measure": "confidence"}):
+        assert (bg.Threshold.fit(confidence, **cure).flag(confidence) == least_sure).all()
+    assert (bg.Threshold.fit(confidence, reject="high").flag(confidence) == surest).all()
+    assert bg.Threshold.fit(result.mutual_information).reject == "high"
+
+
+@pytest.mark.parametrize(
+    ("sure", "other", "refused"), [(5, 0.5, 1), (4, 0.5, 0), (5, 0, 0), (5, 1.1, 0)]
+)
+def test_the_edges_of_what_looks_like_confidences(sure, other, refused):
+    scores = np.r_[np.linspace(0.91, 1, sure), other, np.linspace(0.2, 0.9, 99 - sure)]
+    if refused:
+        with pytest.raises(ValueError, match="look like confidences"):
+            bg.Threshold.fit(scores)
+    else:
+        assert bg.Threshold.fit(scores).value == pytest.approx(np.quantile(scores, 0.9))

@@ -220,3 +220,17 @@ def test_members_may_differ_in_type_but_not_in_shape():
     assert found.equal(bg.bregman_information([model(rows) for model in models]))
     with pytest.raises(ValueError, match="one shape"):
         bg.torch.score_ensemble([torch.neg, lambda x: x[:1]], rows)
+
+
+@pytest.mark.parametrize("held_bytes", [0, 1 << 28], ids=["streamed", "held"])
+def test_bfloat16_probabilities_however_many_rows(monkeypatch, held_bytes):
+    monkeypatch.setattr(scoring, "_HELD_BYTES", held_bytes)
+    torch.manual_seed(0)
+    model = nn.Sequential(network(), nn.Softmax(-1)).bfloat16()
+    rows = torch.randn(5000, 4).bfloat16()
+    torch.manual_seed(1)
+    result = score_dropout(model, rows, passes=20, input="probs")
+    model.eval()[0][2].train()
+    torch.manual_seed(1)
+    expected = textbook([model(rows).double().log() for _ in range(20)])
+    np.testing.assert_allclose(result.bregman_information, expected, rtol=1e-4)

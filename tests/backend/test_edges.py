@@ -234,3 +234,25 @@ def test_no_instances_give_an_empty_result(api):
     logits = np.empty((3, 4, 0, 5), np.float32)
     assert {value.shape for value in api.uncertainty(logits).to_dict().values()} == {(4, 0)}
     assert api.pool(logits).shape == (4, 0, 5)
+
+
+@pytest.mark.parametrize("masking", range(3))
+@pytest.mark.parametrize("last", [-1090, -1120, -1700])
+def test_a_weight_too_small_for_float32(api, masking, last):
+    logits, weights = ensemble((3, 4, 5)), special.softmax([-1000, -1001, last])
+    logits[masking, :, 1] = -INF
+    for how in ("geometric", "arithmetic"):
+        expected = api.pool(logits.astype(np.float64), how, weights=weights)
+        np.testing.assert_allclose(api.pool(logits, how, weights=weights), expected, 1e-5, 1e-6)
+        assert not np.isnan(expected).any()
+    wide = api.uncertainty(logits.astype(np.float64), weights=weights).to_dict()
+    for name, got in api.uncertainty(logits, weights=weights).to_dict().items():
+        np.testing.assert_allclose(got, wide[name], 1e-4, 1e-30, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.float32, np.float64])
+def test_binary_targets_of_any_type(api, dtype):
+    got = api.cross_entropy(np.array([2.0, 2.0]), np.array([0, 1], dtype), binary=True)
+    np.testing.assert_allclose(got, [2.126928, 0.126928], 1e-6)
+    with pytest.raises(TypeError, match="round soft labels"):
+        api.cross_entropy(np.array([2.0, 2.0]), np.array([0, 0.9]), binary=True)

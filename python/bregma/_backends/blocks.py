@@ -83,11 +83,7 @@ def _with_rows(function: Callable[..., Any], names: list[str], slab: Ensemble) -
 
 def in_threads(work: Callable[[Any], None], items: Sequence[Any], threads: bool = True) -> None:
     """Call `work` on each item, under `standard_arithmetic`."""
-
-    def quietly(item: Any) -> None:
-        with standard_arithmetic():
-            work(item)
-
+    quietly = standard_arithmetic()(work)
     if not threads or len(items) < 4 or get_threads() == 1:
         for item in items:
             quietly(item)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from bregma._core import FloatModeContext
 from bregma._support.shapes import Shape
 
 from .names import Names
@@ -121,10 +122,11 @@ def describe(
     if weights is not None:
         shares = weights.tolist()
         heaviest = shares.index(max(shares))
-        order = [heaviest, *(i for i, share in enumerate(shares) if share and i != heaviest)]
+        with FloatModeContext():  # a subnormal weight counts
+            order = [heaviest, *(i for i, share in enumerate(shares) if share and i != heaviest)]
+            in_float32 = in_float32 and min(filter(None, shares)) > _FLOAT32_WEIGHT
         if heaviest or len(order) < members:
             stacks, weights, members = _pick(stacks, order), weights.take(order), len(order)
-        in_float32 = in_float32 and min(filter(None, shares)) > _FLOAT32_WEIGHT
     in_float32 = in_float32 and members <= _FLOAT32_MEMBERS
     dtype = np.float32 if narrow else np.float64
     wrap = given[0].wrap if len(given) == 1 else common_wrap(given)

@@ -4,7 +4,8 @@ import sys
 from typing import Literal, TypeAlias
 
 from .libraries import unwrap
-from .native import Array, Native, is_lazy, side_by_side
+from .names import common_names
+from .native import Array, Native, Wrap, common_wrap, is_lazy, side_by_side
 
 Reject: TypeAlias = Literal["high", "low"]
 """Which end of the scores is the uncertain one."""
@@ -28,10 +29,13 @@ def check_reject(reject: object) -> None:
         raise ValueError(f'expected reject="high" or "low", got {reject!r}')
 
 
-def check_paired(scores: Array, others: Array, name: str) -> None:
-    """Raise unless there is one of `others` for each score."""
-    if scores.shape != others.shape:
+def read_paired(scores: Array, others: Array, name: str) -> tuple[Array, Array, Wrap]:
+    """`scores` and one of `others` for each, as native arrays, and where results go."""
+    common_names([scores, others], True)
+    first, second = read_scores(scores), read_scores(others, name)
+    if first.data.shape != second.data.shape:
         raise ValueError(
-            f"expected {name} of the scores' shape {scores.shape}, got shape {others.shape}: "
-            "pass one for each instance"
+            f"expected {name} of the scores' shape {first.data.shape}, got shape "
+            f"{second.data.shape}: pass one for each instance"
         )
+    return first.data, second.data, common_wrap([first, second])

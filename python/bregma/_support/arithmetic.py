@@ -10,7 +10,7 @@ from bregma._core import FloatModeContext
 
 @contextlib.contextmanager
 def standard_arithmetic() -> Iterator[None]:
-    """A context in which NumPy does not warn of infinities, and subnormal numbers are kept.
+    """A context or decorator in which NumPy does not warn, and subnormal numbers are kept.
 
     A caller may have set this thread to flush them to 0, as `torch.set_flush_denormal` does.
     """

@@ -52,6 +52,7 @@ class Group(NamedTuple):
     """Empty for a member that has yet to be read."""
 
 
+@standard_arithmetic()
 def measure_of(group: Group, name: str) -> Array:
     """A measure of the group's members, as the sum of the terms that the table names."""
     state = group.state
@@ -63,9 +64,8 @@ def measure_of(group: Group, name: str) -> Array:
             return kernel([state["pool"][None], state["mean"][None]], "kl_divergence")
         return state[name if kind == "mean" else kind][..., 0]
 
-    with standard_arithmetic():
-        total = functools.reduce(np.add, map(term, OUTPUTS[name].streaming))
-        return total.astype(OUTPUTS[name].dtype or group.dtype)
+    total = functools.reduce(np.add, map(term, OUTPUTS[name].streaming))
+    return total.astype(OUTPUTS[name].dtype or group.dtype)
 
 
 def combined(groups: list[Group], measures: Sequence[str], member: Ensemble | None = None) -> Group:

@@ -1,12 +1,17 @@
 """How well a score tells outliers, the positive class, from inliers."""
 
+import numpy as np
+
 from bregma._backends.dispatch import search_sorted
 from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, in_memory, read_scores
 from bregma._measures.thresholds.quantiles import check_numbers, shares
 from bregma._measures.thresholds.ranks import count_of
+from bregma._support.arithmetic import standard_arithmetic
 
 from .ordering import key_type, keys
+
+_MANY = 32  # so many scores are not all 0 or 1 while as many others are fractions
 
 
 def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
@@ -67,8 +72,14 @@ def fpr_at_tpr(
     return (len(negatives) - passed) / len(negatives)
 
 
+@standard_arithmetic()
 def _sorted_keys(inliers: Array, outliers: Array, reject: Reject) -> list[Array]:
     groups = in_memory(read_scores(inliers, "inliers").data, read_scores(outliers, "outliers").data)
+    if _are_labels(*groups):
+        raise ValueError(
+            "expected the scores of inliers and of outliers, but the first argument looks like "
+            "labels: pass scores[labels == 0] and scores[labels == 1]"
+        )
     dtype = key_type(*groups)
     ordered = []
     for group, name in zip(groups, ("inliers", "outliers"), strict=True):
@@ -76,3 +87,10 @@ def _sorted_keys(inliers: Array, outliers: Array, reject: Reject) -> list[Array]
         ordered.append(keys(group, reject, dtype))
         ordered[-1].sort()
     return ordered
+
+
+def _are_labels(first: Array, second: Array) -> bool:
+    """Whether the arguments are those of scikit-learn's metrics: 0 and 1, and a score for each."""
+    if first.shape != second.shape or first.size < _MANY or first.max() != 1 or first.min() != 0:
+        return False
+    return not ((first > 0) & (first < 1)).any() and (second != np.floor(second * 1.0)).any()

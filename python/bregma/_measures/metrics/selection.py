@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bregma._boundary.native import Array, Wrap, common_wrap, side_by_side, to_numpy
-from bregma._boundary.scores import Reject, check_paired, check_reject, in_memory, read_scores
+from bregma._boundary.native import Array, Wrap, side_by_side, to_numpy
+from bregma._boundary.scores import Reject, check_reject, in_memory, read_paired, read_scores
 from bregma._measures.thresholds.quantiles import at_positions, check_numbers, share_below, shares
+from bregma._support.arithmetic import standard_arithmetic
 
 from .ordering import key_type, keys
 
@@ -82,6 +83,7 @@ def augrc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
     return float((np.diff(counts) * (totals[1:] + totals[:-1])).sum()) / (2 * int(counts[-1]) ** 2)
 
 
+@standard_arithmetic()
 def retention(
     validation_scores: Array, scores: Array, values: Array, keep: Array, *, reject: Reject = "high"
 ) -> Retention:
@@ -103,13 +105,10 @@ def retention(
     """
     check_reject(reject)
     wanted = share_below(shares(keep, "keep"), reject)
-    validation, judged, worth = in_memory(
-        read_scores(validation_scores, "validation_scores").data,
-        read_scores(scores).data,
-        read_scores(values, "values").data,
-    )
+    *paired, _ = read_paired(scores, values, "values")
+    validation = read_scores(validation_scores, "validation_scores").data
+    validation, judged, worth = in_memory(validation, *paired)
     check_numbers(validation, "validation_scores")
-    check_paired(judged, worth, "values")
     if not judged.size:
         raise ValueError("expected at least one value in scores, got none")
     cuts, _ = at_positions(validation, wanted * (validation.size - 1), validation.size)
@@ -117,19 +116,18 @@ def retention(
     edges, slots = np.unique(keys(cuts, reject, double), return_inverse=True)
     # Each instance falls in the bin of the strictest threshold that keeps it; NaN in none.
     bins = np.searchsorted(*side_by_side(edges, keys(judged, reject, double)))
-    with np.errstate(invalid="ignore"):
-        counts, totals = (
-            to_numpy(np.bincount(bins, weights, len(edges))).cumsum()[slots].reshape(cuts.shape)
-            for weights in (None, worth.astype(double).reshape(-1))
-        )
-        return Retention(counts / judged.size, totals / counts)
+    counts, totals = (
+        to_numpy(np.bincount(bins, weights, len(edges))).cumsum()[slots].reshape(cuts.shape)
+        for weights in (None, worth.astype(double).reshape(-1))
+    )
+    return Retention(counts / judged.size, totals / counts)
 
 
+@standard_arithmetic()
 def _running_losses(scores: Array, losses: Array, reject: Reject) -> tuple[Array, Array, Wrap]:
     """The number of instances and their total loss: at the start, and after each group of ties."""
-    natives = [read_scores(scores), read_scores(losses, "losses")]
-    scores, losses = in_memory(*(native.data for native in natives))
-    check_paired(scores, losses, "losses")
+    *paired, wrap = read_paired(scores, losses, "losses")
+    scores, losses = in_memory(*paired)
     check_numbers(scores, "scores")
     check_numbers(losses, "losses")
     ranked = keys(scores, reject, key_type(scores))
@@ -140,10 +138,9 @@ def _running_losses(scores: Array, losses: Array, reject: Reject) -> tuple[Array
     if losses.dtype.kind == "f":
         _sort_within_groups(losses, boundary)
     totals = np.zeros_like(ranked, np.float64, shape=len(boundary))
-    with np.errstate(invalid="ignore", over="ignore"):
-        np.cumsum(losses, dtype=np.float64, out=totals[1:])
+    np.cumsum(losses, dtype=np.float64, out=totals[1:])
     counts = np.flatnonzero(boundary)
-    return counts, totals[counts], common_wrap(natives)
+    return counts, totals[counts], wrap
 
 
 def _sort_within_groups(losses: Array, boundary: Array) -> None:

@@ -8,6 +8,7 @@ from bregma._backends.dispatch import count_nan, order_statistics
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, to_numpy
 from bregma._boundary.scores import Reject, read_scores
+from bregma._support.arithmetic import standard_arithmetic
 
 
 def quantile(
@@ -79,13 +80,13 @@ def at_positions(values: Array, positions: np.ndarray, count: int) -> tuple[np.n
     return result, bool(np.isnan(found[-1]))
 
 
+@standard_arithmetic()
 def _interpolate(low: np.ndarray, high: np.ndarray, positions: np.ndarray) -> np.ndarray:
     t = positions % 1
     nearer = np.where(t < 0.5, low, high)
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = high - low
-        ordinary = nearer + gap * np.where(t < 0.5, t, t - 1)
-        extreme = low * (1 - t) + high * t
+    gap = high - low
+    ordinary = nearer + gap * np.where(t < 0.5, t, t - 1)
+    extreme = low * (1 - t) + high * t
     # 0.07 * 100 is 7.000000000000001, and that excess must not pull in an infinite neighbour.
     on_a_score = np.minimum(t, 1 - t) <= 2 * np.spacing(positions)
     extreme = np.where(on_a_score | np.isnan(extreme), nearer, extreme)

@@ -10,8 +10,9 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from bregma._backends.outputs import OUTPUTS, SCORES
-from bregma._boundary.native import Array, common_wrap, side_by_side
-from bregma._boundary.scores import Reject, check_paired, check_reject, read_scores
+from bregma._boundary.native import Array, side_by_side
+from bregma._boundary.scores import Reject, check_reject, read_paired, read_scores
+from bregma._support.arithmetic import standard_arithmetic
 
 from . import storage
 from .quantiles import at_positions, check_numbers, share_below
@@ -150,16 +151,14 @@ class Threshold:
 
     def classify(self, scores: Array, predictions: Array) -> Array:
         """`predictions`, one class number for each score, as int64 with -1 where flagged."""
-        natives = [read_scores(scores), read_scores(predictions, "predictions")]
-        values, classes = side_by_side(*(native.data for native in natives))
-        check_paired(values, classes, "predictions")
+        *paired, wrap = read_paired(scores, predictions, "predictions")
+        values, classes = side_by_side(*paired)
         if classes.dtype.kind == "f" and classes.size:
             raise TypeError(
                 f"expected integer predictions, got {classes.dtype}: pass class numbers, such as "
                 "uncertainty(logits).prediction"
             )
-        chosen = np.where(self._keeps(values), classes.astype(np.int64, copy=False), -1)
-        return common_wrap(natives)(chosen)
+        return wrap(np.where(self._keeps(values), classes.astype(np.int64, copy=False), -1))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file, whole or not at all, from which `load` gives an equal threshold."""
@@ -173,6 +172,7 @@ class Threshold:
         except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"cannot read {path} as a threshold file: {error}") from None
 
+    @standard_arithmetic()
     def _keeps(self, values: Array) -> Array:
         value = np.float64(self.value)  # a Python float would be rounded to the scores' type
         return values <= value if self.reject == "high" else values >= value
