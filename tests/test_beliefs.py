@@ -219,3 +219,13 @@ def test_an_approximation_is_a_belief():
     fitted = bg.approximate([[1, 2], [2, 5], [4, 6]], Gamma())
     assert_allclose(bg.point_estimate(fitted, "absolute"), fitted.distribution.median())
     assert not bg.kl_divergence(fitted.distribution, fitted).any()
+
+
+def test_a_large_mixture_of_rounded_probabilities():
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    logits = np.random.default_rng(9).normal(size=(2, 450_000, 3))
+    rounded = special.softmax(logits, axis=-1).astype(ml_dtypes.bfloat16)
+    wide = rounded.astype(np.float64)
+    expected = (wide / wide.sum(axis=-1, keepdims=True)).mean(axis=0) @ [0, 1, 2]
+    found = bg.point_estimate(Mixture(map(Discrete, rounded)), "squared")
+    assert_allclose(found, expected, rtol=1e-5)

@@ -32,9 +32,6 @@ class ExactDiscreteLaplace(stats.rv_discrete):
     def _pmf(self, k):
         return np.exp(self._logpmf(k))
 
-    def _cdf(self, k):
-        return stats.dlaplace.cdf(k, 0.8)
-
 
 def between_discrete_laplaces(a, b):
     return log(np.tanh(a / 2) / np.tanh(b / 2)) + (b - a) / np.sinh(a)
@@ -154,6 +151,7 @@ class Spiked(stats.rv_discrete):
         (stats.binom(10**9, 0.3), 3e8),
         (stats.geom(1e-9), 1),
         (stats.zipf(1.1), 1),
+        (stats.randint(7, 31), 7),
         (Spiked(), 5000),
         (Mixture([stats.poisson(3.5, loc=0.5), stats.poisson(9)]), 3.5),
         (
@@ -180,6 +178,19 @@ def test_discrete_modes_against_a_full_table(seed):
         stats.betanbinom(30, a + 1, b),
     ):
         assert_array_equal(mode(belief), k[belief.pmf(k[:, None]).argmax(axis=0)])
+
+
+def test_a_narrow_peak_of_a_users_density():
+    parts = stats.norm([0, 1.2345], [1, 0.002])
+
+    class Peaked(stats.rv_continuous):
+        def _pdf(self, x):
+            return parts.pdf(np.asarray(x)[..., None]) @ [0.98, 0.02]
+
+        def _cdf(self, x):
+            return parts.cdf(np.asarray(x)[..., None]) @ [0.98, 0.02]
+
+    assert_allclose(mode(Peaked()), 1.2345, rtol=1e-5)
 
 
 def test_the_mode_of_a_member_of_a_users_family():

@@ -7,7 +7,7 @@ import numpy as np
 
 from bregma._boundary.native import Array, plain
 from bregma._support.arithmetic import standard_arithmetic
-from bregma._theory.beliefs.mixture import as_belief, as_distribution
+from bregma._theory.beliefs.mixture import Mixture, as_belief, as_distribution
 from bregma._theory.beliefs.samples import SampleAxes, Samples
 
 from . import losses
@@ -76,11 +76,14 @@ def point_estimate(
     if loss not in ("squared", "absolute", "zero_one"):
         raise ValueError(f'expected loss "squared", "absolute" or "zero_one", got {loss!r}')
     source = as_belief(belief, weights, sample_axes)
+    if loss != "squared" and isinstance(source, Mixture) and source.event:
+        raise ValueError(
+            'a mixture of several variables has only the "squared" estimate: for the others, '
+            "mix the distributions of one variable at a time"
+        )
     estimators = {"squared": source.mean, "absolute": source.median, "zero_one": source.mode}
     with standard_arithmetic():
         estimate = estimators[loss]()
     if loss == "squared" and not np.isfinite(estimate).all():
-        raise ValueError(
-            'the belief has no finite mean, as its tails are too heavy: use "absolute"'
-        )
+        raise ValueError('the belief has no finite mean, as its tails are heavy: use "absolute"')
     return plain(np.array(estimate, np.float64))

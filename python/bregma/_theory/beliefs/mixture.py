@@ -152,20 +152,8 @@ class Mixture(Belief):
         return self._blend(lambda part: part.cdf(x))
 
     def bracket(self) -> tuple[np.ndarray, np.ndarray]:
-        self._require_one_variable()
         medians = np.stack([np.broadcast_to(p.median(), self.batch) for p in self.components])
         return medians.min(axis=0) - self.atomic, medians.max(axis=0)
-
-    def mode(self) -> np.ndarray:
-        self._require_one_variable()
-        return super().mode()
-
-    def _require_one_variable(self) -> None:
-        if self.event:
-            raise ValueError(
-                'a mixture of several variables has only the "squared" estimate: for the others, '
-                "mix the distributions of one variable at a time"
-            )
 
     def simplified(self) -> Belief:
         """One table, where the components are tables over the same points."""

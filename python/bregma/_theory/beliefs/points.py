@@ -58,6 +58,8 @@ class Discrete(_Table):
         *batch, count = self.given.shape
         self.batch = tuple(batch)
         self.points = np.arange(float(count)) if values is None else increasing(values, "values", 1)
+        self.values = self.points
+        """The values that the probabilities belong to."""
         if (given := len(self.points)) != count:
             raise ValueError(f"expected {count} values, one per probability, got {given}")
         totals = np.einsum("...k->...", self.given, dtype=np.float64)
@@ -77,11 +79,6 @@ class Discrete(_Table):
     def probs(self) -> np.ndarray:
         """The probabilities, renormalised in float64."""
         return self.masses
-
-    @property
-    def values(self) -> np.ndarray:
-        """The values that the probabilities belong to."""
-        return self.points
 
     @functools.cached_property
     def support(self) -> Support:

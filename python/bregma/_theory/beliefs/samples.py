@@ -18,7 +18,8 @@ from bregma._theory.numerics.sums import Function, aligned, chunks
 from .base import Belief, on_host
 
 _MOST_LEVELS = 256  # distinct fractional values, beyond which samples count as continuous
-_FEW_SAMPLES, _FAR_LONGER = 16, 8  # so few, beside an axis so many times longer, are likely chains
+_FEW_SAMPLES = 16  # a first axis shorter than this may count chains, not draws,
+_FAR_LONGER = 8  # if another axis is this many times longer
 
 SampleAxes: TypeAlias = int | tuple[int, ...] | None
 

@@ -71,28 +71,28 @@ def from_scipy(distribution: Any) -> Belief:
 
 def _frozen(source: Any) -> Belief:
     """A frozen distribution, unless its total probability is not 1."""
-    belief, generator = Frozen(source), source.dist
-    if belief.name in _SOUND_MOMENTS or isinstance(generator, stats.rv_histogram):
-        return belief
+    belief = Frozen(source)
     with standard_arithmetic(), warnings.catch_warnings(action="ignore"):
         if belief.name:  # SciPy's own are normalised, though perhaps over one period only
-            unbounded = np.isinf(belief.ends).all() and not belief.atomic
-            if unbounded and (generator.cdf(_FAR, *belief.shapes) > 2).any():
+            suspect = belief.name not in _SOUND_MOMENTS and np.isinf(belief.ends).all()
+            if suspect and (source.dist.cdf(_FAR, *belief.shapes) > 2).any():
                 raise ValueError(
                     f"the density of {belief.name} repeats along the whole line: pass one period, "
                     "as beliefs.LogDensity(distribution.logpdf, support=(-np.pi, np.pi))"
                 )
-        elif belief.atomic or belief.batch or belief.has_formula("_cdf"):
+            return belief
+        if belief.atomic or belief.batch:
             belief.average(np.zeros_like, belief.batch, None)  # which checks the total
-        else:  # its quantiles would come from SciPy's quadrature, which may not find the mass
-            density = LogDensity(source.logpdf, source.support())
-            if abs((total := np.exp(density.log_normaliser)) - 1) > MASS_ERROR:
-                raise ValueError(
-                    f"expected a density that integrates to 1, got {total:.7g}: pass its logpdf "
-                    "as a beliefs.LogDensity, which normalises it"
-                )
-            return density
-    return belief
+            return belief
+        # A user's density may have peaks anywhere, and SciPy's own quadrature may miss them.
+        hints = belief.breaks if belief.has_formula("_cdf") else ()
+        density = LogDensity(source.logpdf, belief.ends, modes=hints)
+        if abs((total := np.exp(density.log_normaliser)) - 1) > MASS_ERROR:
+            raise ValueError(
+                f"expected a density that integrates to 1, got {total:.7g}: pass its logpdf as a "
+                "beliefs.LogDensity, which normalises it"
+            )
+        return density
 
 
 class _NewStyle(Belief):
@@ -134,6 +134,8 @@ class Frozen(Belief):
         # Only SciPy's own distributions go by their name.
         own = type(generator) is type(getattr(stats, generator.name, None))
         self.name = generator.name if own else None
+        if isinstance(generator, stats.rv_histogram):
+            self.name = "histogram"
         with standard_arithmetic():  # SciPy would take long over a large batch of normals
             low, high = (-np.inf, np.inf) if self.name == "norm" else source.support()
             low, high = np.asarray(np.broadcast_arrays(low, high), np.float64)
@@ -180,7 +182,7 @@ class Frozen(Belief):
 
     @functools.cached_property
     def breaks(self) -> np.ndarray:
-        if isinstance(self.source.dist, stats.rv_histogram):
+        if self.name == "histogram":
             return self.loc + self.scale * aligned(self.source.dist._hbins, self.batch)
         return breakpoints.from_quantiles(self.source.ppf, self.source.isf, self.batch)
 
@@ -188,9 +190,14 @@ class Frozen(Belief):
         if not self.atomic:
             return self.source.cdf(x)
         terms = np.minimum(x, self.support.high) - self.support.low
-        if not self.has_formula("_cdf") and (terms > _MOST_TERMS).any():
+        if not self.has_formula("_cdf") and not (terms <= _MOST_TERMS).all():
             raise not_converged("there are too many probabilities to add up")
         return self.source.dist.cdf(np.floor(x - self.loc), *self.shapes)
+
+    @functools.cached_property
+    def middle(self) -> np.ndarray:
+        no_median = self.atomic and not self.has_formula("_cdf") and np.isinf(self.ends[0]).any()
+        return self.loc + np.zeros(self.batch) if no_median else super().middle
 
     def median(self) -> np.ndarray:
         # SciPy would add up probabilities until memory runs out, so see first that it need not.
@@ -214,7 +221,7 @@ class Frozen(Belief):
         return self.loc + self.scale * mean, np.broadcast_to(self.scale**2 * variance, self.batch)
 
     def _standard(self) -> "Frozen | None":
-        """It without its location and scale, for quadrature; None if SciPy's moments will do.
+        """The same shape at location 0 and scale 1, for quadrature; None if SciPy's moments do.
 
         Many of SciPy's formulas cancel: the variance of a truncated normal can come out negative.
         """
@@ -244,7 +251,8 @@ class Frozen(Belief):
         rises = np.diff(heights := height(near), axis=0)
         if ((rises[:-1] < 0) & (rises[1:] > 0) & (reach > 100)).any():
             raise no_mode("rounding hides which of the values near it is likeliest")
-        return self.middle + highest(near, heights)
+        flat = height(low) == heights.max(axis=0)
+        return self.middle + np.where(flat, low, highest(near, heights))
 
 
 class _MultivariateT(VectorBelief):

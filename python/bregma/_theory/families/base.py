@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from bregma._boundary.description import SUM_TOLERANCE
 from bregma._boundary.native import Array
 from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.generators.convex import Generator, from_gradient
@@ -142,12 +143,14 @@ class Family(Generator):
     def in_support(self, y: Array) -> Array:
         """Whether each outcome is possible."""
         inside = self.support.holds(y)
+        if self.on_simplex:
+            inside &= np.abs(y.sum(axis=-1, keepdims=True) - 1) <= SUM_TOLERANCE
         return inside.all(axis=-1) if self.event_ndim else inside
 
     @property
     def outcomes(self) -> str:
         """What `in_support` accepts, in words."""
-        return str(self.support)
+        return "non-negative vectors that sum to 1" if self.on_simplex else str(self.support)
 
     def event_shape(self, size: int) -> tuple[int, ...] | None:
         """The shape of an outcome, given `size` natural parameters. None accepts any length."""
@@ -249,10 +252,12 @@ class Family(Generator):
                 h = _DIFFERENCE * np.abs(x @ unit)[..., None]
                 column = (slope(x + h * unit) - slope(x - h * unit)) / (2 * h)
                 # Near zero a relative step is too short to move the gradient.
-                blind = ~(np.abs(column * h) > _VISIBLE * np.abs(here)).any(axis=-1, keepdims=True)
+                too_short = ~(np.abs(column * h) > _VISIBLE * np.abs(here)).any(
+                    axis=-1, keepdims=True
+                )
                 nudge = _DIFFERENCE * unit
                 wide = (slope(x + nudge) - slope(x - nudge)) / (2 * _DIFFERENCE)
-                columns.append(np.where(blind & (h < _DIFFERENCE), wide, column))
+                columns.append(np.where(too_short & (h < _DIFFERENCE), wide, column))
             hessian = np.stack(columns, axis=-1)
             step = solve_symmetric((hessian + hessian.mT) / 2, goal - here)
             settled = np.abs(step) <= _STALLED * np.abs(x) + 1e-15 * (np.abs(x) < 1e-15)
@@ -278,11 +283,8 @@ class Family(Generator):
         )
 
     def __eq__(self, other: object) -> bool:
-        return (
-            type(other) is type(self)
-            and vars(self).keys() == vars(other).keys()
-            and all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
-        )
+        alike = type(other) is type(self) and vars(self).keys() == vars(other).keys()
+        return alike and all(np.array_equal(v, vars(other)[k]) for k, v in vars(self).items())
 
     def __hash__(self) -> int:
         return hash(type(self))

@@ -30,6 +30,7 @@ class Normal(Family):
     """
 
     size = 2
+    domain = "a finite mean and variance > 0"
     location = "mean"
     sigma: Any = None
 
@@ -42,10 +43,6 @@ class Normal(Family):
     @property
     def parameter_ndim(self) -> int:  # type: ignore[override]
         return 0 if self.sigma else 1
-
-    @property
-    def domain(self) -> str:  # type: ignore[override]
-        return "a finite mean" if self.sigma else "variance > 0"
 
     def statistic(self, y: Array) -> Array:
         return y / self.sigma if self.sigma else columns(y, y * y)

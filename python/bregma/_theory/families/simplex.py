@@ -1,14 +1,12 @@
 """Families of proportions. A beta distribution is a Dirichlet of (y, 1 - y)."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy
 from scipy import special
 
-from bregma._boundary.description import SUM_TOLERANCE
 from bregma._boundary.native import Array
 from bregma._theory.numerics import stirling
 from bregma._theory.numerics.remainders import burg, inner
@@ -34,12 +32,11 @@ class Dirichlet(Family):
     on_simplex = True
     support = Support(0, 1)
     domain = "alpha > 0"
-    outcomes = "non-negative vectors that sum to 1"
 
     def event_shape(self, size: int) -> tuple[int, ...]:
-        if size < 2:
+        if size < 2 and self.event_ndim:
             raise ValueError(f"expected at least 2 parameters of {self!r}, got {size}")
-        return (size,)
+        return (size,) * self.event_ndim
 
     def statistic(self, y: Array) -> Array:
         return np.log(self._shares(y))
@@ -52,9 +49,6 @@ class Dirichlet(Family):
 
     def in_domain(self, x: Array) -> Array:
         return (x > -1).all(axis=-1)
-
-    def in_support(self, y: Array) -> Array:
-        return super().in_support(y) & (np.abs(y.sum(axis=-1) - 1) <= SUM_TOLERANCE)
 
     def natural(self, *, alpha: Array) -> Array:
         return pack(lambda alpha: alpha - 1, alpha=alpha)
@@ -106,23 +100,20 @@ class Dirichlet(Family):
         whole = stirling.value(total) - (total - alpha.shape[-1]) * stirling.slope(total)
         return parts.sum(axis=-1) - whole
 
-    def fit(self, belief: Expectations) -> Params:
-        return {"alpha": self._concentrations(belief, lambda alpha: alpha)}
-
     def _shares(self, y: Array) -> Array:
         return y / _total(y)
 
-    def _concentrations(self, belief: Expectations, alpha_of: Callable[..., Array]) -> np.ndarray:
+    def fit(self, belief: Expectations) -> Params:
         def exact_mean(**params: Array) -> np.ndarray:
-            return alpha_of(**params) / _total(alpha_of(**params))
+            alpha = self.natural(**params) + 1
+            return alpha / _total(alpha)
+
+        def exact_gap(**params: Array) -> np.ndarray:
+            return burg(mean, exact_mean(**params)) + _gap(self.natural(**params) + 1)
 
         mean = belief.expect(self._shares, self, exact_mean)
         # log E[y] - E[log y], as a mean of non-negative terms.
-        gap = belief.expect(
-            lambda y: burg(mean, self._shares(y)),
-            self,
-            lambda **params: burg(mean, exact_mean(**params)) + _gap(alpha_of(**params)),
-        )
+        gap = belief.expect(lambda y: burg(mean, self._shares(y)), self, exact_gap)
         finite = (np.isfinite(gap) & (mean > 0)).all(axis=-1)
         self.require(finite, "it has mass at 0 or 1, so that the mean of log y is not finite")
         self.require((gap > 1e-30).any(axis=-1), "it has no spread")
@@ -149,7 +140,7 @@ class Dirichlet(Family):
         start = mean * (mean.shape[-1] - 1) / (2 * _total(mean * gap))
         alpha, done = minimise(value, newton, start)
         self.require(done, "Newton's method did not converge on its expected log-proportions")
-        return alpha + newton(alpha)[0]
+        return self.params(alpha + newton(alpha)[0] - 1)
 
 
 class Beta(Dirichlet):
@@ -165,13 +156,6 @@ class Beta(Dirichlet):
     event_ndim = 0
     on_simplex = False
     domain = "a > 0 and b > 0"
-    outcomes = str(Dirichlet.support)
-
-    def event_shape(self, size: int) -> tuple[int, ...]:
-        return ()
-
-    def in_support(self, y: Array) -> Array:
-        return self.support.holds(y)
 
     def natural(self, *, a: Array, b: Array) -> Array:  # type: ignore[override]
         return pack(lambda a, b: columns(a - 1, b - 1), a=a, b=b)
@@ -181,10 +165,6 @@ class Beta(Dirichlet):
 
     def distribution(self, *, a: Array, b: Array) -> Any:  # type: ignore[override]
         return scipy.stats.beta(a, b)
-
-    def fit(self, belief: Expectations) -> Params:
-        alpha = self._concentrations(belief, lambda a, b: columns(a, b))
-        return {"a": alpha[..., 0], "b": alpha[..., 1]}
 
     def _shares(self, y: Array) -> Array:
         return np.moveaxis(np.stack([y, 1 - y]), 0, -1)

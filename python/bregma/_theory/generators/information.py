@@ -7,7 +7,7 @@ from bregma._theory.slabs import average, mean_of
 
 from .convex import Generator
 
-_CLOSE = 2.0**30  # in rounding errors of the centre: members nearer than this feel that error
+_CLOSE = 2.0**30  # the centre's rounding error matters to members within so many times that error
 _STRETCH = 2.0**20
 _SHORT_STEP = 1e-3  # relative to the centre
 
@@ -21,8 +21,8 @@ def information_and_center(
     close = np.abs(x[0] - center) < _CLOSE * np.abs(rounding)
     close = close.any(axis=-1) if generator.parameter_ndim else close
     if close.any():
-        # Seen from a rounded centre, the members are further away by d(rounded, exact). That step
-        # is too short to take, so take a longer one and scale back.
+        # The result is too large by the divergence between the rounded and the exact centre. Floats
+        # cannot hold that step, so take a longer one: the divergence grows with its square.
         start, step = center[close], rounding[close] * _STRETCH
         excess = generator.along(start, start + step, step) / _STRETCH**2
         result[close] = np.maximum(result[close] - np.where(np.isfinite(excess), excess, 0.0), 0.0)
@@ -36,7 +36,7 @@ def information_and_center(
 
 
 def _others(x: Array) -> Array:
-    """For each member the mean of the others, with no subtraction that a giant could spoil."""
+    """For each member the mean of the others. Subtracting a huge member would lose their digits."""
     shares = x / (len(x) - 1)
     means = np.zeros_like(x)
     means[1:] += np.cumsum(shares[:-1], axis=0)

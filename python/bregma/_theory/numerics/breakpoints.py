@@ -14,9 +14,9 @@ from .sums import UNDERFLOW, Ends, Function, aligned
 _MOST_PEAKS = 512
 _OFFSETS = np.exp2(np.arange(-960.0, 300))
 _NEGLIGIBLE = 45  # in nats, below the largest share of the mass
-_LEVELS = np.array([1e-14, 1e-10, 1e-6, 1e-3, 0.05])
+_LEVELS = np.array([1e-14, 1e-10, 1e-6, 1e-3, 0.05])  # of the quantiles in each tail
 _HUGE = 1e300
-_PEAK_FALL = 0.25  # in nats: a ladder starts where the density has fallen this far
+_PEAK_FALL = 0.25  # in nats: the points around a peak start where the density has fallen this far
 _JUMP, _JUMP_STEEPNESS = 1e-6, 8  # the least rise of a jump, and its slope over its neighbours'
 
 
@@ -59,10 +59,10 @@ def search(
     peaks, heights = _peaks(height, x, values)
     order = np.argsort(-heights)[:_MOST_PEAKS]
     order = order[heights[order] >= heights.max() + UNDERFLOW]
-    ladders = [_ladder(height, peaks[i], heights[i], low, high) for i in order]
-    most = max(mass.max() for _, mass in ladders)
+    surroundings = [_around(height, peaks[i], heights[i], low, high) for i in order]
+    most = max(mass.max() for _, mass in surroundings)
     groups = []
-    for points, mass in ladders:
+    for points, mass in surroundings:
         holds = np.flatnonzero(mass >= most - _NEGLIGIBLE)
         if len(holds):
             groups.append(points[max(holds[0] - 1, 0) : holds[-1] + 2])
@@ -136,7 +136,7 @@ def _scan(low: float, high: float, hints: ArrayLike, fineness: int) -> np.ndarra
     return np.unique(x[(x > low) & (x < high)])
 
 
-def _ladder(
+def _around(
     height: Function, peak: float, top: float, low: float, high: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sorted points around a peak, and the log of the mass per doubling of distance at each."""

@@ -21,8 +21,8 @@ from .breakpoints import distinct
 from .sums import Breakdowns, Ends, Function, LogRatio, aligned, chunks, not_converged, weighted
 
 _AIM, _ACCEPTED = 1e-10, 1e-7  # relative to the mean of |function|
-_COARSEST = 1e-3  # float spacing over the belief's width
-_REACH = 1e60  # of an infinite tail, in widths of the belief
+_COARSEST = 1e-3  # the largest gap between floats that will do, as a share of the belief's width
+_REACH = 1e60  # how far an infinite tail is followed, in widths of the belief
 _NEGLIGIBLE_TAIL = 1e-15  # as a share of the integral of |function|
 _FLAT = 1e-5  # the power below which a tail counts as not falling
 _PROBE_NODES, _PROBE_WEIGHTS = np.polynomial.legendre.leggauss(7)
@@ -42,6 +42,8 @@ class _Tail(NamedTuple):
 
 
 class _Pieces:
+    """The stretches between breakpoints and the two tails, each as a map from [0, 1]."""
+
     def __init__(self, breaks: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         span = breaks[-1] - breaks[0]
         ends, sides = np.stack([low, high]), aligned(np.array([-1, 1]), span.shape)
@@ -64,9 +66,7 @@ class _Pieces:
         length = np.log(np.where(finite, width / margins, np.minimum(_REACH, 1e300 / span)))
         anchor, direction = np.where(finite, ends, edges - sides * width), np.where(finite, -1, 1)
         self.tails = list(map(_Tail, anchor, sides * direction * width, direction, length))
-
-    def __len__(self) -> int:
-        return len(self.widths) + 2
+        self.count = len(self.widths) + 2
 
     def at(self, t: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
         """x and dx/dt `(pieces, len(t), *batch)` for some pieces; the tails come last."""
@@ -108,13 +108,13 @@ class _Integrand:
         terms[..., 1:] = self.breakdowns.without(broken, weights, values)
         finite = np.isfinite(terms)
         if not finite.all():
-            counts = ~finite & ~np.isnan(weights)[..., None]  # the total mass vouches for those
+            counts = ~finite & ~np.isnan(weights)[..., None]  # a NaN weight shows as missing mass
             self.unbounded = self.unbounded + np.where(counts, terms, 0.0).sum(axis=0)
             terms[~finite] = 0.0
         return terms
 
     def by_piece(self, t: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for part in chunks(len(self.pieces), len(t) * math.prod(self.batch)):
+        for part in chunks(self.pieces.count, len(t) * math.prod(self.batch)):
             x, slope = self.pieces.at(aligned(t, self.batch), part)
             flat = (-1, *self.batch)
             terms = self.terms(x.reshape(flat), slope.reshape(flat))
@@ -205,12 +205,12 @@ def expectation(
             f"the belief is too narrow for float64 to resolve near {np.median(breaks):.6g}: "
             "subtract its location from the variable"
         )
-    ends_of_tails = [integrand.beyond(tail, size) for tail in pieces.tails]
-    rest, error, coarse = (left + right for left, right in zip(*ends_of_tails, strict=True))
+    remainders = [integrand.beyond(tail, size) for tail in pieces.tails]
+    rest, error, tail_noise = (left + right for left, right in zip(*remainders, strict=True))
     rounding = relative_spacing / 2 + 4 * noise + 4e-15
-    floor = rounding * (size + unit * size[..., :1]) + coarse / 8 + 1e-300  # the least error
+    floor = rounding * (size + unit * size[..., :1]) + tail_noise / 8 + 1e-300  # the least error
     # A batch is refined wherever any member needs it, so large ones go straight to the lesser aim.
-    most = max(10, 100_000 // len(pieces))
+    most = max(10, 100_000 // pieces.count)
     aims = [(_AIM, min(most, 100))] * (math.prod(batch) < 256) + [(_ACCEPTED, min(most, 4000))]
     for aim, most in aims:
         scale = np.where(integrand.unbounded == 0, 1 / (aim * size + floor), 0.0)
