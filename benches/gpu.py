@@ -1,113 +1,135 @@
-"""Time Bregman Information on a GPU, beside the textbook formula and a device-to-device copy.
+"""Time the main jobs on a GPU, beside `torch.compile` of the textbook formulas and one read.
 
-Needs CuPy and PyTorch. GB/s counts the bytes of logits read, and for the copy those read and
-written. Peers use the textbook formula, which does less work and loses digits.
+Needs CuPy and PyTorch. A time runs from before the call until the card is idle, as a caller sees
+it. The textbook formulas do less work than bregma, and lose digits.
 """
 
 import argparse
 import functools
+import itertools
 import statistics
+import time
 
-import cupy
 import torch
+from peers import torch_kl, torch_uncertainty
 
 import bregma as bg
 from bregma._backends.cuda.cards import describe_card
-from bregma._boundary.libraries import unwrap
-from bregma._support.workloads import SHAPES, torch_information
+from bregma._support.workloads import torch_information
 
-PEERS = ["CuPy", "PyTorch", "torch.compile"]
+SHAPES = ["64x2", "10x10", "10x100", "10x1000", "4x50257", "4x128256"]
+SPREADS = {"distant": 1, "close": 1e-2}
+SMALL = (8, 256, 1000)
+MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
 
 
-def ensemble(shape, dtype):
-    """Members 1 apart round logits whose top class leads by about 8."""
+def torch_entropy(z):
+    return z.logsumexp(-1) - (z.softmax(-1) * z).sum(-1)
+
+
+def torch_js(p, q):
+    log_p, log_q = p.log_softmax(-1), q.log_softmax(-1)
+    log_mean = torch.logaddexp(log_p, log_q) - 0.6931471805599453
+    return (log_p.exp() * (log_p - log_mean) + log_q.exp() * (log_q - log_mean)).sum(-1) / 2
+
+
+def torch_compare(p, q):
+    return torch_kl(p, q), p.argmax(-1) == q.argmax(-1)
+
+
+PAIRS = {
+    "kl_divergence": (bg.kl_divergence, torch_kl),
+    "js_divergence": (bg.js_divergence, torch_js),
+    "compare": (bg.compare, torch_compare),
+}
+JOBS = {
+    "bregman_information": (bg.bregman_information, torch_information),
+    "uncertainty": (functools.partial(bg.uncertainty, measures=MEASURES), torch_uncertainty),
+    "entropy": (bg.entropy, torch_entropy),
+    **PAIRS,
+}
+
+
+def ensemble(shape, dtype, spread):
+    """Members `spread` apart round logits whose top class leads by about 8."""
     _, instances, classes = shape
     centre = 2 * torch.randn(instances, classes, device="cuda")
     top = torch.randint(classes, (instances, 1), device="cuda")
     centre.scatter_add_(1, top, torch.full((instances, 1), 8.0, device="cuda"))
     logits = torch.empty(shape, dtype=dtype, device="cuda")
     for member in logits:
-        member.copy_(torch.randn_like(centre).add_(centre))
+        member.copy_(torch.randn_like(centre).mul_(spread).add_(centre))
     return logits
 
 
-def textbook_cupy(native):
-    def logsumexp(x):
-        top = x.max(-1)
-        shifted = x - top[..., None]
-        return top + cupy.log(cupy.exp(shifted, out=shifted).sum(-1))
-
-    z = native.values()  # bfloat16 is widened first
-    return logsumexp(z).mean(0) - logsumexp(z.mean(0))
-
-
 def seconds(run, rounds):
-    """The median between CUDA events, which includes the call's time on the host."""
-    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    """The median times until `run` returns and until the card is idle. The first run compiles."""
     times = []
-    try:
-        run()  # compiles
-        while len(times) < rounds and sum(times) < 2:
-            torch.cuda.synchronize()
-            start.record()
-            run()
-            stop.record()
-            stop.synchronize()
-            times.append(cupy.cuda.get_elapsed_time(start, stop) / 1e3)
-    finally:
-        cupy.get_default_memory_pool().free_all_blocks()
-        torch.cuda.empty_cache()
-    return statistics.median(times)
+    for _ in range(rounds + 1):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        run()
+        queued = time.perf_counter()
+        torch.cuda.synchronize()
+        times.append((queued - start, time.perf_counter() - start))
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
-def measure(logits, rounds):
-    """Seconds by name. A peer that fails, as for want of memory, is reported and left out."""
-    sample = logits[:, -64:]
-    expected = torch_information(sample.double())
-    got = bg.bregman_information(logits)[-64:].double()
-    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-12)
+def calls(job, logits, *functions):
+    arguments = (logits[0], logits[1]) if job in PAIRS else (logits,)
+    return [functools.partial(function, *arguments) for function in functions]
+
+
+def compiled(peer):
     torch.compiler.reset()
-    times = {
-        "bregma": seconds(lambda: bg.bregman_information(logits), rounds),
-        "copy": seconds(functools.partial(torch.empty_like(logits).copy_, logits), rounds),
-    }
-    compiled = torch.compile(torch_information, dynamic=False)
-    runs = [(textbook_cupy, unwrap(logits)), (torch_information, logits), (compiled, logits)]
-    for name, run in zip(PEERS, runs, strict=True):
-        try:
-            times[name] = seconds(functools.partial(*run), rounds)
-        except (MemoryError, RuntimeError) as error:
-            print(f"{name} failed on the next shape: {str(error).partition(chr(10))[0]}")
-    return times
+    return torch.compile(lambda *arrays: peer(*(z.float() for z in arrays)), dynamic=False)
 
 
 def line(label, cells):
-    print(f"{label:<32}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
+    print(f"{label:<52}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
+
+
+def time_large(job, shape, dtype, gigabytes, rounds):
+    members, classes = map(int, shape.split("x"))
+    members, dtype = 2 if job in PAIRS else members, getattr(torch, dtype)
+    size = (members, max(int(gigabytes * 1e9) // (members * classes * dtype.itemsize), 1), classes)
+    ours, peer = JOBS[job][0], compiled(JOBS[job][1])
+    for name, spread in SPREADS.items():
+        logits = ensemble(size, dtype, spread)
+        runs = [*calls(job, logits, ours, peer), logits.sum]
+        rates = [logits.nbytes / seconds(run, rounds)[1] / 1e9 for run in runs]
+        ratios = [f"{rates[0] / rates[1]:.2f}", f"{rates[2] / rates[0]:.2f}"]
+        label = f"{job} {members}x{classes} {str(dtype)[6:]} {name}"
+        line(label, [f"{rate:.0f}" for rate in rates] + ratios)
+
+
+def time_small(job):
+    ours, peer = JOBS[job]
+    logits = ensemble(SMALL, torch.float32, 1)
+    runs = calls(job, logits, functools.partial(ours, input="logits"), ours, peer)
+    named, guarded, eager = (seconds(run, 200) for run in runs)
+    line(job, [f"{1e6 * taken:.0f}" for taken in (*named, guarded[1], eager[1])])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=4, help="of logits in each shape")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--shapes", nargs="*", default=SHAPES, help="members x classes")
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
+    parser.add_argument("--gigabytes", type=float, default=2, help="of logits in each shape")
+    parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     card = describe_card()
     if card.startswith("none") or not torch.cuda.is_available():
         raise SystemExit(f"this needs a GPU that both CuPy and PyTorch see. GPU: {card}")
     print(f"{card}; PyTorch {torch.__version__}")
     torch.manual_seed(0)
-    line("GB/s", ["bregma", *PEERS, "copy", "× best peer", "of the copy"])
-    for dtype in (torch.float32, torch.bfloat16):
-        for members, _, classes in SHAPES:
-            instances = int(args.gigabytes * 1e9) // (members * classes * dtype.itemsize)
-            shape = (members, max(instances // 64, 1) * 64, classes)
-            size = shape[0] * shape[1] * shape[2] * dtype.itemsize / 1e9
-            times = measure(ensemble(shape, dtype), args.rounds)
-            rates = {name: size / taken for name, taken in times.items()}
-            rates["copy"] *= 2
-            best = max((rates[name] for name in PEERS if name in rates), default=float("nan"))
-            cells = [f"{rates.get(name, float('nan')):.0f}" for name in ["bregma", *PEERS, "copy"]]
-            ratios = [f"{rates['bregma'] / best:.2f}", f"{rates['bregma'] / rates['copy']:.0%}"]
-            line(f"{' × '.join(map(str, shape))} {str(dtype)[6:]}", cells + ratios)
+    line(f"µs for {'x'.join(map(str, SMALL))}", ["on the host", "bregma", "with guard", "eager"])
+    for job in args.jobs:
+        time_small(job)
+    line("GB/s of logits", ["bregma", "torch.compile", "one read", "× the peer", "reads"])
+    for case in itertools.product(args.jobs, args.shapes, args.dtypes):
+        time_large(*case, args.gigabytes, args.rounds)
 
 
 if __name__ == "__main__":

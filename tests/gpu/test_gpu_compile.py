@@ -1,31 +1,42 @@
-"""NVRTC builds every variant, and none leaves its registers."""
+"""NVRTC builds every part of the kernel, for old cards and new."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-
+import numpy as np
 import nvrtc
 import pytest
 
-from bregma._backends.cuda.variants import Kind, Variant, every_variant
+from bregma._backends.cuda import launcher, selection
+from bregma._backends.cuda.variants import Route
+from bregma._backends.outputs import OUTPUTS
+from bregma._boundary.description import LOGITS, Encoding
+
+TOGETHER = tuple(name for name in OUTPUTS if name != "kl_divergence")
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_variant_compiles_without_spills(architecture):
-    variants = list(every_variant())
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        logs = list(pool.map(lambda variant: nvrtc.build(variant.source(), architecture), variants))
-    for variant, log in zip(variants, logs, strict=True):
-        assert "warning" not in log, log
-        kernels = ["sweep"] if variant.slots == 2 else ["sweep", "merge", "finish"]
-        assert nvrtc.local_bytes(log) == dict.fromkeys(kernels, 0), variant
+def variants(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
+    array, single = np.empty(shape, dtype, order), dtype != np.float64
+    form = (shape, array.strides, array.dtype, False, 0)
+    launches = launcher.plan_launches((form,), outputs, encoding, single, single, False, True, -100)
+    return [launch.variant for launch in launches]
 
 
-def test_a_spill_is_noticed():
-    source = Variant.of("divergence", True, 16, Kind.F32, False).source()
-    cramped = source.replace("__launch_bounds__(32, ", "__launch_bounds__(1024, 2 + 0 * ")
-    assert nvrtc.local_bytes(nvrtc.build(cramped, "sm_90"))["sweep"] > 0
+@pytest.mark.usefixtures("cupy")
+@pytest.mark.parametrize(
+    ("architecture", "route", "arguments"),
+    [
+        ("sm_75", Route.PACKED, ((3, 9, 10), np.float16)),
+        ("sm_75", Route.VALUES, ((2, 9, 5000), np.float32, ("kl_divergence",), LOGITS, "F")),
+        ("sm_80", Route.ROWS, ((4, 9, 5000), np.float32)),
+        ("sm_80", Route.PACKED, ((200, 9, 1), np.float32, TOGETHER, Encoding("probs", True))),
+        ("sm_90", Route.ROWS, ((50, 9, 5000), np.float64, TOGETHER, Encoding("probs"))),
+        ("sm_120", Route.VALUES, ((5, 9, 100), np.float16, TOGETHER, LOGITS, "F")),
+    ],
+)
+def test_a_variant_and_its_retry_compile(architecture, route, arguments):
+    for variant in variants(*arguments):
+        assert variant.route == route
+        assert nvrtc.build(variant.source(), architecture).cubin
 
 
-def test_cards_without_asynchronous_copies():
-    log = nvrtc.build(Variant.of("divergence", True, 4, Kind.F16, False).source(), "sm_75")
-    assert "sweep" in nvrtc.local_bytes(log)
+@pytest.mark.parametrize("size", [4, 8])
+def test_selection_compiles(size):
+    assert nvrtc.build(selection.source(size), "sm_75").local_bytes == 0

@@ -63,6 +63,64 @@ def test_a_tensor_still_being_written_on_another_stream(torch, kind):
     assert_close(result.cpu().numpy())
 
 
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_a_call_returns_before_its_input_is_written(torch, side_stream):
+    source = torch.from_numpy(LOGITS).cuda()
+    with torch.cuda.stream(torch.cuda.Stream() if side_stream else None):
+        for delay in (0, 5 * DELAY):  # the first round compiles and allocates
+            torch.cuda.synchronize()
+            torch.cuda._sleep(delay)
+            written = torch.cuda.current_stream().record_event()
+            results = bg.uncertainty(source * 1, input="logits")
+            comparison = bg.compare(source[0], source[1], input="logits")
+        assert not written.query()
+        assert_close(results.bregman_information.cpu().numpy())
+        assert comparison.top1_agreement == bg.compare(LOGITS[0], LOGITS[1]).top1_agreement
+
+
+def captured(torch, job):
+    job()  # compiles
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = job()
+    return graph, result
+
+
+@pytest.mark.parametrize("shape", [(4, 1000, 10), (60, 5, 3000)])
+def test_a_graph_gives_the_results_of_each_replay(torch, shape):
+    tensor = torch.zeros(shape, device="cuda")
+    graph, result = captured(torch, lambda: bg.bregman_information(tensor, input="logits"))
+    for seed in range(3):
+        logits = ensemble(shape, seed=seed)
+        logits[1, seed, 0] = -np.inf  # for the retry
+        tensor.copy_(torch.from_numpy(logits))
+        graph.replay()
+        assert_close(result.cpu().numpy(), logits)
+
+
+def test_a_bad_row_in_a_graph_gives_nan(torch):
+    probs, labels = torch.full((3, 2), 0.5, device="cuda"), torch.zeros(3, device="cuda").long()
+    graph, losses = captured(torch, lambda: bg.cross_entropy(probs, labels, input="probs"))
+    probs[0], labels[1] = 0.7, 2
+    graph.replay()
+    np.testing.assert_allclose(losses.cpu().numpy(), [np.nan, np.nan, np.log(2)], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("job", "cure"),
+    [
+        (bg.bregman_information, 'input="logits"'),
+        (lambda z: bg.kl_divergence(z[0], LOGITS[1], input="logits"), "move all arguments"),
+        (lambda z: bg.Threshold.fit(z, 0.9), "outside the graph"),
+        (lambda z: bg.bregman_divergence(z[0], z[1], "softplus"), "outside the graph"),
+    ],
+)
+def test_what_a_graph_cannot_hold_is_refused(torch, job, cure):
+    tensor = torch.from_numpy(LOGITS).cuda()
+    with pytest.raises(ValueError, match=cure):
+        captured(torch, lambda: job(tensor))
+
+
 def test_array_operations_are_ordered_with_the_callers_stream(cupy, torch):
     source = torch.arange(1000.0, device="cuda")
     threshold, scores = bg.Threshold.fit(source, 0.9), torch.zeros_like(source)

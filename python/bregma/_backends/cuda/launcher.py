@@ -118,7 +118,7 @@ def plan_launches(
             ignoring=labels and ignore_index is not None,
             stacked=len(stacks) == 1,
             weighted=weighted,
-            long_strip=tiling.long * staging.strip,
+            short_classes=0 if tiling.long else classes,
             table_room=room,
             uploaded=room < words,
             blocks=(16 if single else 8) // tiling.warps,

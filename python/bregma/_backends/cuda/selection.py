@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._boundary.device import require_cupy
+from bregma._boundary.device import refuse_under_capture, require_cupy
 from bregma._boundary.native import Array
 
 from .variants import by_value, joined_source, load
@@ -23,6 +23,7 @@ def source(size: int) -> str:
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:
+    refuse_under_capture("a quantile", "take it outside the graph")
     size = 4 if scores.dtype.char in "ef" else 8
     keys, left = np.zeros(len(ranks), np.uint64), np.array(ranks, np.int64)
     with scores.device:

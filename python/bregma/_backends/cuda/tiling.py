@@ -43,7 +43,7 @@ def choose_tiling(members: int, classes: int, in_float32: bool, lean: bool) -> T
 
 
 class Staging(NamedTuple):
-    """How tiles get into shared memory. No result depends on it. `Plan` explains the last five."""
+    """How tiles get into shared memory. No result depends on it."""
 
     route: int
     kind: int
@@ -57,10 +57,15 @@ class Staging(NamedTuple):
     record_bytes: int
     shared_bytes: int
     batch: int
+    """The rows in a tile."""
     pitch: int
+    """The bytes there from one row to the next."""
     strip: int
+    """The bytes there from one member to the next."""
     resident: int
+    """The members that are there at once."""
     copiers: int
+    """The threads that copy a run of bytes together."""
 
 
 def choose_staging(tiling: Tiling, layout: Layout, in_float32: bool, retry: bool) -> Staging:
@@ -78,8 +83,6 @@ def choose_staging(tiling: Tiling, layout: Layout, in_float32: bool, retry: bool
         rounds = max(_TILE_BYTES // (members * rows * pitch), 1)
     else:
         pitch = pitch if route == Route.PACKED else ((pitch + 30) // 16 | 1) * 16
-    if not tiling.long:
-        rounds = max(min(rounds, layout.instances // (rows * _BUSY_BLOCKS)), 1)
     run = rounds * rows * pitch
     strip = run + -run % 16 + 16  # a run may start anywhere in 16 bytes
     record_bytes = _RECORD_REALS * SIZES[real]
@@ -98,9 +101,9 @@ def choose_staging(tiling: Tiling, layout: Layout, in_float32: bool, retry: bool
         scratch,
         record_bytes,
         tiling.warps * resident * strip + records,
-        1 if tiling.long else rounds * rows,
+        1 if tiling.long else rows * max(min(rounds, layout.instances // (rows * _BUSY_BLOCKS)), 1),
         pitch,
         strip,
         resident,
-        min(1 << (max(run // 16, 1) - 1).bit_length(), WARP),
+        min(1 << (-(-run // 16) - 1).bit_length(), WARP) if route == Route.PACKED else tiling.lanes,
     )

@@ -61,7 +61,7 @@ def _enum(name: str) -> Any:
 
 Kind, Route = _enum("Kind"), _enum("Route")
 _PLAN = re.findall(r"(\w+) (\w+);", _body("struct", "Plan"))
-_PLAN_FORMAT = "".join({"int": "i", "i64": "q", "float": "f"}[kind] for kind, _ in _PLAN)
+_PLAN_FORMAT = "".join({"int": "i", "i64": "q", "float": "f", "double": "d"}[kind] for kind, _ in _PLAN)
 
 
 def pack_plan(**fields: float) -> bytes:
@@ -81,6 +81,7 @@ class Variant(NamedTuple):
     ignoring: bool
     stacked: bool  # all members are in one array
     weighted: bool
+    short_classes: int  # or 0 for a long row
     # Tiling explains these five.
     long: bool
     slots: int
@@ -92,7 +93,9 @@ class Variant(NamedTuple):
     kind: int
     rounds: int
     windowed: bool
-    long_strip: int  # `Plan::strip` of a long row, and else 0
+    pitch: int
+    strip: int
+    copiers: int
     scratch: bool
     record_bytes: int
     table_room: int  # words of the table among the kernel's arguments

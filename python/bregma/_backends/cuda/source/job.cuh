@@ -20,12 +20,9 @@ struct Plan {
     int lengths;  // where the table has the lengths of those axes, and then each array's layout
     int single_results;
     int batch;     // rows in a tile
-    int pitch;     // bytes in shared memory from one row to the next
-    int strip;     // and from one member to the next
-    int resident;  // members that fit there
-    int copiers;   // threads that copy a packed run together: a power of 2
+    int resident;  // members that fit into shared memory
     float share;   // the weight of each member, unless WEIGHTED
-    float sum_tolerance;  // how far a row of probabilities may miss a sum of 1
+    double sum_tolerance;  // how far a row of probabilities may miss a sum of 1
 };
 
 struct Job : Plan {
@@ -41,8 +38,7 @@ struct Job : Plan {
 
     DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
     DEVICE int count() const { return HELD ? HELD : members; }
-    DEVICE int member_bytes() const { return LONG ? LONG_STRIP : strip; }
-    DEVICE int warp_bytes() const { return (HELD ? HELD : resident) * member_bytes(); }
+    DEVICE int warp_bytes() const { return (HELD ? HELD : resident) * STRIP; }
 
     DEVICE const char* base(int member) const {
         return (const char*)(STACKED ? word(0) + member * between : word(member));

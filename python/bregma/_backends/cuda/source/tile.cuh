@@ -53,7 +53,7 @@ struct Tile : Row {
         : Row{job}, lane(threadIdx.x % LANES), 
           // The shuffle tells the compiler that the warp agrees.
           warp(WARPS > 1 ? __shfl_sync(WARP, int(threadIdx.x / 32), 0, 32) : 0),
-          first(first), rows(rows), length(LANES == 1 && SLOTS > 1 ? SLOTS : int(job.classes)) {}
+          first(first), rows(rows), length(SHORT_CLASSES) {}
 
     // Turns to the warp's next rows, from this one of the tile on. Spare threads repeat its last.
     DEVICE void turn_to(int next) {
@@ -61,7 +61,7 @@ struct Tile : Row {
         row = LONG ? 0 : min(own, rows - 1), instance = first + row;
         writes = own < rows && lane == 0 && warp == 0, spoilt = false, claimed = 0;
         if (!LONG && ROUTE != VALUES)
-            offset = ROUTE == PACKED ? first * job.pitch : job.offset(0, instance, 0);
+            offset = ROUTE == PACKED ? first * PITCH : job.offset(0, instance, 0);
     }
 
     // Calls visit() for each chunk of the warp's range. A short row is one chunk.
@@ -105,9 +105,9 @@ struct Tile : Row {
 
     DEVICE int class_of(int slot) const { return lane + slot * LANES; }
 
-    // Whether a slot is within the row. Of a short row, only the last slot may lie outside.
+    // Whether a slot is within the row.
     DEVICE bool holds(int slot) const {
-        return (!LONG && slot < SLOTS - 1) || place + class_of(slot) < length;
+        return (slot + 1) * LANES <= SHORT_CLASSES || place + class_of(slot) < length;
     }
 
     // A member's stored value for the chunk's class k.
@@ -143,15 +143,15 @@ struct Tile : Row {
         __syncwarp();
         if (ROUTE == PACKED) {
             // Where a run is too short for the whole warp, its parts take turns at the members.
-            const int bits = __ffs(job.copiers) - 1, thread = threadIdx.x & (job.copiers - 1);
-            ROLLED for (int i = member + (threadIdx.x >> bits); i < end; i += 32 >> bits) {
-                copy_run(i, strip(i), rows * job.pitch, thread, job.copiers);
+            const int part = COPIERS < 32 ? threadIdx.x / COPIERS : 0;
+            _Pragma("unroll 4") for (int i = member + part; i < end; i += 32 / COPIERS) {
+                copy_run(i, strip(i), rows * PITCH);
             }
         } else {
             _Pragma("unroll (HELD && ROUTE == ROWS ? HELD : 1)")
             for (int i = member; i < end; ++i) {
                 if (ROUTE == VALUES) copy_values(i);
-                else copy_run(i, strip(i) + row * job.pitch, stored() * SIZE, lane, LANES);
+                else copy_run(i, strip(i) + row * PITCH, stored() * SIZE);
             }
         }
         finish_copies();
@@ -176,7 +176,7 @@ struct Tile : Row {
     // A member's part of shared memory.
     DEVICE unsigned strip(int member) const {
         const int position = WINDOWED ? member - window : member;
-        return shared_start() + warp * job.warp_bytes() + position * job.member_bytes();
+        return shared_start() + warp * job.warp_bytes() + position * STRIP;
     }
 
     // A run starts as far past a multiple of 16 there as it does in global memory.
@@ -184,14 +184,14 @@ struct Tile : Row {
         return ROUTE == VALUES ? 0 : unsigned(u64(job.base(member) + offset)) % 16;
     }
 
-    DEVICE unsigned address(int member) const { return strip(member) + row * job.pitch + skew(member); }
+    DEVICE unsigned address(int member) const { return strip(member) + row * PITCH + skew(member); }
 
     // Spare threads copy what others do too, which is harmless.
-    DEVICE void copy_run(int member, unsigned to, int bytes, int thread, int threads) const {
+    DEVICE void copy_run(int member, unsigned to, int bytes) const {
+        const int thread = threadIdx.x % COPIERS, most = ROUTE == ROWS && !LONG ? PITCH : STRIP;
         const u64 from = u64(job.base(member) + (offset + 16 * thread)) / 16 * 16;
         const int left = (bytes - 16 * thread) + skew(member);
-        _Pragma("unroll (LONG ? 64 : 1)")
-        for (int at = 0; LONG ? at <= ROUNDS * CHUNK * SIZE : at < left; at += 16 * threads) {
+        UNROLLED for (int at = 0; at < most; at += 16 * COPIERS) {
             if (at < left) copy_async<16>(to + 16 * thread + at, (const char*)from + at);
         }
     }
