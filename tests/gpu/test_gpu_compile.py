@@ -1,5 +1,7 @@
 """NVRTC builds every part of the kernel, for old cards and new."""
 
+import itertools
+
 import numpy as np
 import nvrtc
 import pytest
@@ -12,11 +14,11 @@ from bregma._boundary.description import LOGITS, Encoding
 TOGETHER = tuple(name for name in OUTPUTS if name != "kl_divergence")
 
 
-def variants(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
+def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
     array, single = np.empty(shape, dtype, order), dtype != np.float64
     form = (shape, array.strides, array.dtype, False, 0)
-    launches = launcher.plan_launches((form,), outputs, encoding, single, single, False, True, -100)
-    return [launch.variant for launch in launches]
+    plan = launcher.plan_launches.__wrapped__
+    return plan((form,), outputs, encoding, single, single, False, True, -100)
 
 
 @pytest.mark.usefixtures("cupy")
@@ -32,9 +34,21 @@ def variants(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
     ],
 )
 def test_a_variant_and_its_retry_compile(architecture, route, arguments):
-    for variant in variants(*arguments):
+    for variant, *_ in launches(*arguments):
         assert variant.route == route
         assert nvrtc.build(variant.source(), architecture).cubin
+
+
+@pytest.mark.usefixtures("cupy")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("encoding", [LOGITS, Encoding("probs")])
+def test_shared_memory_fits_every_card(dtype, encoding, monkeypatch):
+    monkeypatch.setattr(launcher, "load", lambda *_: None)
+    for members, classes, order in itertools.product(
+        [*range(1, 14), 20, 42, 43, 170, 5000], [2, 16, 33, 256, 512, 1024, 3000, 50_000], "CF"
+    ):
+        for launch in launches((members, 2, classes), dtype, TOGETHER, encoding, order):
+            assert launch.shared_bytes <= 48 << 10, launch.variant
 
 
 @pytest.mark.parametrize("size", [4, 8])

@@ -10,7 +10,7 @@ _BLOCK_BYTES = 48 << 10  # of shared memory, which every card grants
 _WARP_BYTES = 22 << 10  # the most that a tile takes; more members take turns in a window
 _WINDOW_BYTES = 8 << 10
 _TILE_BYTES = 4 << 10  # a warp should load this much at once, to keep memory busy
-_RECORD_REALS = 32  # for all the states of one member in one warp
+_RECORD_REALS = 36  # for all the states of one member in one warp
 _RECORD_BYTES = 6 << 10  # in shared memory; more go to scratch memory
 _BUSY_BLOCKS = 4096
 
@@ -38,7 +38,7 @@ def choose_tiling(members: int, classes: int, in_float32: bool, lean: bool) -> T
         lanes = 1 << (max(-(-classes // short), 1) - 1).bit_length()
         return Tiling(False, max(-(-classes // lanes), 1), lanes, 1, members * (members <= 4))
     chunks = classes // (WARP * streamed)
-    warps = min(1 << max(chunks // 8, 1).bit_length() - 1, 8 if members <= 5 else 4)
+    warps = min(1 << max(chunks // 8, 1).bit_length() - 1, (8 if members <= 5 else 4) >> (not in_float32))
     return Tiling(True, streamed, WARP, warps, members * (members <= 10))
 
 
@@ -78,7 +78,7 @@ def choose_staging(tiling: Tiling, layout: Layout, in_float32: bool, retry: bool
         route = Route.PACKED if pitch and (rows == 1 or pitch % 32) else route
     rounds = 1
     if route == Route.VALUES:
-        pitch = (tiling.slots | 1) * tiling.lanes * size
+        pitch = (tiling.slots | (rows > 1)) * tiling.lanes * size
     elif tiling.long or (route == Route.PACKED and not retry):
         rounds = max(_TILE_BYTES // (members * rows * pitch), 1)
     else:

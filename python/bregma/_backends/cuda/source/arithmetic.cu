@@ -12,7 +12,7 @@ constexpr real DOMINANT = 0.625;
 
 class ArithmeticPool {
     Tile& tile;
-    const Summaries& summaries;
+    const Norms& norms;
     real rest = 0, rest_log = 0;    // Σ a and Σ a ln a
     real forward = 0, reverse = 0;  // mean KL(pᵢ‖a) and mean KL(a‖pᵢ)
     real top = 0, runner_up = 0;
@@ -20,19 +20,19 @@ class ArithmeticPool {
     Likeness likeness;
 
   public:
-    DEVICE ArithmeticPool(Tile& tile, const Summaries& summaries)
-        : tile(tile), summaries(summaries) {}
+    DEVICE ArithmeticPool(Tile& tile, const Norms& norms)
+        : tile(tile), norms(norms) {}
 
-    // Also calls see(i, softmax) for each member, since a short row's summaries are made here.
+    // Also calls see(i, summary) for each member, since a short row's summaries are made here.
     template <class See>
     DEVICE void add_chunk(See see) {
         Slots a = {}, log_a;  // a is NaN in every slot if any member is no distribution
         tile.each_member(0, [&](int i) {
-            const Softmax member(tile, summaries, i);
-            const real share = member.scale() * tile.job.weight(i);
+            const Softmax member(tile, norms, i);
+            const real share = member.scale * tile.job.weight(i);
             EACH(j) a[j] = mul_add(member.exps[j], share, a[j]);
             likeness.see(i, member.z);
-            see(i, member);
+            see(i, member.summary);
         });
         real sum = 0, sum_log = 0;
         int slot = -1;
@@ -88,15 +88,14 @@ class ArithmeticPool {
         if (!(WANTED & (FORWARD_OUTPUTS | REVERSE_OUTPUTS))) return;
         real forwards = 0, reverses = 0;
         tile.each_member(0, [&](int i) {
-            const Softmax member(tile, summaries, i);
-            const real log_sum = member.log_sum(), scale = member.scale();
+            const Softmax member(tile, norms, i);
             real from = 0, to = 0;
             EACH(j) {
-                const real p = member.exps[j] * scale, u = member.z[j] - member.max;
+                const real p = member.exps[j] * member.scale, u = member.z[j] - member.max;
                 // The floor keeps x finite where p is 0.
-                from += kl_term(p, a[j], (floored[j] - larger(u, -2 * EXP_RANGE)) + log_sum);
+                from += kl_term(p, a[j], (floored[j] - larger(u, -2 * EXP_RANGE)) + member.log_sum);
                 if (WANTED & REVERSE_OUTPUTS)
-                    to += masked_kl_term(a[j], log_a[j], p, (u - log_a[j]) - log_sum);
+                    to += masked_kl_term(a[j], log_a[j], p, (u - log_a[j]) - member.log_sum);
             }
             forwards = mul_add(from, tile.job.weight(i), forwards);
             reverses = mul_add(to, tile.job.weight(i), reverses);
@@ -113,10 +112,10 @@ class ArithmeticPool {
         Slots most, sum = {};
         EACH(j) most[j] = -INF;
         tile.each_member(0, [&](int i) {
-            const Softmax member(tile, summaries, i);
-            const real log_sum = member.log_sum(), weight = tile.job.weight(i);
+            const Softmax member(tile, norms, i);
+            const real weight = tile.job.weight(i);
             EACH(j) {
-                const real log_p = (member.z[j] - member.max) - log_sum;
+                const real log_p = (member.z[j] - member.max) - member.log_sum;
                 const real ratio = log_p == -INF ? 0 : fast_exp(-fabs(log_p - most[j]));
                 sum[j] = log_p > most[j] ? mul_add(sum[j], ratio, weight)
                                          : mul_add(weight, ratio, sum[j]);
@@ -131,8 +130,8 @@ class ArithmeticPool {
         // Rounding may leave a just above 1, and the floor under a has dropped any NaN.
         EACH(j) logs[j] = smaller(log_a[j], 0) + rest * 0;
         if (ALONE) {
-            const Softmax only(tile, summaries, 0);
-            EACH(j) logs[j] = (only.z[j] - only.max) - only.log_sum();
+            const Softmax only(tile, norms, 0);
+            EACH(j) logs[j] = (only.z[j] - only.max) - only.log_sum;
         }
         tile.emit_classes(ARITHMETIC, logs);
     }

@@ -30,11 +30,11 @@ struct Centre {
     Slots lowest = {}, others = {};
     real share, spoilt = 0;
 
-    DEVICE Centre(Tile& tile, const Summaries& summaries)
+    DEVICE Centre(Tile& tile, const Norms& norms)
         : share(HALF / real(tile.job.count() - 1)) {
         tile.each_member(0, [&](int i) {
-            const Softmax member(tile, summaries, i);
-            spoilt += member.scale() * 0;
+            const Softmax member(tile, norms, i);
+            spoilt += member.scale * 0;
             if (PAIR && i > 0) return;
             const real weight = PAIR ? 1 : tile.job.weight(i);
             EACH(j) {
@@ -81,7 +81,7 @@ struct Terms {
     }
 };
 
-DEVICE void measure_carefully(Tile& tile, const Summaries& summaries) {
+DEVICE void measure_carefully(Tile& tile, const Norms& norms) {
     const int members = tile.job.count();
     const bool jackknife = WANTED & JACKKNIFE;
     Summaries pooled(tile, 1), without(tile, jackknife * members);
@@ -94,12 +94,12 @@ DEVICE void measure_carefully(Tile& tile, const Summaries& summaries) {
     };
     if (LONG) {
         tile.each_chunk([&] {
-            const Centre centre(tile, summaries);
+            const Centre centre(tile, norms);
             add_pool(centre);
             if (!jackknife) return;
-            tile.each_member(0, [&](int i) {
+            tile.each_member<HELD_ROOM>(0, [&](int i) {
                 Slots row;
-                centre.without(Softmax(tile, summaries, i), row);
+                centre.without(Softmax(tile, norms, i), row);
                 add_rest(i, row);
             });
         });
@@ -115,17 +115,17 @@ DEVICE void measure_carefully(Tile& tile, const Summaries& summaries) {
         };
     };
     tile.each_chunk([&] {
-        const Centre centre(tile, summaries);
+        const Centre centre(tile, norms);
         if (!LONG) add_pool(centre);
         spoilt = centre.spoilt;
         const real log_mass = pool.log_sum(), log_norm = pool.max + log_mass;
         Slots log_g, g;
         EACH(j) log_g[j] = (centre.mean[j] - pool.max) - log_mass, g[j] = exp(log_g[j]);
-        tile.each_member(PAIR && !LONG, [&](int i) {
-            const Softmax member(tile, summaries, i);
+        tile.each_member<HELD_ROOM>(PAIR, [&](int i) {
+            const Softmax member(tile, norms, i);
             Slots steps, row;
             EACH(j) steps[j] = exact_step(centre.first[j], relative(member, j)) - centre.mean_step[j];
-            const real log_sum = member.log_sum();
+            const real log_sum = member.log_sum;
             const auto compare = [&](Terms& terms) {
                 EACH(j) terms.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,
                                   steps[j] - (log_sum - log_norm));

@@ -232,7 +232,7 @@ class Divergence {
             mass = j ? mass + g[j] : g[j];
         }
         rest = STREAMING ? rest + mass : over_lanes(mass, SUM);
-        tile.each_member(PAIR, [&](int i) {
+        tile.each_member<HELD_ROOM>(PAIR, [&](int i) {
             Sums sums = STREAMING ? held[i] : opened(i), part;
             Slots z;
             if (CHUNK == 2) z[0] = tile.read(i, 1 - pivot);

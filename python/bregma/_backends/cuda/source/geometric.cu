@@ -3,24 +3,24 @@
 constexpr i64 GEOMETRIC_OUTPUTS = GEOMETRIC | LOG_BIAS;
 
 // Each member counts less its maximum, so that a common offset costs no digits.
-DEVICE void mean_logits(Tile& tile, const Summaries& summaries, Slots& mean) {
+DEVICE void mean_logits(Tile& tile, const Norms& norms, Slots& mean) {
     EACH(j) mean[j] = 0;
     tile.each_member(0, [&](int i) {
-        const Softmax member(tile, summaries, i);
-        const real weight = tile.job.weight(i) * HALF + member.scale() * 0;
+        const Softmax member(tile, norms, i);
+        const real weight = tile.job.weight(i) * HALF + member.scale * 0;
         EACH(j) mean[j] = mul_add(member.z[j] - member.max, weight, mean[j]);
     });
     EACH(j) mean[j] = twice(mean[j]);
 }
 
-DEVICE void measure_geometric(Tile& tile, const Summaries& summaries) {
+DEVICE void measure_geometric(Tile& tile, const Norms& norms) {
     Summaries pooled(tile, 1);
     Summary pool;
     const auto keep = [&](int, Summary whole) { pool = whole; };
     Slots mean;
     real at_label = 0;
     tile.each_chunk([&] {
-        mean_logits(tile, summaries, mean);
+        mean_logits(tile, norms, mean);
         pooled.add(tile, 0, mean, keep);
         EACH(j) at_label = tile.start + tile.class_of(j) == tile.label() ? mean[j] : at_label;
     });
@@ -35,7 +35,7 @@ DEVICE void measure_geometric(Tile& tile, const Summaries& summaries) {
     if (!(WANTED & GEOMETRIC)) return;
     const real log_sum = pool.log_sum();
     tile.each_chunk([&] {
-        if (LONG) mean_logits(tile, summaries, mean);
+        if (LONG) mean_logits(tile, norms, mean);
         EACH(j) mean[j] = (mean[j] - pool.max) - log_sum;
         tile.emit_classes(GEOMETRIC, mean);
     });

@@ -16,11 +16,13 @@ DEVICE void measure(Tile& tile) {
 
     PerMember<Mass> masses(tile, PROBS * members);
     Summaries summaries(tile, members);
+    Norms norms(tile, members);
     PerMember<Top> tops(tile, bool(WANTED & TOP_OUTPUTS) * members);
     Divergence plain(tile, diverging, false), left_out(tile, jackknife, true);
     Means means;
     const auto check = [&](int, const Mass& mass) { mass.check(tile); };
     const auto report = [&](int i, const Summary& summary) {
+        if (LONG && tile.writes) norms.leave(i, Norm::of(summary));
         if (WANTED & SUMMARY_OUTPUTS) means.add(tile, i, summary);
         if (!(WANTED & TOP_OUTPUTS)) return;
         const auto emit = [&](int, const Top& top) { emit_top(tile, i, top, summary); };
@@ -30,11 +32,14 @@ DEVICE void measure(Tile& tile) {
     const auto later = [](int, const auto&) {};
 
     tile.each_chunk([&] {
-        if (PROBS) tile.each_member(0, [&](int i) { masses.add(tile, i, Values(tile, i).stored, check); });
+        if (PROBS) {
+            tile.each_member<HELD_ROOM>(
+                0, [&](int i) { masses.add(tile, i, Values(tile, i).stored, check); });
+        }
         if (diverging) plain.add_chunk();
         if (jackknife) left_out.add_chunk();
         if (!summarising) return;
-        tile.each_member(0, [&](int i) {
+        tile.each_member<HELD_ROOM>(0, [&](int i) {
             const Values values(tile, i);
             summaries.add(tile, i, values.z, report);
             if (LONG && WANTED & TOP_OUTPUTS) tops.add(tile, i, values.stored, later);
@@ -47,9 +52,10 @@ DEVICE void measure(Tile& tile) {
     }
     if (WANTED & TOP_OUTPUTS) tops.merge(tile, later);
     if (summarising) summaries.merge(tile, report);
+    if (LONG) __syncthreads();  // for the norms
 
     if (pooling) {
-        ArithmeticPool pool(tile, summaries);
+        ArithmeticPool pool(tile, norms);
         tile.each_chunk([&] {
             if (LONG) pool.add_chunk(later);
             else pool.add_chunk(report);
@@ -57,10 +63,10 @@ DEVICE void measure(Tile& tile) {
         pool.emit();
     }
     if (WANTED & SUMMARY_OUTPUTS) means.emit(tile);
-    if (WANTED & GEOMETRIC_OUTPUTS) measure_geometric(tile, summaries);
-    if (WANTED & BRIER_OUTPUTS) measure_quadratic<false>(tile, summaries);
-    if (WANTED & SPHERICAL_OUTPUTS) measure_quadratic<true>(tile, summaries);
-    if (RETRY && WANTED & DIVERGENCE_OUTPUTS) measure_carefully(tile, summaries);
+    if (WANTED & GEOMETRIC_OUTPUTS) measure_geometric(tile, norms);
+    if (WANTED & BRIER_OUTPUTS) measure_quadratic<false>(tile, norms);
+    if (WANTED & SPHERICAL_OUTPUTS) measure_quadratic<true>(tile, norms);
+    if (RETRY && WANTED & DIVERGENCE_OUTPUTS) measure_carefully(tile, norms);
 }
 
 DEVICE bool any_in_doubt(const Row& row) {

@@ -4,14 +4,14 @@
 constexpr i64 BRIER_OUTPUTS = BRIER_ERROR | BRIER_BIAS | BRIER_VARIANCE;
 
 template <bool UNIT>
-DEVICE void measure_quadratic(Tile& tile, const Summaries& summaries) {
+DEVICE void measure_quadratic(Tile& tile, const Norms& norms) {
     const Job& job = tile.job;
     Slots mean, y;
     // Calls visit(i, s, z) with each member's vector and logits.
     const auto each_vector = [&](auto visit) {
         tile.each_member(0, [&](int i) {
-            Softmax member(tile, summaries, i);
-            const real scale = UNIT ? member.scale() * 0 + 1 / sqrt(member.squares) : member.scale();
+            Softmax member(tile, norms, i);
+            const real scale = UNIT ? member.scale * 0 + 1 / sqrt(member.squares) : member.scale;
             EACH(j) member.exps[j] *= scale;
             visit(i, member.exps, member.z);
         });

@@ -73,10 +73,11 @@ struct Records {
         tile.claimed += (WARPS * count * sizeof(State) + 7) / 8 * 8;
     }
 
-    // Adds the state of a further range of the warp's classes.
+    DEVICE void leave(int member, const State& state) { states[warp * count + member] = state; }
+
+    // The same for a range of the warp's classes, which is joined to those before unless `first`.
     DEVICE void leave(int member, const State& state, bool first) {
-        State& record = states[warp * count + member];
-        record = first ? state : State::joined(record, state);
+        leave(member, first ? state : State::joined(states[warp * count + member], state));
     }
 
     // Joins the warps' states, with a thread for each member.
@@ -128,13 +129,9 @@ struct PerMember : Records<State> {
         UNROLLED for (int i = 0; i < HELD; ++i) {
             if (i >= this->count) break;
             held[i].gather();
-            if (tile.lane == 0) this->leave(i, held[i], true);
+            if (tile.lane == 0) this->leave(i, held[i]);
         }
         Records<State>::merge();
         ROLLED for (int i = 0; i < this->count; ++i) finish(i, (*this)[i]);
-        UNROLLED for (int i = 0; i < HELD; ++i) held[i] = (*this)[min(i, this->count - 1)];
     }
-
-    // A long row's state after `merge`. From registers, what follows from it is worked out once.
-    DEVICE State whole(int member) const { return HELD ? held[member] : (*this)[member]; }
 };

@@ -85,17 +85,31 @@ struct Values {
     }
 };
 
-// The same with the summary of the whole row: worked out for a short row, and else looked up.
-struct Softmax : Values, Summary {
-    Slots exps;
+// What it takes to turn a member's logits into probabilities, or into a vector of length 1.
+struct Norm {
+    real max, log_sum, scale, squares;
 
-    DEVICE Softmax(const Tile& tile, const Summaries& summaries, int member)
-        : Values(tile, member), Summary(LONG ? summaries.whole(member) : Summary()) {
+    static DEVICE Norm of(const Summary& whole) {
+        return {whole.max, whole.log_sum(), whole.scale(), whole.squares};
+    }
+};
+
+using Norms = Records<Norm>;
+
+// Values with their norm. A long row looks it up, and a short one makes a summary on the way.
+struct Softmax : Values, Norm {
+    Slots exps;
+    Summary summary;
+
+    DEVICE Softmax(const Tile& tile, const Norms& norms, int member) : Values(tile, member) {
+        Norm& norm = *this;
         if (LONG) {
+            norm = norms[member];
             EACH(j) exps[j] = fast_exp(z[j] - max);
         } else {
-            add(z, exps);
-            gather();
+            summary.add(z, exps);
+            summary.gather();
+            norm = Norm::of(summary);
         }
     }
 };

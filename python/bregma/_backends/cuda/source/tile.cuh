@@ -81,17 +81,18 @@ struct Tile : Row {
         }
     }
 
-    // Calls visit(i) for each member from `from` on, while that member can be read.
-    template <class Visit>
+    // Calls visit(i) for each member from `from` on, while that member can be read. The loop is
+    // unrolled for up to MOST_UNROLLED members, and must be if `visit` uses their held states.
+    template <int MOST_UNROLLED = FEW, class Visit>
     DEVICE void each_member(int from, Visit visit) {
-        if (HELD) {
+        if (HELD && HELD <= MOST_UNROLLED) {
             UNROLLED for (int i = from; i < HELD; ++i) visit(i);
             return;
         }
         int begin = 0;
         ROLLED do {
             hold(begin);
-            const int end = WINDOWED ? min(begin + job.resident, job.members) : job.members;
+            const int end = WINDOWED ? min(begin + job.resident, job.members) : job.count();
             // A row of two classes leaves a thread little to overlap but its work on the members.
             _Pragma("unroll (CHUNK == 2 && SINGLE ? 4 : 1)")
             for (int i = max(begin, from); i < end; ++i) visit(i);
