@@ -8,7 +8,7 @@ import bregma as bg
 
 
 def accumulated(members):
-    accumulator = bg.Accumulator()
+    accumulator = bg.Accumulator("bregman_information")
     for member in members:
         accumulator.add_member(member)
     return accumulator.bregman_information()

@@ -6,17 +6,10 @@ import pytest
 from scipy import special
 
 import reference
+from bregma._backends.outputs import OUTPUTS, SCORES
 from reference import assert_promised, ensemble, exact, softmax
 
-MEASURES = [
-    "bregman_information",
-    "mutual_information",
-    "reverse_mutual_information",
-    "pairwise_kl",
-    "entropy",
-    "expected_entropy",
-    "confidence",
-]
+DISAGREEMENTS = [name for name in SCORES if OUTPUTS[name].least_members > 1]
 REGIMES = {
     "ordinary": {},
     "flat": {"margin": 0},
@@ -152,7 +145,7 @@ def test_binary(api, rng, spread, probs, dtype):
     stored = np.vectorize(lambda value: reference.mp.mpf(float(value)))(values)
     pairs = np.stack([1 - stored if probs else 0 * stored, stored], -1)
     got = api.uncertainty(values, binary=True, input="probs" if probs else "logits")
-    for name in MEASURES:
+    for name in SCORES:
         assert_promised(
             name, getattr(got, name), exact(name, pairs, probs=probs), dtype != np.float64
         )
@@ -199,7 +192,7 @@ def test_long_rows(api, regime, dtype):
     masked = np.full((3, 2, 4500), -np.inf, dtype)
     long = np.concatenate([masked, np.repeat(short, 700, -1), masked], -1)
     got = api.uncertainty(long)
-    for name in MEASURES[:4]:
+    for name in DISAGREEMENTS:
         assert_promised(name, getattr(got, name), exact(name, short))
     for name in ["entropy", "expected_entropy"]:
         assert_promised(name, getattr(got, name), exact(name, short) + np.log(700))
@@ -251,7 +244,7 @@ def test_repeated_values(api, leads, members, classes):
     """Equal terms all round to the same side, and with these leads as far as they can."""
     few = np.float32([[[lead, 0]] for lead in leads])
     got = api.uncertainty(np.repeat(np.repeat(few, members, 0), classes, 2))
-    for name in MEASURES[:4]:
+    for name in DISAGREEMENTS:
         expected = exact(name, few + np.log(classes), weights=np.array(members))
         assert_promised(name, getattr(got, name), expected, single=True)
 
@@ -260,7 +253,7 @@ def test_repeated_values(api, leads, members, classes):
 def test_many_members(api, copies):
     few = ensemble((3, 2, 40))
     got = api.uncertainty(np.tile(few, (copies, 1, 1)))
-    for name in MEASURES:
+    for name in SCORES:
         assert_promised(name, getattr(got, name), exact(name, few), single=True)
 
 
