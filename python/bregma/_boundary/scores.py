@@ -3,6 +3,8 @@
 import sys
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from .libraries import unwrap
 from .names import common_names
 from .native import Array, Native, Wrap, common_wrap, is_lazy, side_by_side
@@ -39,3 +41,20 @@ def read_paired(scores: Array, others: Array, name: str) -> tuple[Array, Array, 
             f"{second.data.shape}: pass one for each instance"
         )
     return first.data, second.data, common_wrap([first, second])
+
+
+def key_type(*arrays: Array) -> np.dtype:
+    """A type that keeps these scores apart and sorts fast. Floats would merge large integers."""
+    common = np.result_type(*(array.dtype for array in arrays))
+    if common.kind in "iu" and common.itemsize == 8:
+        return common
+    return np.result_type(common, np.float32)
+
+
+def keys(scores: Array, reject: Reject, dtype: np.dtype) -> Array:
+    """A flat copy of `scores` in which higher always means more uncertain."""
+    check_reject(reject)
+    flat = scores.astype(dtype, order="C").reshape(-1)
+    if reject == "low":
+        (np.negative if dtype.kind == "f" else np.invert)(flat, out=flat)
+    return flat

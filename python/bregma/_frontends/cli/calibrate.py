@@ -1,5 +1,7 @@
 """`bregma calibrate`."""
 
+from typing import Any
+
 import click
 
 from bregma._backends.outputs import SCORES
@@ -8,7 +10,7 @@ from bregma._frontends.files.outputs import check_output
 from bregma._frontends.files.progress import all_results
 from bregma._frontends.files.scoring import measuring
 from bregma._frontends.files.streaming import joined
-from bregma._measures.thresholds.threshold import Method, Threshold
+from bregma._measures.thresholds.threshold import Threshold
 
 from . import options
 from .command import Command
@@ -40,33 +42,18 @@ from .report import announced
 )
 @options.weights
 @options.reading
-def calibrate(
-    files: tuple[str, ...],
-    reading: Reading,
-    output: str,
-    keep: float,
-    measure: str,
-    method: Method,
-    guarantee: float | None,
-) -> None:
+def calibrate(files: tuple[str, ...], reading: Reading, output: str, **fitting: Any) -> None:
     """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
 
     FILE... is read as by `bregma score`.
     """
-    Threshold(0, keep, method=method, guarantee=guarantee)  # checks them before the work
+    Threshold(0, **fitting)  # checks them before the work
+    measure = fitting["measure"]
     dataset = open_dataset(files, reading)
     compute = measuring([measure], dataset)
     check_output(output, files)
     scores = joined(announced(dataset, all_results(dataset, compute)))[measure]
-    threshold = Threshold.fit(
-        scores,
-        keep,
-        method=method,
-        guarantee=guarantee,
-        measure=measure,
-        members=dataset.members,
-        classes=dataset.classes,
-    )
+    threshold = Threshold.fit(scores, members=dataset.members, classes=dataset.classes, **fitting)
     threshold.save(output)
     side = "above" if threshold.reject == "high" else "below"
     kept = 1 - threshold.flag(scores).mean()

@@ -15,15 +15,7 @@ from . import options
 from .command import Command
 from .report import announced, print_json
 
-_FIGURES = (
-    "count",
-    "mean_kl",
-    "standard_error",
-    "percentiles",
-    "top1_agreement",
-    "reference_perplexity",
-    "candidate_perplexity",
-)
+_FIGURES = [name for name, value in vars(Comparison).items() if isinstance(value, property)]
 
 
 @click.command(cls=Command)

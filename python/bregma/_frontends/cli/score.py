@@ -1,6 +1,7 @@
 """`bregma score`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import click
 import numpy as np
@@ -44,23 +45,14 @@ _Figures = tuple[int, float, float, float]  # a block's count, sum, least and gr
 )
 @options.weights
 @options.reading
-def score(
-    files: tuple[str, ...],
-    reading: Reading,
-    output: str | None,
-    measures: list[str] | None,
-    threshold: str | None,
-    measure: str | None,
-    scheduler: str | None,
-    resume: bool,
-) -> None:
+def score(files: tuple[str, ...], reading: Reading, output: str | None, **choices: Any) -> None:
     """Measure the uncertainty of each instance, and flag those past a threshold.
 
     One FILE holds (members, ..., classes), and several 2-D files are one member each. Several with
     more axes need --members or --shards. Formats: .npy, .npz, .safetensors, .pt, .parquet, .arrow,
     .h5, .zarr and .csv. OUT has one row per instance, in input order.
     """
-    job = Job(files, reading, output, measures, threshold, measure, scheduler, resume)
+    job = Job(files, reading, output, **choices)
     figures: dict[str, list[_Figures]] = {name: [] for name in job.measures if output is None}
     count = flagged = 0
 

@@ -4,12 +4,10 @@ import numpy as np
 
 from bregma._backends.dispatch import search_sorted
 from bregma._boundary.native import Array
-from bregma._boundary.scores import Reject, in_memory, read_scores
+from bregma._boundary.scores import Reject, in_memory, key_type, keys, read_scores
 from bregma._measures.thresholds.quantiles import check_numbers, shares
 from bregma._measures.thresholds.ranks import count_of
 from bregma._support.arithmetic import standard_arithmetic
-
-from .ordering import key_type, keys
 
 _MANY = 32  # so many scores are not all 0 or 1 while as many others are fractions
 

@@ -5,11 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bregma._boundary.native import Array, Wrap, side_by_side, to_numpy
-from bregma._boundary.scores import Reject, check_reject, in_memory, read_paired, read_scores
+from bregma._boundary.scores import (
+    Reject,
+    check_reject,
+    in_memory,
+    key_type,
+    keys,
+    read_paired,
+    read_scores,
+)
 from bregma._measures.thresholds.quantiles import at_positions, check_numbers, share_below, shares
 from bregma._support.arithmetic import standard_arithmetic
-
-from .ordering import key_type, keys
 
 
 class RiskCoverage(NamedTuple):
