@@ -1,5 +1,6 @@
 """A meta-estimator that abstains where its members disagree."""
 
+import dataclasses
 from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, Self
@@ -31,6 +32,7 @@ from .members import Members, count_rows, of_classifiers, of_ensemble
 _BATCH_VALUES = 1 << 22
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """An ensemble of any classifier, with a threshold on its uncertainty.
 
@@ -69,32 +71,18 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         ['cat', 'unsure', 'dog']
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        n_members: int = 10,
-        keep: float = 0.9,
-        measure: str = "bregman_information",
-        method: Method = "quantile",
-        guarantee: float | None = None,
-        validation_fraction: float = 0.2,
-        bootstrap: bool = True,
-        smoothing: float = 1e-6,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.n_members = n_members
-        self.keep = keep
-        self.measure = measure
-        self.method = method
-        self.guarantee = guarantee
-        self.validation_fraction = validation_fraction
-        self.bootstrap = bootstrap
-        self.smoothing = smoothing
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    estimator: Any = None
+    _: dataclasses.KW_ONLY
+    n_members: int = 10
+    keep: float = 0.9
+    measure: str = "bregman_information"
+    method: Method = "quantile"
+    guarantee: float | None = None
+    validation_fraction: float = 0.2
+    bootstrap: bool = True
+    smoothing: float = 1e-6
+    n_jobs: int | None = None
+    random_state: Any = None
 
     @classmethod
     def from_fitted(cls, ensemble: Any, **params: Any) -> Self:
