@@ -251,3 +251,32 @@ def test_poles_inside_a_mixture():
     apart = log(2 * pi * np.e * (0.5 + 50.3**2)) / 2 - log(2)
     parts = [stats.gamma(0.5, -50.3), stats.gamma(0.5, 50.3)]
     assert_allclose(lost(parts), apart - stats.gamma(0.5).entropy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("p", "q"),
+    [
+        (stats.gamma(0.08, 1), stats.lognorm(2, 1)),
+        (stats.gamma(0.02, 1000.3), stats.laplace(1000.3)),
+        (stats.powerlaw(0.002), stats.norm()),
+        (stats.lognorm(20), stats.expon()),
+    ],
+)
+def test_a_finite_divergence_that_lies_beyond_float64s_reach_is_refused(p, q):
+    with pytest.raises(ValueError, match="too much of it lies in a tail or against an end"):
+        kl(p, q)
+
+
+@pytest.mark.parametrize(
+    "belief", [stats.gausshyper(82.583, 18.714, 15.088, 31.08), stats.jf_skew_t(48, 24)]
+)
+def test_a_density_whose_formula_fails_has_no_mode(belief):
+    with pytest.raises(ValueError, match="did not converge"):
+        mode(belief)
+
+
+@pytest.mark.parametrize("a", [0.04, 0.08, 0.2])
+@pytest.mark.parametrize("loc", [0, 1, 1000.3])
+def test_mass_that_is_closer_to_a_pole_than_floats_can_go(a, loc):
+    expected = log(2) + a - stats.gamma(a).entropy()
+    assert_allclose(kl(stats.gamma(a, loc), stats.laplace(loc)), expected, rtol=1e-5)

@@ -24,8 +24,8 @@ from .member import FamilyMember, VectorBelief, member_of
 from .points import Discrete
 
 _GENERATORS = stats.rv_continuous | stats.rv_discrete
-# SciPy's formulas for the mean and variance of these do not cancel.
-_SOUND_MOMENTS = (
+# SciPy's formulas for the density, mean and variance of these can be trusted.
+_TRUSTED = (
     *("norm", "t", "cauchy", "laplace", "logistic", "uniform", "triang", "gumbel_r", "gumbel_l"),
     *("expon", "gamma", "erlang", "chi2", "invgamma", "pareto", "levy", "beta", "arcsine"),
 )
@@ -74,7 +74,7 @@ def _frozen(source: Any) -> Belief:
     belief = Frozen(source)
     with standard_arithmetic(), warnings.catch_warnings(action="ignore"):
         if belief.name:  # SciPy's own are normalised, though perhaps over one period only
-            suspect = belief.name not in _SOUND_MOMENTS and np.isinf(belief.ends).all()
+            suspect = belief.name not in _TRUSTED and np.isinf(belief.ends).all()
             if suspect and (source.dist.cdf(_FAR, *belief.shapes) > 2).any():
                 raise ValueError(
                     f"the density of {belief.name} repeats along the whole line: pass one period, "
@@ -226,16 +226,22 @@ class Frozen(Belief):
         Many of SciPy's formulas cancel: the variance of a truncated normal can come out negative.
         """
         many = any(shape.size > _MOST_SHAPES for shape in self.shapes)
-        if self.has_formula("_stats") and (self.atomic or self.name in _SOUND_MOMENTS or many):
+        if self.has_formula("_stats") and (self.atomic or self.name in _TRUSTED or many):
             return None
         if self.loc.shape == self.scale.shape == () and (self.loc, self.scale) == (0, 1):
             return self
         return Frozen(self.source.dist(*self.shapes))
 
     def mode(self) -> np.ndarray:
-        if not (self.atomic and self.name):
-            return self.mean() if self.name == "norm" else super().mode()
+        if self.atomic and self.name:
+            return self._discrete_mode()
+        mode = self.mean() if self.name == "norm" else super().mode()
+        at_end = np.logical_or(*(np.isclose(mode, end, rtol=1e-12, atol=0) for end in self.ends))
+        if self.name not in _TRUSTED and not at_end.all():
+            self.average(np.zeros_like, self.batch, None)  # refuses a formula that breaks down
+        return mode
 
+    def _discrete_mode(self) -> np.ndarray:
         def height(steps: np.ndarray) -> np.ndarray:  # SciPy's pmf has more digits than its logpmf
             k = np.round(self.middle - self.loc + steps)
             pmf = self.source.dist.pmf

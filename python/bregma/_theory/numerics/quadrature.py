@@ -3,8 +3,8 @@
 Adaptive quadrature finds only the mass that it is pointed at. So each belief supplies breakpoints
 that bracket its mass at every scale, and the pieces between them are all mapped onto [0, 1] and
 added. One call of SciPy's `cubature` then serves every piece and every member of a batch. Tails
-are followed in the logarithm of the distance, and what lies beyond is extrapolated as a power law,
-which also tells an infinite expectation from a slow one.
+are followed in the logarithm of the distance, and what lies beyond is extrapolated, which also
+tells an infinite expectation from a slow one.
 """
 
 import functools
@@ -21,10 +21,12 @@ from .breakpoints import distinct
 from .sums import Breakdowns, Ends, Function, LogRatio, aligned, chunks, not_converged, weighted
 
 _AIM, _ACCEPTED = 1e-10, 1e-7  # relative to the mean of |function|
+_TAIL_ERROR = 1e-5  # likewise, for what is extrapolated
 _COARSEST = 1e-3  # the largest gap between floats that will do, as a share of the belief's width
 _REACH = 1e60  # how far an infinite tail is followed, in widths of the belief
 _NEGLIGIBLE_TAIL = 1e-15  # as a share of the integral of |function|
 _FLAT = 1e-5  # the power below which a tail counts as not falling
+_LOG_RANGE = 1500  # the width of float64's range, in nats
 _PROBE_NODES, _PROBE_WEIGHTS = np.polynomial.legendre.leggauss(7)
 
 
@@ -35,6 +37,8 @@ class _Tail(NamedTuple):
     width: np.ndarray
     direction: np.ndarray
     length: np.ndarray
+    step: np.ndarray
+    """In s, between the last terms, from which the rest is extrapolated."""
 
     def at(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x = self.anchor + self.width * np.exp(self.direction * s)
@@ -65,7 +69,9 @@ class _Pieces:
         width = np.where(finite, np.abs(ends - edges), span / 8)
         length = np.log(np.where(finite, width / margins, np.minimum(_REACH, 1e300 / span)))
         anchor, direction = np.where(finite, ends, edges - sides * width), np.where(finite, -1, 1)
-        self.tails = list(map(_Tail, anchor, sides * direction * width, direction, length))
+        # Powers of two keep distances exact. Long steps damp rounding, if there is room for them.
+        step = np.log(np.where(margins < 1e-9 * span, 8, 2))
+        self.tails = list(map(_Tail, anchor, sides * direction * width, direction, length, step))
         self.count = len(self.widths) + 2
 
     def at(self, t: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -140,21 +146,26 @@ class _Integrand:
         return size, np.nan_to_num(spacing[..., None] / size[..., :1])
 
     def beyond(self, tail: _Tail, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What lies past the end of a tail, the error of that, and the rounding noise up to it."""
-        x, distance = tail.at(tail.length - aligned(np.arange(3), self.batch))
-        terms = self.terms(x, distance)
-        steps = np.abs(np.diff(np.log(distance), axis=0))[..., None]
-        rate, earlier = np.log(terms[1:] / terms[:-1]) / steps
-        matters = np.abs(terms[0]) > _NEGLIGIBLE_TAIL * size
-        self.unbounded = self.unbounded + np.where(matters & (rate <= _FLAT), terms[0] * np.inf, 0)
-        # A logarithmic factor makes the rate drift. Two terms of a series allow for that.
-        drift = np.nan_to_num(rate - earlier, posinf=0, neginf=0)
-        rate = rate + drift / 2
-        curvature = np.clip(drift / rate**2, -1, 1)
-        rest = np.where(matters & (rate > _FLAT), terms[0] / rate * (1 - curvature), 0.0)
-        error = np.nan_to_num(np.abs(rest) * np.minimum(2 * np.abs(curvature) ** 1.5, 1))
-        relative_spacing = np.nan_to_num(np.spacing(np.abs(x[0])) / distance[0])[..., None]
-        return rest, error, np.abs(terms[0]) * relative_spacing
+        """What lies past the end of a tail, the error of that, and the rounding noise up to it.
+
+        The last three terms fix `(1 + growth s) exp(-rate s)`, which is a power law times a
+        logarithm, and a fourth tests it.
+        """
+        x, distance = tail.at(tail.length - tail.step * aligned(np.arange(4), self.batch))
+        last, *earlier = self.terms(x, distance)
+        (first, second, third), step = np.array(earlier) / last, tail.step[..., None]
+        ratio = first + np.sqrt(np.maximum(first**2 - second, 0))
+        rate, growth = np.log(ratio) / step, (1 - first / ratio) / step
+        misfit = np.abs((1 - 3 * step * growth) * ratio**3 / third - 1)
+        matters = np.abs(last) > _NEGLIGIBLE_TAIL * size
+        rest = np.where(matters & (rate > _FLAT), last / rate * (1 + growth / rate), 0.0)
+        error = np.abs(rest) * np.fmin(misfit / np.minimum(step * rate, 1) ** 3, 1)
+        # Terms that do not fall may yet do so, unless their slope changes too slowly.
+        level = matters & (rate <= _FLAT)
+        diverges = level & (rate + _LOG_RANGE * growth**2 <= _FLAT)
+        self.unbounded = self.unbounded + np.where(diverges, last * np.inf, 0)
+        spacing = np.nan_to_num(np.spacing(np.abs(x[0])) / distance[0])[..., None]
+        return np.nan_to_num(rest), np.where(level, np.inf, error), np.abs(last) * spacing
 
 
 class Integral(NamedTuple):
@@ -185,6 +196,8 @@ def expectation(
     """
     batch = breaks.shape[1:]
     poles = (log_density(breaks) == np.inf) & (breaks > ends[0]) & (breaks < ends[1])
+    if (poles[1:] & poles[:-1] & (breaks[1:] > breaks[:-1])).any():
+        raise not_converged("its density overflows")
     if poles.any():
         # A density is followed to a pole only at an end, so the two sides are integrated apart.
         # A member of a batch that has no pole is cut in its middle.
@@ -222,11 +235,11 @@ def expectation(
             break
     else:
         raise not_converged("its density or the function is too rough")
-    if (error[bounded] > 100 * allowed).any():
+    if (bounded & (error > (_TAIL_ERROR + 4 * rounding) * size + _AIM * unit)).any():
         raise not_converged("too much of it lies in a tail or against an end of its support")
     totals = np.where(bounded, result.estimate / scale + rest, integrand.unbounded)
     mean = totals[..., 1:] / totals[..., :1] + integrand.breakdowns.verdict(size[..., 1:])
-    mass_error = 100 * floor[..., 0] + error[..., 0]
+    mass_error = 100 * floor[..., 0] + np.where(bounded, error, 0.0)[..., 0]
     return Integral(mean.reshape(batch + integrand.shape), totals[..., 0], mass_error)
 
 

@@ -121,7 +121,7 @@ def sum_over_integers(
         size, mass = size + block, mass + block_mass
         settled = ~np.isfinite(total) | (block <= _SETTLED * size)
         found = (block_mass <= _SETTLED).all() and (np.abs(mass - 1) < MASS_ERROR).all()
-        if found and settled.all():
+        if (found and settled.all()) or np.isnan(total).all():
             return weighted(1 / mass, total) + breakdowns.verdict(size)
         start += count * stride
         count, stride = (start, 1) if start < 1 << 17 else (1 << 15, (start >> 15) | 1)
