@@ -204,3 +204,9 @@ def test_a_subclass_keeps_its_arguments_and_its_overrides():
             return super().divergence(x, y) / 2
 
     assert bg.bregman_divergence(0.0, 2.0, Halved()) == pytest.approx(np.log(np.cosh(1)) / 2)
+
+    class Costly(bg.families.Bernoulli):
+        def log_likelihood(self, theta, y):
+            return super().log_likelihood(theta, y) - 1
+
+    assert bg.decompose([0.0, 0.0], 1, score=Costly()).error == pytest.approx(np.log(2) + 1)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from bregma._boundary.native import Array
 from bregma._support.arithmetic import standard_arithmetic
@@ -124,7 +124,8 @@ class LogDensity(Belief):
         def quantile(level: float) -> float:  # bisection would take many more integrals
             right = bisect.bisect_left(self.breaks, level, key=below)
             low, high = self.breaks[right - 1 : right + 1]
-            return optimize.brentq(lambda x: below(x) - level, low, high, xtol=1e-11 * (high - low))
+            precision = 1e-11 * (high - low)
+            return scipy.optimize.brentq(lambda x: below(x) - level, low, high, xtol=precision)
 
         # Between distant modes the distribution function is level, and the middle is the answer.
         return np.array(quantile(0.5 - 1e-8) / 2 + quantile(0.5 + 1e-8) / 2)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bregma._backends.blocks import SLAB, in_threads
 from bregma._boundary.distributions import is_distribution
@@ -78,10 +78,8 @@ class Mixture(Belief):
         return next(filter(None, (part.misfit(family) for part in self.components)), None)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        pairs = zip(np.log(self.weights), self.components, strict=True)
-        return functools.reduce(
-            np.logaddexp, (log_w + part.log_density(x) for log_w, part in pairs)
-        )
+        logs = (part.log_density(x) for part in self.components)
+        return functools.reduce(np.logaddexp, map(np.add, np.log(self.weights), logs))
 
     def confirmed_log_density(self, x: np.ndarray, wanted: Any = True) -> np.ndarray:
         values = self.log_density(x)
@@ -184,7 +182,7 @@ def _mean_and_sd(belief: Belief) -> tuple[np.ndarray, np.ndarray]:
 def as_distribution(value: Any) -> Belief:
     """A belief object or a `scipy.stats` distribution as a belief."""
     value = getattr(value, "belief", value)  # the result of `approximate`
-    if isinstance(value, stats.Mixture):
+    if isinstance(value, scipy.stats.Mixture):
         value = Mixture(value.components, value.weights)
     if isinstance(value, Belief):
         return value.simplified() if isinstance(value, Mixture) else value

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bregma._support.arithmetic import standard_arithmetic
 from bregma._theory.families.base import Support, VectorOutcomes, first_index
@@ -23,7 +24,6 @@ from .density import LogDensity
 from .member import FamilyMember, VectorBelief, member_of
 from .points import Discrete
 
-_GENERATORS = stats.rv_continuous | stats.rv_discrete
 # SciPy's formulas for the density, mean and variance of these can be trusted.
 _TRUSTED = (
     *("norm", "t", "cauchy", "laplace", "logistic", "uniform", "triang", "gumbel_r", "gumbel_l"),
@@ -37,20 +37,21 @@ _FAR = 1e3  # in scales from the location, where a distribution function must no
 def from_scipy(distribution: Any) -> Belief:
     """Any distribution but SciPy's `Mixture`, frozen or new-style."""
     kind = type(distribution).__name__
-    if isinstance(distribution, _GENERATORS):
+    generators = scipy.stats.rv_continuous | scipy.stats.rv_discrete
+    if isinstance(distribution, generators):
         if distribution.numargs:
             raise TypeError(
                 f"expected a frozen distribution, got scipy.stats.{distribution.name} itself: call "
                 f"it with its parameters ({distribution.shapes})"
             )
         distribution = distribution.freeze()
-    if isinstance(getattr(distribution, "dist", None), _GENERATORS):
+    if isinstance(getattr(distribution, "dist", None), generators):
         if hasattr(distribution.dist, "xk"):
             shift = distribution.support()[0] - distribution.dist.xk[0]
             return Discrete(distribution.dist.pk, distribution.dist.xk + shift)
         return _frozen(distribution)
-    if isinstance(distribution, stats.Normal):
-        return Frozen(stats.norm(distribution.mu, distribution.sigma))
+    if isinstance(distribution, scipy.stats.Normal):
+        return Frozen(scipy.stats.norm(distribution.mu, distribution.sigma))
     if hasattr(distribution, "iccdf"):
         return _NewStyle(distribution)
     if kind == "multivariate_normal_frozen":
@@ -125,16 +126,16 @@ class Frozen(Belief):
 
     def __init__(self, source: Any) -> None:
         self.source, generator = source, source.dist
-        self.atomic = isinstance(generator, stats.rv_discrete)
+        self.atomic = isinstance(generator, scipy.stats.rv_discrete)
         shapes = generator.shapes.replace(",", " ").split() if generator.shapes else []
         given = {"loc": 0, "scale": 1} | source.kwds
         given |= zip([*shapes, "loc", "scale"], source.args, strict=False)
         values = [as_floats(given[name], name) for name in ["loc", "scale", *shapes]]
         self.loc, self.scale, *self.shapes = values
         # Only SciPy's own distributions go by their name.
-        own = type(generator) is type(getattr(stats, generator.name, None))
+        own = type(generator) is type(getattr(scipy.stats, generator.name, None))
         self.name = generator.name if own else None
-        if isinstance(generator, stats.rv_histogram):
+        if isinstance(generator, scipy.stats.rv_histogram):
             self.name = "histogram"
         with standard_arithmetic():  # SciPy would take long over a large batch of normals
             low, high = (-np.inf, np.inf) if self.name == "norm" else source.support()
@@ -150,7 +151,7 @@ class Frozen(Belief):
 
     def has_formula(self, method: str) -> bool:
         """Whether it overrides one of the methods that SciPy's subclasses are meant to."""
-        base = stats.rv_discrete if self.atomic else stats.rv_continuous
+        base = scipy.stats.rv_discrete if self.atomic else scipy.stats.rv_continuous
         return getattr(type(self.source.dist), method) is not getattr(base, method)
 
     @functools.cached_property

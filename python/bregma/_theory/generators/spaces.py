@@ -202,6 +202,7 @@ def space_of(generator: Any, points: Array = None, axis: int = -1) -> Space:
             f"expected a generator among {', '.join(map(repr, NAMED_GENERATORS))}, a family such "
             f"as bg.families.Poisson(), or bg.ConvexFunction(value, gradient); got {generator!r}"
         )
-    # Shortcuts such as the kernels know only the divergences that bregma itself defines.
-    own = generator.divergence.__module__.startswith("bregma.")
+    # Shortcuts such as the kernels know only the formulas that bregma itself defines.
+    formulas = generator.divergence, getattr(generator, "log_likelihood", generator.divergence)
+    own = all(formula.__module__.startswith("bregma.") for formula in formulas)
     return _SPACES[generator._point_kind if own else "values"](generator.fitted_to(points, axis))

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import integrate
+import scipy
 
 from bregma._support.shapes import Shape
 
@@ -228,7 +228,7 @@ def expectation(
     for aim, most in aims:
         scale = np.where(integrand.unbounded == 0, 1 / (aim * size + floor), 0.0)
         scaled = functools.partial(integrand, scale=scale)
-        result = integrate.cubature(scaled, [0], [1], rtol=0, atol=1, max_subdivisions=most)
+        result = scipy.integrate.cubature(scaled, [0], [1], rtol=0, atol=1, max_subdivisions=most)
         bounded = np.broadcast_to(integrand.unbounded == 0, size.shape)
         allowed = (_ACCEPTED * size + 50 * floor)[bounded]
         if ((result.error / scale)[bounded] <= allowed).all():

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bregma._backends.blocks import SLAB
 from bregma._support.shapes import Shape, slices
@@ -167,7 +168,7 @@ def _hermite(dimensions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _sobol(dimensions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for power in range(12, max(15, 24 - dimensions.bit_length()), 2):
-        points = stats.qmc.Sobol(dimensions, rng=power).random_base2(power)
+        points = scipy.stats.qmc.Sobol(dimensions, rng=power).random_base2(power)
         yield special.ndtri(points + 2.0**-31), np.full(len(points), 1 / len(points))
 
 

@@ -29,6 +29,8 @@ class Terms(NamedTuple):
 class Score(abc.ABC):
     """A strictly proper score, with its own way to each term."""
 
+    name: str
+
     space = Space(LogSumExp())
     """How predictions are read. By default each is a vector that is taken as it is."""
 
@@ -79,6 +81,9 @@ class Score(abc.ABC):
 
         layouts = [(shape, members.dtype) for shape in [(), (), (), (), center]]
         return Terms(*map_slabs(slab, members, extras, layouts, cost=cost, threads=self.threads))
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 def by_size(terms: Iterable[Sequence[Array]]) -> list[Array]:

@@ -10,6 +10,7 @@ from bregma._boundary.description import SUM_TOLERANCE, Ensemble, describe
 from bregma._boundary.distributions import is_distribution
 from bregma._boundary.labels import counted_instances, labelled, per_instance
 from bregma._boundary.native import Array, Native, plain, to_numpy
+from bregma._theory.approximation.projection import approximate
 from bregma._theory.families.base import Family
 from bregma._theory.families.discrete import Categorical
 from bregma._theory.generators.named import LogSumExp
@@ -84,8 +85,6 @@ def read_truth(truth: Any, members: Ensemble) -> Native:
     """The true class probabilities, as an extra of a slab."""
     binary = members.encoding.scalar
     if is_distribution(truth):
-        from bregma._theory.approximation.projection import approximate
-
         truth = approximate(truth, Categorical(members.classes)).params["probs"]
         truth = truth[..., 1] if binary else truth
     return per_instance(truth, "truth", members, () if binary else (members.classes,))

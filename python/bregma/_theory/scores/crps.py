@@ -19,6 +19,8 @@ from .base import Score, Terms
 
 
 class Crps(Score):
+    name = "crps"
+
     def observed(self, members: Ensemble) -> Terms:
         return self._against(members, members.extras["outcomes"])
 
@@ -39,9 +41,6 @@ class Crps(Score):
         draws = members.members * members.width
         cost = 2 * (draws + target.data.shape[-1])
         return self.map_terms(_terms, members, [target], (draws,), cost)
-
-    def __repr__(self) -> str:
-        return "crps"
 
 
 def _terms(x: Array, weights: Array, y: Array) -> list[Array]:

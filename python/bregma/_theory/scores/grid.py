@@ -8,6 +8,7 @@ from bregma._backends.dispatch import kernel
 from bregma._boundary.description import Ensemble
 from bregma._boundary.labels import per_instance
 from bregma._boundary.native import Array, to_numpy
+from bregma._theory.beliefs.points import increasing, trapezoid_weights
 from bregma._theory.generators.named import LogSumExp
 from bregma._theory.numerics.remainders import inner
 from bregma._theory.slabs import average, load, mean_of
@@ -34,9 +35,8 @@ class GridLogScore(Score):
     """
 
     def __init__(self, points: Array) -> None:
-        from bregma._theory.beliefs.points import increasing, trapezoid_weights
-
         self.points = increasing(points, "points", 2)
+        self.name = f"GridLogScore({len(self.points)} points)"
         self._log_widths = np.log(trapezoid_weights(self.points))
 
     def read(self, predictions: Array, **layout: Any) -> Ensemble:
@@ -93,6 +93,3 @@ class GridLogScore(Score):
         part = (y - points[cell]) / (points[cell + 1] - points[cell])
         left, right = log_densities[..., rows, cell], log_densities[..., rows, cell + 1]
         return inner(1 - part, left, 0) + inner(part, right, 0)
-
-    def __repr__(self) -> str:
-        return f"GridLogScore({len(self.points)} points)"

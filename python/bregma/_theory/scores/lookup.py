@@ -13,7 +13,7 @@ from .parametric import LogLikelihood, SquaredError
 
 _NAMED: dict[str, Score] = {
     **{name: ClassScore(name) for name in KERNELS},
-    "squared": SquaredError(Squared()),
+    "squared": SquaredError("squared", Squared()),
     "crps": Crps(),
 }
 
@@ -23,7 +23,7 @@ def resolve(score: Any) -> Score:
         return score
     if isinstance(score, Family):
         of_classes = isinstance(space_of(score), LogitSpace)
-        return ClassScore("log", score) if of_classes else LogLikelihood(score)
+        return ClassScore("log", score) if of_classes else LogLikelihood(repr(score), score)
     if isinstance(score, str) and score in _NAMED:
         return _NAMED[score]
     raise (ValueError if isinstance(score, str) else TypeError)(

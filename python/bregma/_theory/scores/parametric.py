@@ -11,6 +11,9 @@ from bregma._boundary.labels import per_instance
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, to_numpy
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._theory.approximation.projection import approximate
+from bregma._theory.beliefs.member import member_of
+from bregma._theory.beliefs.mixture import as_distribution
 from bregma._theory.families.base import Family
 from bregma._theory.generators.convex import Generator
 from bregma._theory.generators.information import information_and_center
@@ -25,8 +28,8 @@ class ParametricScore(Score):
 
     pools = ("geometric",)
 
-    def __init__(self, generator: Generator) -> None:
-        self.generator, self.space = generator, space_of(generator)
+    def __init__(self, name: str, generator: Generator) -> None:
+        self.name, self.generator, self.space = name, generator, space_of(generator)
         self.threads = generator.built_in
 
     @abc.abstractmethod
@@ -95,16 +98,11 @@ class SquaredError(ParametricScore):
         return average(residuals**2, weights), mean_of(residuals, weights)[0] ** 2
 
     def nearest(self, truth: Any) -> tuple[Array, Array, Array]:
-        from bregma._theory.beliefs.mixture import as_distribution
-
         with standard_arithmetic():
             mean, variance = as_distribution(truth).moments()
         if not np.isfinite(mean + variance).all():
             raise ValueError("the truth has no finite variance, so every squared error is infinite")
         return mean, variance, 0.0
-
-    def __repr__(self) -> str:
-        return "squared"
 
 
 class LogLikelihood(ParametricScore):
@@ -135,21 +133,13 @@ class LogLikelihood(ParametricScore):
         exact = self.generator.entropy(x)
         if exact is not None:
             return exact
-        from bregma._theory.beliefs.member import member_of
-
         event = (0,) * self.generator.event_ndim
         member = member_of(self.generator, self.generator.params(to_numpy(x)), event)
         return np.asarray(member.entropy(), like=x) if len(x) else np.zeros(0, like=x)
 
     def nearest(self, truth: Any) -> tuple[Array, Array, Array]:
-        from bregma._theory.approximation.projection import approximate
-        from bregma._theory.beliefs.mixture import as_distribution
-
         # KL(Q‖p) = KL(Q‖best) + KL(best‖p) for every member p, also where Q is none.
         belief = as_distribution(truth)
         best = approximate(belief, self.generator)
         with standard_arithmetic():
             return best.natural, belief.entropy(), best.kl
-
-    def __repr__(self) -> str:
-        return repr(self.generator)

@@ -41,6 +41,7 @@ class ProperScore(Score):
         array([0.27])
     """
 
+    name = "ProperScore"
     of_classes, threads = True, False
 
     def __init__(self, negative_entropy: Map, subgradient: Map) -> None:
@@ -115,6 +116,3 @@ class ProperScore(Score):
         # Members with no class in common may be infinitely far from any centre.
         apart = (mean_score == -np.inf).all(axis=-1)
         return center, np.where(apart, np.inf, average(excess, weights)), conjugate
-
-    def __repr__(self) -> str:
-        return "ProperScore"
