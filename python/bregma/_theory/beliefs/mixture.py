@@ -127,12 +127,14 @@ class Mixture(Belief):
 
         def work(part: tuple[slice, ...]) -> None:
             index: Any = (*part, ...)
-            means, deviations = (np.stack([pair[i][index] for pair in pairs]) for i in (0, 1))
-            offsets = means - means[heaviest]
-            step = np.einsum("m,m...->...", self.weights, offsets)
-            offsets -= step
-            mean[index] = means[heaviest] + step
-            variance[index] = np.einsum("m,m...->...", self.weights, offsets**2 + deviations**2)
+            means, sds = (np.stack([pair[i][index] for pair in pairs], dtype=float) for i in (0, 1))
+            pivot = pairs[heaviest][0][index]
+            means -= pivot
+            step = np.einsum("m,m...->...", self.weights, means)
+            means -= step
+            mean[index] = pivot + step
+            squares = (np.einsum("m,m...,m...->...", self.weights, a, a) for a in (means, sds))
+            variance[index] = sum(squares)
 
         in_threads(work, list(slices(shape, max(SLAB // len(pairs), 4096))))
         return mean, variance

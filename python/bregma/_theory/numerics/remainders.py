@@ -48,9 +48,10 @@ def burg(x: Array, y: Array, step: Array = None) -> Array:
         return burg(np.atleast_1d(x), y, step)[0]
     result = ratio - 1
     result -= np.log(ratio)
-    if (close := result < _CLOSE**2 / 2).any():
-        start, end = (np.broadcast_to(each, close.shape)[close] for each in (x, y))
-        u = (end - start if step is None else np.broadcast_to(step, close.shape)[close]) / start
+    close = np.unravel_index(np.flatnonzero(result < _CLOSE**2 / 2), result.shape)  # few, as a rule
+    if len(close[0]):
+        start, end = (np.broadcast_to(each, result.shape)[close] for each in (x, y))
+        u = (end - start if step is None else np.broadcast_to(step, result.shape)[close]) / start
         result[close] = u * u * polynomial(u, _LOG)
     if result.size and not result.max() < 700:  # the ratio may have left the range of float64
         far = np.where(np.isinf(ratio), np.inf, ratio - 1 - np.log(abs(y)) + np.log(abs(x)))
