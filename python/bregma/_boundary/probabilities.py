@@ -1,24 +1,23 @@
 """The guard against values that are read as logits only because `input` was left out.
 
 It runs once, when an input is described. The first few values of nearly all logits show what they
-are, which keeps small calls fast. Otherwise a sample of rows decides.
+are (`rust/first_look.rs`), which keeps small calls fast. Otherwise a sample of rows decides.
 """
 
 import functools
-import math
 import sys
 from collections.abc import Iterator
 
 import numpy as np
 
+from bregma import _core
 from bregma._support.arithmetic import standard_arithmetic
-from bregma._support.shapes import Index, Shape, block_shape
+from bregma._support.shapes import Index, block_shape
 
 from .description import Ensemble
 from .libraries import unwrap
 from .native import Array, Native, is_lazy, to_numpy
 
-_HEAD = 6  # values of each member that are looked at first
 _MEMBERS = 16  # that are sampled together, and again so many that are sampled alone
 _ROWS, _RUN_VALUES = 64, 1 << 17  # in each of a sample's three runs of instances
 _LONGEST_ROW = 1 << 20  # that is sampled whole
@@ -109,36 +108,11 @@ def _after(block: Array, verdict: Array) -> Array:
 
 def _suspects(stack: Native) -> list[int]:
     """The members whose first values leave open that they are no logits."""
-    shape = stack.data.shape
-    if 0 in shape:
-        return []
-    first_values = stack.values(_head(shape))
-    heads = (
-        first_values if first_values.ndim == 2 else first_values.reshape(shape[0], -1)
-    ).tolist()
-    suspects = []
-    for i, head in enumerate(heads):
-        if _ZERO <= head[0] <= _ONE and _ZERO <= head[-1] <= _ONE and min(head) >= _ZERO:
-            suspects += [i] * (max(head) <= _ONE)
-    # As to percentages and top log-probabilities, the first member stands for all.
-    ordered = sorted(head := heads[0])
-    if not sum(head) < math.inf:
-        return list(range(len(heads)))  # the first row is missing or broken
-    if ordered[0] >= _ZERO:
-        with standard_arithmetic():
-            sums = [float(row.sum(dtype=np.float64)) for row in _along_each_axis(stack, 1)]
-        doubt = not all(abs(total - 100) > _PERCENT_SLACK for total in sums)
-    elif doubt := ordered[-1] <= 0 and shape[-1] >= _LEAST_TOP:
-        doubt = sorted(head[:_LEAST_TOP]) in (head[:_LEAST_TOP], head[_LEAST_TOP - 1 :: -1])
-    return [0, *suspects] if doubt else suspects
-
-
-@functools.lru_cache
-def _head(shape: Shape) -> tuple[slice | int, ...]:
-    """Where each member's first values are: in its first row, or first few short ones."""
-    if shape[-1] >= _HEAD or len(shape) == 2:
-        return (slice(None), *[0] * (len(shape) - 2), slice(_HEAD))
-    return (slice(None), *[0] * (len(shape) - 3), slice(-(-_HEAD // shape[-1])))
+    if type(stack.data) is np.ndarray:
+        return _core.suspects(stack.data, stack.bfloat16)
+    # Elsewhere those values are fetched. They are too few to show whether rows add up to 100.
+    head = to_numpy(stack.values((slice(None), *map(slice, block_shape(stack.data.shape[1:], 32)))))
+    return _core.suspects(head, False) or [0] * bool(head[:1].size and head[0].min() >= _ZERO)
 
 
 def _reasons(stacks: list[Native], scalar: bool, alone: bool) -> Iterator[str | None]:
@@ -149,7 +123,7 @@ def _reasons(stacks: list[Native], scalar: bool, alone: bool) -> Iterator[str | 
         for rows in [together, *samples] if len(samples) == 2 else [together]:
             yield _resemblance(rows, scalar)
         if not scalar and together.size and together.min() >= 0:
-            yield from (_OTHER_AXIS for r in _along_each_axis(stacks[0], 8) if _are_shares(r))
+            yield from (_OTHER_AXIS for r in _along_each_axis(stacks[0]) if _are_shares(r))
         if not together.size or (together.min() >= 0 and together.max() <= 2):
             return  # no member is plainly logits
     for stack in stacks:
@@ -205,12 +179,12 @@ def _are_shares(rows: Array) -> bool:
     return fractions or (percentages and _sum_to(rows, 100, _PERCENT_SLACK))
 
 
-def _along_each_axis(stack: Native, count: int) -> Iterator[Array]:
-    """The first `count` rows, with each axis in turn taken for that of the classes."""
+def _along_each_axis(stack: Native) -> Iterator[Array]:
+    """The first few rows, with each axis in turn taken for that of the classes."""
     shape = stack.data.shape
     for axis, length in enumerate(shape):
         if 1 < length <= (_LONGEST_ROW if axis == len(shape) - 1 else _LONGEST_OTHER_AXIS):
-            index = [slice(n) for n in block_shape(shape[:axis] + shape[axis + 1 :], count)]
+            index = [slice(n) for n in block_shape(shape[:axis] + shape[axis + 1 :], 8)]
             index.insert(axis, slice(None))
             yield stack.values(tuple(index)).swapaxes(axis, -1).reshape(-1, length)
 
