@@ -16,7 +16,7 @@ const PERCENT: [f64; 2] = [94.0, 106.0];
 const LEAST_TOP: usize = 5;
 
 /// The members that may hold probabilities. The first is also among them if it may hold percentages
-/// along any axis, or sorted log-probabilities.
+/// along any axis, or sorted log-probabilities, or starts with a row that is missing or padding.
 ///
 /// # Safety
 /// `axes`, the lengths and strides of `(members, ..., width)`, describe readable numbers at `source`.
@@ -51,6 +51,7 @@ impl Task for Look<'_> {
         };
         let row = self.axes[self.axes.len() - 1];
         let first_in_doubt = along(row).take(HEAD).any(|z| z.is_nan() || z == f64::INFINITY)
+            || (row.0 > 1 && along(row).take(HEAD).all(|z| z == at(0)))
             || self.axes.iter().any(|&axis| may_be_percentages(along(axis)))
             || (row.0 >= LEAST_TOP && may_be_top(along(row).take(HEAD)));
         let rules_out = |z: f64| z.is_finite() && !(UNIT[0]..=UNIT[1]).contains(&z);

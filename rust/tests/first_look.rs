@@ -18,7 +18,7 @@ fn logits_are_cleared_and_what_resembles_probabilities_is_not() {
         assert!(among(&[[row; 2], logits]).is_empty());
     }
     let (percentages, top) = ([60.0, 10.0, 10.0, 10.0, 10.0], [-1.0, -2.0, -3.0, -4.0, -5.0]);
-    for row in [percentages, top, [f64::NAN; 5], [50.0; 5]] {
+    for row in [percentages, top, [f64::NAN; 5], [200.0; 5], [50.0, 0.0, 7.0, 0.0, 0.0]] {
         assert_eq!(among(&[[row; 2], logits]), [0]);
     }
     assert!(among(&[]).is_empty());

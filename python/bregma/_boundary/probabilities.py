@@ -202,7 +202,10 @@ def _runs(stack: Native, most_members: int = _MEMBERS) -> Iterator[Index]:
 
 
 def _sample(stack: Native) -> np.ndarray:
-    return np.concatenate([_finite_rows(stack.values(run)) for run in _runs(stack)])
+    """Some rows. Constant ones may be padding, and are left out if enough others remain."""
+    rows = np.concatenate([_finite_rows(stack.values(run)) for run in _runs(stack)])
+    varying = (rows != rows[:, :1]).any(axis=1)
+    return rows[varying] if varying.sum() * rows.shape[1] >= _MANY_VALUES else rows
 
 
 def _finite_rows(values: Array) -> np.ndarray:
