@@ -15,8 +15,9 @@ from bregma._support.arithmetic import standard_arithmetic
 from bregma._support.shapes import Index, block_shape
 
 from .description import Ensemble
+from .device import refuse_under_capture
 from .libraries import unwrap
-from .native import Array, Native, is_lazy, to_numpy
+from .native import Array, Native, is_lazy, on_device, to_numpy
 
 _MEMBERS = 16  # that are sampled together, and again so many that are sampled alone
 _ROWS, _RUN_VALUES = 64, 1 << 17  # in each of a sample's three runs of instances
@@ -110,6 +111,8 @@ def _suspects(stack: Native) -> list[int]:
     """The members whose first values leave open that they are no logits."""
     if type(stack.data) is np.ndarray:
         return _core.suspects(stack.data, stack.bfloat16)
+    if on_device(stack.data):
+        refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
     # Elsewhere those values are fetched. They are too few to show whether rows add up to 100.
     head = to_numpy(stack.values((slice(None), *map(slice, block_shape(stack.data.shape[1:], 32)))))
     return _core.suspects(head, False) or [0] * bool(head[:1].size and head[0].min() >= _ZERO)
