@@ -24,13 +24,13 @@ def encoding_of(input: Input | Encoding, binary: bool) -> Encoding:
     The functions here take the result as their `input`, and then ask no more what the values are.
     That serves the later batches of a run, of which a small one may look like anything by chance.
     """
-    if input is None and not binary:
+    if not binary and (input is None or input == "logits"):
         return LOGITS
     if isinstance(input, Encoding):
         return input
     if input not in (None, "logits", "probs"):
         raise ValueError(f'expected input="logits" or input="probs", got {input!r}')
-    return Encoding(input or "logits", bool(binary)) if binary or input == "probs" else LOGITS
+    return Encoding(input or "logits", bool(binary))
 
 
 def ensemble(
