@@ -1,8 +1,10 @@
 """The finished description of an input. Back ends obey it, and decide nothing themselves."""
 
+import bisect
 import dataclasses
+import itertools
 import operator
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -123,7 +125,7 @@ def describe(
         shares = weights.tolist()
         heaviest = shares.index(max(shares))
         with FloatModeContext():  # a subnormal weight counts
-            order = [heaviest, *(i for i, share in enumerate(shares) if share and i != heaviest)]
+            order = [heaviest] + [i for i, share in enumerate(shares) if share and i != heaviest]
             in_float32 = in_float32 and min(filter(None, shares)) > _FLOAT32_WEIGHT
         if heaviest or len(order) < members:
             stacks, weights, members = _pick(stacks, order), weights.take(order), len(order)
@@ -135,12 +137,12 @@ def describe(
 
 def _pick(stacks: list[Native], positions: list[int]) -> list[Native]:
     """The members at these positions, with neighbours kept in one view."""
-    places = [(stack, i) for stack in stacks for i in range(len(stack.data))]
-    runs: list[list[Any]] = []
-    for position in positions:
-        stack, i = places[position]
-        if i and runs and runs[-1][0] is stack and runs[-1][2] == i:
-            runs[-1][2] += 1
-        else:
-            runs.append([stack, i, i + 1])
-    return [stack.holding(stack.data[start:stop]) for stack, start, stop in runs]
+    starts = [0, *itertools.accumulate([len(stack.data) for stack in stacks])]
+    cuts, picked, first = set(starts), [], positions[0]
+    for last, following in zip(positions, [*positions[1:], 0], strict=True):
+        if following != last + 1 or following in cuts:
+            at = bisect.bisect(starts, first) - 1
+            stack, start = stacks[at], starts[at]
+            picked.append(stack.holding(stack.data[first - start : last + 1 - start]))
+            first = following
+    return picked

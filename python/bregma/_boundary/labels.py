@@ -51,7 +51,8 @@ def counted_instances(members: Ensemble) -> Array:
     """Which instances have a label that is not ignored, beside the members. None means all."""
     if members.ignore_index is None:
         return None
-    kept = side_by_side(members.extras["labels"].values(), *members.arrays)[0] != members.ignore_index
+    labels = side_by_side(members.extras["labels"].values(), *members.arrays)[0]
+    kept = labels != members.ignore_index
     return kept if is_lazy(kept) or not kept.all() else None
 
 

@@ -65,7 +65,7 @@ def check_not_probabilities(members: Ensemble, axis_name: str, alone: bool = Tru
     Dask's are checked when they are computed, so their blocks are made to wait for the check.
     """
     stacks = members.given
-    if members.weights is not None and members.members < sum(len(s.data) for s in stacks):
+    if members.weights is not None and members.members < sum([len(s.data) for s in stacks]):
         stacks = members.stacks  # those of weight 0 are not read
     for stack in stacks:
         if (type(stack.data) is not np.ndarray and is_lazy(stack.data)) or _suspects(stack):
