@@ -11,11 +11,11 @@ import statistics
 import time
 
 import torch
-from peers import torch_kl, torch_uncertainty
 
 import bregma as bg
 from bregma._backends.cuda.cards import describe_card
 from bregma._support.workloads import torch_information
+from peers import torch_kl, torch_uncertainty
 
 SHAPES = ["64x2", "10x10", "10x100", "10x1000", "4x50257", "4x128256"]
 SPREADS = {"distant": 1, "close": 1e-2}

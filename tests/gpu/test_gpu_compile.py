@@ -8,10 +8,10 @@ import pytest
 
 from bregma._backends.cuda import launcher, selection
 from bregma._backends.cuda.variants import Route
-from bregma._backends.outputs import OUTPUTS
+from bregma._backends.outputs import COMPARISON, OUTPUTS
 from bregma._boundary.description import LOGITS, Encoding
 
-TOGETHER = tuple(name for name in OUTPUTS if name != "kl_divergence")
+TOGETHER = tuple(name for name in OUTPUTS if name not in COMPARISON)
 
 
 def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
@@ -26,7 +26,7 @@ def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
     ("architecture", "route", "arguments"),
     [
         ("sm_75", Route.PACKED, ((3, 9, 10), np.float16)),
-        ("sm_75", Route.VALUES, ((2, 9, 5000), np.float32, ("kl_divergence",), LOGITS, "F")),
+        ("sm_75", Route.VALUES, ((2, 9, 5000), np.float32, COMPARISON, LOGITS, "F")),
         ("sm_80", Route.ROWS, ((4, 9, 5000), np.float32)),
         ("sm_80", Route.PACKED, ((200, 9, 1), np.float32, TOGETHER, Encoding("probs", True))),
         ("sm_90", Route.ROWS, ((50, 9, 5000), np.float64, TOGETHER, Encoding("probs"))),

@@ -90,6 +90,8 @@ def test_a_check_of_the_values_waits_once(emulated, name):
 @pytest.mark.parametrize("job", [bg.cross_entropy, lambda z, y, **k: bg.compare(z, z, y, **k)])
 def test_labels_share_that_wait(emulated, job, kind):
     values = LOGITS[0, :, :100].astype(np.float32)
-    launches, waits = emulated(job, softmax(values) if kind == "probs" else values, LABELS, input=kind)
+    launches, waits = emulated(
+        job, softmax(values) if kind == "probs" else values, LABELS, input=kind
+    )
     assert waits == 1
     assert sum(not constants["RETRY"] for constants, _ in launches) == 1

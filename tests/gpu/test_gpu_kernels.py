@@ -10,12 +10,12 @@ from bregma._backends import cuda
 from bregma._backends.cuda import launcher
 from bregma._backends.cuda.variants import Route
 from bregma._backends.dispatch import reduce
-from bregma._backends.outputs import OUTPUTS
+from bregma._backends.outputs import COMPARISON, OUTPUTS
 from bregma._boundary import ensemble as boundary
 from bregma._boundary.labels import labelled
 from reference import assert_promised, ensemble, exact, softmax
 
-TOGETHER = [name for name in OUTPUTS if name != "kl_divergence"]
+TOGETHER = [name for name in OUTPUTS if name not in COMPARISON]
 SIGNED = ("arithmetic", "geometric", "spherical", "logsumexp")
 
 
@@ -39,7 +39,7 @@ def everything(logits, labels, **options):
     names = [name for name in TOGETHER if name != "jackknife" or members.weights is None]
     results = dict(zip(names, reduce(members, names), strict=True))
     members = boundary.ensemble(logits[:2], **{"input": "logits", **options, "weights": None})
-    [results["kl_divergence"]] = reduce(members, ["kl_divergence"])
+    results |= zip(COMPARISON, reduce(labelled(members, labels, -100), COMPARISON), strict=True)
     return {name: getattr(value, "get", value.copy)() for name, value in results.items()}
 
 
@@ -54,7 +54,7 @@ def check_against_the_cpu(cupy, logits, **options):
     got, labels = on_device(cupy, logits, **options)
     wide = logits.astype(np.float64)
     for name, expected in everything(wide, labels, **options).items():
-        if expected.dtype.kind == "i":
+        if expected.dtype.kind != "f":
             np.testing.assert_array_equal(got[name], expected)
         elif name in SIGNED:
             if name == "spherical":  # its lift, and so each probability, has an absolute error

@@ -31,12 +31,10 @@ class Output(NamedTuple):
     """One result that `reduce` offers."""
 
     meaning: str
-    kernel: str
-    """Its CUDA kernel: the name of a file in `cuda/source`."""
-    retry: str | None = None
-    """The CUDA kernel that redoes in float64 the instances that the first gave up on."""
-    axes: tuple[Literal["members", "classes"], ...] = ()
-    """The axes that follow those of the instances."""
+    retry: bool = False
+    """Whether the CUDA kernel may leave an instance to be redone in float64."""
+    per_class: bool = False
+    """Whether it is shaped like a member's logits."""
     dtype: type[np.generic] | None = None
     """Its type, if that does not follow the input's."""
     measure: bool = False
@@ -54,49 +52,48 @@ _REVERSE: tuple[Streaming, ...] = ("geometric_variance", "pool_gap")
 
 OUTPUTS = {
     "bregman_information": _disagreement(
-        "mean KL(g‖p_i)", "divergence", "careful", streaming=("geometric_variance",)
+        "mean KL(g‖p_i)", retry=True, streaming=("geometric_variance",)
     ),
-    "mutual_information": _disagreement(
-        "mean KL(p_i‖a)", "arithmetic", streaming=("arithmetic_variance",)
-    ),
-    "reverse_mutual_information": _disagreement("mean KL(a‖p_i)", "arithmetic", streaming=_REVERSE),
+    "mutual_information": _disagreement("mean KL(p_i‖a)", streaming=("arithmetic_variance",)),
+    "reverse_mutual_information": _disagreement("mean KL(a‖p_i)", streaming=_REVERSE),
     "pairwise_kl": _disagreement(
         "the mean KL over all ordered pairs of members, each with itself included",
-        "arithmetic",
         streaming=("arithmetic_variance", *_REVERSE),
     ),
-    "entropy": _measure("the entropy of a", "arithmetic", streaming=("of_pool",)),
-    "expected_entropy": _measure("the members' mean entropy", "summary", streaming=("mean",)),
-    "confidence": _measure(
-        "max a", "arithmetic", dtype=np.float64, reject="low", streaming=("of_pool",)
-    ),
+    "entropy": _measure("the entropy of a", streaming=("of_pool",)),
+    "expected_entropy": _measure("the members' mean entropy", streaming=("mean",)),
+    "confidence": _measure("max a", dtype=np.float64, reject="low", streaming=("of_pool",)),
     "prediction": _measure(
         "argmax a, the first of equals, and -1 on a NaN row",
-        "arithmetic",
-        "arithmetic",
+        retry=True,
         dtype=np.int64,
         reject=None,
         streaming=("of_pool",),
     ),
-    "jackknife": Output(
-        "Bregman Information without its bias; no weights", "divergence", "careful"
+    "jackknife": Output("Bregman Information without its bias; no weights", retry=True),
+    "kl_divergence": Output(
+        "KL(p_0‖p_1) of a pair, alone or as the first of COMPARISON", retry=True
     ),
-    "kl_divergence": Output("KL(p_0‖p_1) of a pair, and no other output", "divergence", "careful"),
-    "logsumexp": Output("mean LSE(z_i), with infinities as in SciPy", "summary"),
-    "brier_variance": Output("mean ‖p_i - a‖²", "quadratic"),
-    "spherical_variance": Output("the λ for which s = mean(p_i/‖p_i‖) + λ has norm 1", "quadratic"),
+    "logsumexp": Output("mean LSE(z_i), with infinities as in SciPy"),
+    "brier_variance": Output("mean ‖p_i - a‖²"),
+    "spherical_variance": Output("the λ for which s = mean(p_i/‖p_i‖) + λ has norm 1"),
+    "agreement": Output("whether a pair has one top class, and no NaN row", dtype=np.bool_),
     # These need labels. They are 0 where the label is ignored, whatever the row holds.
-    "log_error": Output("mean -log p_iy", "summary"),
-    "log_bias": Output("-log g_y", "geometric", "geometric"),
-    "brier_error": Output("mean ‖p_i - onehot(y)‖²", "quadratic"),
-    "brier_bias": Output("‖a - onehot(y)‖²", "quadratic"),
-    "spherical_error": Output("mean 1 - p_iy/‖p_i‖", "quadratic"),
-    "spherical_bias": Output("1 - s_y", "quadratic"),
-    "arithmetic": Output("log a", "arithmetic", axes=("classes",)),
-    "geometric": Output("log g; NaN with no class in common", "geometric", axes=("classes",)),
-    "spherical": Output("log s, normalised to sum to 1", "quadratic", axes=("classes",)),
+    "log_error": Output("mean -log p_iy"),
+    "reference_loss": Output("-log p_0y of a pair"),
+    "candidate_loss": Output("-log p_1y of a pair"),
+    "log_bias": Output("-log g_y", retry=True),
+    "brier_error": Output("mean ‖p_i - onehot(y)‖²"),
+    "brier_bias": Output("‖a - onehot(y)‖²"),
+    "spherical_error": Output("mean 1 - p_iy/‖p_i‖"),
+    "spherical_bias": Output("1 - s_y"),
+    "arithmetic": Output("log a", per_class=True),
+    "geometric": Output("log g; NaN with no class in common", per_class=True),
+    "spherical": Output("log s, normalised to sum to 1", per_class=True),
 }
 
+COMPARISON = ("kl_divergence", "agreement", "reference_loss", "candidate_loss")
+"""These come together: the first two, or with labels all four."""
 MEASURES = tuple(name for name, output in OUTPUTS.items() if output.measure)
 SCORES = tuple(name for name in MEASURES if OUTPUTS[name].reject)
 """The measures that can be thresholded."""
@@ -107,8 +104,7 @@ Layout: TypeAlias = tuple[Shape, Any]
 
 def layout(name: str, members: Ensemble) -> Layout:
     output = OUTPUTS[name]
-    tail = tuple(getattr(members, axis) for axis in output.axes) if output.axes else ()
-    return tail, output.dtype or members.dtype
+    return (members.classes,) * output.per_class, output.dtype or members.dtype
 
 
 def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array]) -> list[Array]:
@@ -116,7 +112,7 @@ def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array
     instances, results = members.instances, []
     for name in names:
         output = OUTPUTS[name]
-        tail = layout(name, members)[0] if output.axes else ()
+        tail = (members.classes,) if output.per_class else ()
         results.append(empty(instances + tail, output.dtype or members.dtype))
     return results
 

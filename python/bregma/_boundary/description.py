@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import itertools
 import operator
+from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,6 +65,8 @@ class Ensemble:
     extras: dict[str, Native]
     """Arrays `(*instances, ...)` that are cut into blocks along with the members: the labels."""
     ignore_index: int | None = None
+    guard: Callable[[], None] | None = None
+    """The rest of the guard, which the back end calls once it has waited for the GPU."""
     sum_tolerance: ClassVar[float] = SUM_TOLERANCE
 
     @property
@@ -102,7 +105,7 @@ class Ensemble:
     def holding(self, stacks: list[Native], extras: dict[str, Native]) -> "Ensemble":
         """The same description of other arrays, such as a block's."""
         return dataclasses.replace(
-            self, stacks=stacks, extras=extras, given=[], names=None, wrap=plain
+            self, stacks=stacks, extras=extras, given=stacks, names=None, wrap=plain
         )
 
 

@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from .native import Array, Native, type_error
+import numpy as np
+
+from .native import Array, Native, on_device, type_error
 
 
 def require_cupy() -> ModuleType:
@@ -64,7 +66,9 @@ def _hand_over(theirs: Any, ours: Any, arrays: Sequence[Array]) -> None:
     """Make PyTorch's stream wait for CuPy's, on which `arrays` may have been computed."""
     if not _is_capturing(theirs):
         theirs.wait_event(ours.record())
-    elif any(isinstance(array.data.mem, require_cupy().cuda.memory.PooledMemory) for array in arrays):
+    elif any(
+        isinstance(array.data.mem, require_cupy().cuda.memory.PooledMemory) for array in arrays
+    ):
         raise _not_capturable("this function", "call it outside the graph")
 
 
@@ -151,6 +155,20 @@ class CallersStream(contextlib.ExitStack):
 
 def _is_capturing(stream: Any) -> bool:
     return bool(stream.ptr) and stream.is_capturing()  # the default stream never is
+
+
+def start_fetching(array: Array) -> np.ndarray:
+    """A small array's copy on the host, which is filled once its stream has been waited for."""
+    if not on_device(array):
+        return np.asarray(array)
+    memory = require_cupy().cuda.alloc_pinned_memory(max(array.nbytes, 1))
+    host = np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+    return array.get(out=host, blocking=False)
+
+
+def finish_fetching(arrays: Sequence[Array]) -> None:
+    for index in {array.data.device_id for array in arrays if on_device(array)}:
+        require_cupy().cuda.get_current_stream(index).synchronize()
 
 
 def refuse_under_capture(what: str, cure: str) -> None:

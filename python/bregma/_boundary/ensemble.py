@@ -73,16 +73,20 @@ def ensemble(
             "set member_axis= to the axis that holds them"
         )
     shares = None if weights is None else member_weights(weights, members)
-    return _checked(describe(stacks, encoding, shares), arrays, input, "class_axis")
+    return _checked(describe(stacks, encoding, shares), arrays, input, "class_axis", False)
 
 
 def prediction(
-    logits: Array, axis: int = -1, binary: bool = False, input: Input | Encoding = None
+    logits: Array,
+    axis: int = -1,
+    binary: bool = False,
+    input: Input | Encoding = None,
+    labelled: bool = False,
 ) -> Ensemble:
-    """Describe one model's predictions."""
+    """Describe one model's predictions. `labelled` promises that a `reduce` with labels is next."""
     encoding = encoding_of(input, binary)
     stack = as_stack(logits, axis, encoding.scalar)
-    return _checked(describe([stack], encoding), (logits,), input, "axis")
+    return _checked(describe([stack], encoding), (logits,), input, "axis", labelled)
 
 
 def pair(
@@ -92,6 +96,7 @@ def pair(
     binary: bool = False,
     input: Input | Encoding = None,
     broadcast: bool = True,
+    labelled: bool = False,
 ) -> Ensemble:
     """Describe two predictions, whose instance axes may broadcast."""
     encoding = encoding_of(input, binary)
@@ -102,7 +107,7 @@ def pair(
             f"expected rows of one length in both arguments, got {first[-1]} and {second[-1]}: if "
             "one vocabulary is padded, slice it to the other's length"
         )
-    both = _checked(describe(stacks, encoding), (p, q), input, "axis")
+    both = _checked(describe(stacks, encoding), (p, q), input, "axis", labelled)
     if first == second:
         return both
     shapes = f"got {first[:-1]} and {second[:-1]}"
@@ -160,7 +165,7 @@ def is_member_list(logits: Array) -> bool:
 
 
 def _checked(
-    members: Ensemble, arrays: Sequence[Array], input: Input | Encoding, axis_name: str
+    members: Ensemble, arrays: Sequence[Array], input: Input | Encoding, axis: str, labelled: bool
 ) -> Ensemble:
     """`members` with the names of the caller's `arrays`, once all guards have passed."""
     kind, scalar = members.encoding
@@ -176,7 +181,7 @@ def _checked(
     if members.names and kind == "logits":
         check_no_ids(arrays)
     if input is None:
-        check_not_probabilities(members, axis_name)
+        check_not_probabilities(members, axis, labelled=labelled)
     return members
 
 

@@ -47,12 +47,18 @@ def _whole(values: Array) -> Array:
         return values.astype(np.int64)
 
 
+def not_ignored(members: Ensemble) -> Array:
+    """Whether each instance has a label that counts, beside the members."""
+    labels = side_by_side(members.extras["labels"].values(), *members.arrays)[0]
+    ignored = members.ignore_index
+    return np.ones_like(labels, bool) if ignored is None else labels != ignored
+
+
 def counted_instances(members: Ensemble) -> Array:
-    """Which instances have a label that is not ignored, beside the members. None means all."""
+    """The same, or None if that is known to hold for all."""
     if members.ignore_index is None:
         return None
-    labels = side_by_side(members.extras["labels"].values(), *members.arrays)[0]
-    kept = labels != members.ignore_index
+    kept = not_ignored(members)
     return kept if is_lazy(kept) or not kept.all() else None
 
 

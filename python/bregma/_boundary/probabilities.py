@@ -6,7 +6,7 @@ are (`rust/first_look.rs`), which keeps small calls fast. Otherwise a sample of 
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from bregma._support.arithmetic import standard_arithmetic
 from bregma._support.shapes import Index, block_shape
 
 from .description import Ensemble
-from .device import refuse_under_capture
+from .device import finish_fetching, refuse_under_capture, start_fetching
 from .libraries import unwrap
 from .native import Array, Native, is_lazy, on_device, to_numpy
 
@@ -59,21 +59,37 @@ class LooksLikeProbabilities(ValueError):
     """The sampled rows are non-negative and sum to about 1."""
 
 
-def check_not_probabilities(members: Ensemble, axis_name: str, alone: bool = True) -> None:
+def check_not_probabilities(
+    members: Ensemble, axis_name: str, alone: bool = True, labelled: bool = False
+) -> None:
     """Raise if the values are probably no logits. If not `alone`, this is one member of many.
 
-    Dask's are checked when they are computed, so their blocks are made to wait for the check.
+    Dask's are checked when they are computed, so their blocks are made to wait for the check. On a
+    GPU the host waits once, and if the members are `labelled` that is left to the back end.
     """
     stacks = members.given
     if members.weights is not None and members.members < sum([len(s.data) for s in stacks]):
         stacks = members.stacks  # those of weight 0 are not read
-    for stack in stacks:
-        if (type(stack.data) is not np.ndarray and is_lazy(stack.data)) or _suspects(stack):
-            if any(is_lazy(each.data) for each in stacks):
-                _check_later(members, axis_name, alone)
-            else:
-                _judge(members.encoding.scalar, axis_name, alone, *stacks)
-            return
+    for data, bfloat16, _ in stacks:
+        if type(data) is not np.ndarray or _core.suspects(data, bfloat16):
+            break
+    else:
+        return
+    if any(is_lazy(stack.data) for stack in stacks):
+        return _check_later(members, axis_name, alone)
+    if on_gpu := any(on_device(stack.data) for stack in stacks):
+        refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
+    heads = [_head(stack, start_fetching) for stack in stacks]
+
+    def finish() -> None:
+        if any(map(_suspects, stacks, heads)):
+            _judge(members.encoding.scalar, axis_name, alone, *stacks)
+
+    if on_gpu and labelled:
+        members.guard = finish
+    else:
+        finish_fetching([stack.data for stack in stacks])
+        finish()
 
 
 def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndarray:
@@ -107,15 +123,23 @@ def _after(block: Array, verdict: Array) -> Array:
     return block
 
 
-def _suspects(stack: Native) -> list[int]:
-    """The members whose first values leave open that they are no logits."""
+def _head(stack: Native, fetch: Callable[[Array], np.ndarray] = to_numpy) -> np.ndarray:
+    """Each member's first values, on the host. A NumPy array is there whole."""
     if type(stack.data) is np.ndarray:
-        return _core.suspects(stack.data, stack.bfloat16)
-    if on_device(stack.data):
-        refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
-    # Elsewhere those values are fetched. They are too few to show whether rows add up to 100.
-    head = to_numpy(stack.values((slice(None), *map(slice, block_shape(stack.data.shape[1:], 32)))))
-    return _core.suspects(head, False) or [0] * bool(head[:1].size and head[0].min() >= _ZERO)
+        return stack.data
+    return fetch(stack.data[(slice(None), *map(slice, block_shape(stack.data.shape[1:], 32)))])
+
+
+def _suspects(stack: Native, head: np.ndarray) -> list[int]:
+    """The members whose first values leave open that they are no logits."""
+    suspects = _core.suspects(head, stack.bfloat16)
+    if suspects or head.shape == stack.data.shape or not head.size:
+        return suspects
+    if stack.holding(head).values(0).min() < _ZERO:
+        return []
+    # So few values do not show whether rows add up to 100.
+    sums = (float(rows[0].sum(dtype=np.float64)) for rows in _along_each_axis(stack))
+    return [0] * any(not abs(total - 100) > _PERCENT_SLACK for total in sums)
 
 
 def _reasons(stacks: list[Native], scalar: bool, alone: bool) -> Iterator[str | None]:
@@ -130,7 +154,7 @@ def _reasons(stacks: list[Native], scalar: bool, alone: bool) -> Iterator[str | 
         if not together.size or (together.min() >= 0 and together.max() <= 2):
             return  # no member is plainly logits
     for stack in stacks:
-        for i in _suspects(stack)[:_MEMBERS]:
+        for i in _suspects(stack, _head(stack))[:_MEMBERS]:
             rows = _sample(stack.holding(stack.data[i : i + 1]))
             if _stands_out(rows, scalar, len(stack.data) == 1):
                 yield _ONE_MEMBER

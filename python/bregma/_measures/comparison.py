@@ -7,10 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from bregma._backends.dispatch import count_nan, reduce
+from bregma._backends.outputs import COMPARISON
 from bregma._boundary.description import Ensemble, Input
+from bregma._boundary.device import refuse_under_capture
 from bregma._boundary.ensemble import pair
-from bregma._boundary.labels import counted_instances, labelled
-from bregma._boundary.native import Array, Wrap, plain, side_by_side
+from bregma._boundary.labels import labelled, not_ignored
+from bregma._boundary.native import Array, Wrap, on_device, plain
 from bregma._boundary.scores import in_memory
 from bregma._support.tables import table
 
@@ -46,7 +48,9 @@ def compare(
         >>> result.count, round(result.mean_kl, 4), result.top1_agreement
         (2, 0.2169, 0.5)
     """
-    models = pair(reference, candidate, axis, binary, input, broadcast=False)
+    models = pair(
+        reference, candidate, axis, binary, input, broadcast=False, labelled=labels is not None
+    )
     if labels is not None:
         models = labelled(models, labels, ignore_index)
     return Comparison(comparison_columns(models), models.wrap)
@@ -57,18 +61,12 @@ def comparison_columns(models: Ensemble) -> dict[str, Array]:
 
     They are `kl` and `agrees`, and with labels `reference_loss`, `candidate_loss` and `counted`.
     """
-    [kl] = reduce(models.holding(models.stacks, {}), ["kl_divergence"])  # of ignored instances too
-    outputs = ["prediction"] if models.labels is None else ["prediction", "log_error"]
-    (first, *first_loss), (second, *second_loss) = (
-        reduce(models.member(i), outputs) for i in (0, 1)
-    )
-    first, second = side_by_side(first, second)
-    columns = {"kl": kl, "agrees": (first == second) & (first >= 0)}
-    if models.labels is not None:
-        columns["reference_loss"], columns["candidate_loss"] = *first_loss, *second_loss
-        counted = counted_instances(models)
-        columns["counted"] = np.ones_like(kl, bool) if counted is None else counted
-    return columns
+    if any(map(on_device, models.arrays)):
+        refuse_under_capture("compare", "capture kl_divergence, or compare outside the graph")
+    if models.labels is None:
+        return dict(zip(("kl", "agrees"), reduce(models, COMPARISON[:2]), strict=True))
+    columns = dict(zip(("kl", "agrees", *COMPARISON[2:]), reduce(models, COMPARISON), strict=True))
+    return columns | {"counted": not_ignored(models)}
 
 
 class Comparison:

@@ -93,9 +93,8 @@ def cross_entropy(
         >>> bg.cross_entropy([[2, 0], [2, 0]], [1, -100]).round(4)
         array([2.1269, 0.    ])
     """
-    return _one(
-        labelled(prediction(logits, axis, binary, input), labels, ignore_index), "log_error"
-    )
+    members = prediction(logits, axis, binary, input, labelled=True)
+    return _one(labelled(members, labels, ignore_index), "log_error")
 
 
 def js_divergence(

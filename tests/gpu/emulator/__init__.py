@@ -29,7 +29,7 @@ class Stream:
         return self.capturing
 
     def synchronize(self):
-        arrays.downloads.append(0)
+        arrays.wait()
 
 
 stream = Stream()
@@ -55,7 +55,7 @@ def install():
         cuda=types.SimpleNamespace(
             Device=arrays.Device,
             Event=Event,
-            get_current_stream=lambda: stream,
+            get_current_stream=lambda device=0: stream,
             alloc_pinned_memory=bytearray,
             runtime=types.SimpleNamespace(
                 getDevice=lambda: 0, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: card

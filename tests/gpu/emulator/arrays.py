@@ -17,6 +17,14 @@ from cupyx.scipy import special
 _LIBC = ctypes.CDLL(None)
 downloads = []
 """For each time that the host waited, the bytes that it fetched."""
+_fetching = []
+
+
+def wait(size=0):
+    """Copies to the host land only now."""
+    downloads.append(size)
+    while _fetching:
+        np.copyto(*_fetching.pop())
 
 
 class Device(contextlib.nullcontext):
@@ -100,9 +108,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def data(self):
         return MemoryPointer(self._host)
 
-    def get(self):
-        downloads.append(self._host.nbytes)
-        return self._host.copy()
+    def get(self, out=None, blocking=True):
+        out = np.empty_like(self._host) if out is None else out
+        _fetching.append((out, self._host.copy()))
+        if blocking:
+            wait(self._host.nbytes)
+        return out
 
     def set(self, host):
         assert (host.shape, host.dtype) == (self.shape, self.dtype)

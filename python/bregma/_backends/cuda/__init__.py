@@ -38,6 +38,8 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
 
 def _raise_first(members: Ensemble, bad_label: int, not_probabilities: int) -> None:
     """Each fault is 0, or the complement of the first instance that has it."""
+    if members.guard:
+        members.guard()
     if bad_label:
         label = members.labels[np.unravel_index(~bad_label, members.instances)]
         raise contract.bad_label(~bad_label, int(label), members)

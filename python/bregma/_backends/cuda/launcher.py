@@ -20,7 +20,7 @@ from bregma._boundary.native import Array
 from .members import Form, addresses, lay_out
 from .tiling import WARP, choose_staging, choose_tiling
 from .uploads import upload
-from .variants import NAMES, Variant, by_value, load, pack_plan
+from .variants import BITS, Variant, by_value, load, pack_plan
 
 _SEGMENTS = 1 << 15  # many more than run at once, so that they finish together
 _RETRY_BLOCKS = 2048
@@ -56,9 +56,9 @@ def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: 
     bases = addresses(members.stacks)
     table = struct.pack(f"{len(bases)}Q", *bases) + (b"" if weights is None else weights.tobytes())
     words = [next(_tickets), _doubts(cupy.cuda.runtime.getDevice()).data.ptr]
-    words += _address(faults), _address(labels), *[0] * (len(NAMES) + 2)
+    words += _address(faults), _address(labels), *[0] * (len(BITS) + 2)
     for name, result in results.items():
-        words[5 + NAMES.index(name)] = result.data.ptr
+        words[5 + BITS[name]] = result.data.ptr
     for variant, kernel, blocks, shared_bytes, scratch_bytes, plan, layouts in launches:
         scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
         uploaded = upload(np.frombuffer(table + layouts, np.int64)) if variant.uploaded else None
@@ -99,7 +99,7 @@ def plan_launches(
     words = lengths + len(layout.words)
     room = next((room for room in _TABLE_ROOMS if room >= words), 1)
     in_float32 &= classes <= _LONGEST_FLOAT32_ROW
-    redone = [name for name in outputs if name in OUTPUTS and OUTPUTS[name].retry]
+    redone = [name for name in outputs if OUTPUTS[name].retry]
     launches, span = [], 0
     for retry, names in enumerate([outputs, redone] if redone else [outputs]):
         single = in_float32 and not retry
@@ -110,7 +110,7 @@ def plan_launches(
         fields = tiling._asdict() | staging._asdict()
         variant = Variant(
             in_float32=single,
-            wanted=sum(1 << NAMES.index(name) for name in names),
+            wanted=sum(1 << BITS[name] for name in names),
             retry=bool(retry),
             probs=probs,
             binary=encoding.scalar,

@@ -38,7 +38,9 @@ def choose_tiling(members: int, classes: int, in_float32: bool, lean: bool) -> T
         lanes = 1 << (max(-(-classes // short), 1) - 1).bit_length()
         return Tiling(False, max(-(-classes // lanes), 1), lanes, 1, members * (members <= 4))
     chunks = classes // (WARP * streamed)
-    warps = min(1 << max(chunks // 8, 1).bit_length() - 1, (8 if members <= 5 else 4) >> (not in_float32))
+    warps = min(
+        1 << max(chunks // 8, 1).bit_length() - 1, (8 if members <= 5 else 4) >> (not in_float32)
+    )
     return Tiling(True, streamed, WARP, warps, members * (members <= 10))
 
 

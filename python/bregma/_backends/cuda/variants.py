@@ -14,7 +14,8 @@ from bregma._backends.outputs import OUTPUTS
 from bregma._boundary.device import require_cupy
 
 OPTIONS = ("--std=c++17", "--fmad=false")
-NAMES = tuple(dict.fromkeys((*OUTPUTS, "member_losses", "member_predictions")))
+BITS = {name: i for i, name in enumerate(OUTPUTS)}
+"""Each output's bit in `Variant.wanted`, and its place in `Job::results`."""
 _HEADERS = ("hardware", "math", "job", "tile", "reduce", "softmax")
 _MEASURES = ("summary", "probabilities", "divergence", "careful", "arithmetic", "geometric")
 _FILES = (
@@ -61,7 +62,9 @@ def _enum(name: str) -> Any:
 
 Kind, Route = _enum("Kind"), _enum("Route")
 _PLAN = re.findall(r"(\w+) (\w+);", _body("struct", "Plan"))
-_PLAN_FORMAT = "".join({"int": "i", "i64": "q", "float": "f", "double": "d"}[kind] for kind, _ in _PLAN)
+_PLAN_FORMAT = "".join(
+    {"int": "i", "i64": "q", "float": "f", "double": "d"}[kind] for kind, _ in _PLAN
+)
 
 
 def pack_plan(**fields: float) -> bytes:
@@ -104,16 +107,14 @@ class Variant(NamedTuple):
 
     def source(self) -> str:
         constants = self._asdict() | {"slot_room": self.slots, "held_room": max(self.held, 1)}
-        bits = ", ".join(f"{name.upper()} = 1ll << {i}" for i, name in enumerate(NAMES))
+        bits = ", ".join(f"{name.upper()} = 1ll << {i}" for name, i in BITS.items())
         head = [
             f"using real = {'float' if self.in_float32 else 'double'};",
             f"using Class = {'int' if self.in_float32 else 'long long'};",  # the number of one
-            *(
-                f"constexpr {'long long' if name == 'wanted' else 'int'} {name.upper()} = {value:d};"
-                for name, value in constants.items()
-            ),
+            f"constexpr long long WANTED = {constants.pop('wanted')};",
+            *(f"constexpr int {name.upper()} = {value:d};" for name, value in constants.items()),
             f"enum Output : long long {{ {bits} }};",
-            f"constexpr int OUTPUTS = {len(NAMES)};",
+            f"constexpr int OUTPUTS = {len(BITS)};",
         ]
         size = struct.calcsize(_PLAN_FORMAT)
         return f"{joined_source(head, _FILES)}static_assert(sizeof(Plan) == {size});\n"

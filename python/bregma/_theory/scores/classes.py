@@ -66,7 +66,7 @@ class ClassScore(Score):
 
     def subset_terms(self, part: Ensemble, subsets: list[np.ndarray], how: str) -> list[Array]:
         z, good = self.space.load(part)
-        members = [np.ascontiguousarray(member)[None] for member in z]
+        members = [member[None].copy() for member in z]
 
         def terms(chosen: np.ndarray) -> list[Array]:
             pools = np.stack([kernel([members[i] for i in row], how) for row in chosen.tolist()])

@@ -72,7 +72,7 @@ class ArithmeticPool {
         // Floats cannot rank the two best classes if they are as close as their errors.
         const real second = over_row(top_class == first && top >= peak ? runner_up : top, MOST);
         const bool close = SINGLE && second > peak * tie(256);
-        tile.emit_class(PREDICTION, tile.instance, close || spoilt != 0 ? -1 : first);
+        tile.emit_prediction(close || spoilt != 0 ? -1 : first);
         if (close) tile.doubt();
     }
 

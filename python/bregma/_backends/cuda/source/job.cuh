@@ -85,7 +85,8 @@ struct Row {
     }
 
     DEVICE void refuse(Fault fault) {
-        if (is_ignored()) return;
+        // The KL of an instance is given whatever its label, so there its rows must be sound.
+        if (is_ignored() && (fault == BAD_LABEL || !(WANTED & KL_DIVERGENCE))) return;
         spoilt = true;
         if (writes && job.faults) atomicMax(job.faults + fault, ~u64(instance));
     }
@@ -125,8 +126,8 @@ struct Row {
         if (WANTED & output) emit(output, is_ignored() ? 0 : value);
     }
 
-    DEVICE void emit_class(Output output, i64 index, i64 k) const {
-        if (emits(output)) result<i64>(output, index) = spoilt ? -1 : k;
+    DEVICE void emit_prediction(i64 k) const {
+        if (emits(PREDICTION)) result<i64>(PREDICTION, instance) = spoilt ? -1 : k;
     }
 
     // The probability p, given also rest = 1 - p, which near 1 holds more digits.

@@ -19,15 +19,15 @@ DEVICE void measure(Tile& tile) {
     Norms norms(tile, members);
     PerMember<Top> tops(tile, bool(WANTED & TOP_OUTPUTS) * members);
     Divergence plain(tile, diverging, false), left_out(tile, jackknife, true);
-    Means means;
+    MemberMeasures measures;
     const auto check = [&](int, const Mass& mass) { mass.check(tile); };
     const auto report = [&](int i, const Summary& summary) {
         if (LONG && tile.writes) norms.leave(i, Norm::of(summary));
-        if (WANTED & SUMMARY_OUTPUTS) means.add(tile, i, summary);
+        if (WANTED & SUMMARY_OUTPUTS) measures.add(tile, i, summary);
         if (!(WANTED & TOP_OUTPUTS)) return;
-        const auto emit = [&](int, const Top& top) { emit_top(tile, i, top, summary); };
-        if (LONG) emit(i, tops[i]);
-        else tops.add(tile, i, Values(tile, i).stored, emit);
+        const auto add_top = [&](int, const Top& top) { measures.add_top(i, top, summary); };
+        if (LONG) add_top(i, tops[i]);
+        else tops.add(tile, i, Values(tile, i).stored, add_top);
     };
     const auto later = [](int, const auto&) {};
 
@@ -62,7 +62,7 @@ DEVICE void measure(Tile& tile) {
         });
         pool.emit();
     }
-    if (WANTED & SUMMARY_OUTPUTS) means.emit(tile);
+    if (WANTED & SUMMARY_OUTPUTS) measures.emit(tile);
     if (WANTED & GEOMETRIC_OUTPUTS) measure_geometric(tile, norms);
     if (WANTED & BRIER_OUTPUTS) measure_quadratic<false>(tile, norms);
     if (WANTED & SPHERICAL_OUTPUTS) measure_quadratic<true>(tile, norms);

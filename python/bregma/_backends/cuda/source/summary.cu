@@ -1,9 +1,9 @@
 // The measures that follow from each member's summary alone.
 
-#define SUMMARY_OUTPUTS                                                \
-    (LOGSUMEXP | EXPECTED_ENTROPY | LOG_ERROR | MEMBER_LOSSES | MEMBER_PREDICTIONS | \
-     (ALONE ? ENTROPY | CONFIDENCE | PREDICTION : 0))
-#define TOP_OUTPUTS (MEMBER_PREDICTIONS | (ALONE ? PREDICTION : 0))
+constexpr i64 LOSS_OUTPUTS = LOG_ERROR | REFERENCE_LOSS | CANDIDATE_LOSS;
+#define TOP_OUTPUTS (AGREEMENT | (ALONE ? PREDICTION : 0))
+#define SUMMARY_OUTPUTS \
+    (LOGSUMEXP | EXPECTED_ENTROPY | LOSS_OUTPUTS | TOP_OUTPUTS | (ALONE ? ENTROPY | CONFIDENCE : 0))
 
 // A member's first top class. Stored values decide, since their logarithms may round to a tie.
 struct Top {
@@ -21,8 +21,10 @@ struct Top {
     static DEVICE Top joined(Top a, Top b) { return b.value > a.value ? b : a; }
 };
 
-struct Means {
-    real logsumexp = 0, entropy = 0, half_gain = 0;
+struct MemberMeasures {
+    real logsumexp = 0, entropy = 0, half_gain = 0;  // weighted sums over the members
+    Class prediction = -1;                           // of the first member
+    bool agrees = true;
 
     DEVICE void add(const Tile& tile, int member, const Summary& summary) {
         const real weight = tile.job.weight(member), log_sum = summary.log_sum();
@@ -31,24 +33,24 @@ struct Means {
         logsumexp = mul_add(summary.max + excess, weight, logsumexp);
         entropy = mul_add(summary.entropy(), weight, entropy);
         if (ALONE) tile.emit_confidence(summary.scale(), summary.rest() * summary.scale());
-        if (!(WANTED & (LOG_ERROR | MEMBER_LOSSES))) return;
+        if (!(WANTED & LOSS_OUTPUTS)) return;
         const real loss = summary.loss(logit_of(tile.fetch(member, tile.label())));
         half_gain = mul_add(loss, -weight * HALF, half_gain);
-        if (tile.emits(MEMBER_LOSSES))
-            tile.store(MEMBER_LOSSES, tile.instance * tile.job.count() + member,
-                       tile.is_ignored() ? 0 : loss);
+        if (member == 0) tile.emit_loss(REFERENCE_LOSS, loss);
+        if (member == 1) tile.emit_loss(CANDIDATE_LOSS, loss);
+    }
+
+    DEVICE void add_top(int member, const Top& top, const Summary& summary) {
+        const bool valid = is_finite(summary.scale());
+        if (member == 0 && valid) prediction = top.index;
+        agrees &= valid && top.index == prediction;
     }
 
     DEVICE void emit(const Row& row) const {
         row.emit(LOGSUMEXP, logsumexp);
         row.emit(EXPECTED_ENTROPY, entropy);
-        if (ALONE) row.emit(ENTROPY, entropy);
         row.emit_loss(LOG_ERROR, 0 - twice(half_gain));
+        if (row.emits(AGREEMENT)) row.result<bool>(AGREEMENT, row.instance) = agrees && !row.spoilt;
+        if (ALONE) row.emit(ENTROPY, entropy), row.emit_prediction(prediction);
     }
 };
-
-DEVICE void emit_top(const Row& row, int member, const Top& top, const Summary& summary) {
-    const i64 k = is_finite(summary.scale()) ? top.index : -1;
-    row.emit_class(MEMBER_PREDICTIONS, row.instance * row.job.count() + member, k);
-    if (ALONE) row.emit_class(PREDICTION, row.instance, k);
-}
