@@ -51,11 +51,11 @@ def _path(following, start, end):
     return path
 
 
-def per_logit(cubin, variant, exponentials):
+def per_logit(cubin, tiling, exponentials):
     """The instructions per logit in each pass over a long row, copies and branches included.
 
     A pass's hot loop is the shortest cycle that does all its work on a chunk, which it shows by
-    its number of `exponentials` per class. Once in `variant.rounds` turns it also copies a tile.
+    its number of `exponentials` per class. Once in `tiling.rounds` turns it also copies a tile.
     """
     code, following = disassemble(cubin)
     powers = {at for at, text in enumerate(code) if "MUFU.EX2" in text}
@@ -63,10 +63,10 @@ def per_logit(cubin, variant, exponentials):
     cycles = sorted((_path(following, at, at) for at in powers), key=len)
     counts = []
     for count in exponentials:
-        hot = next(c for c in cycles if len(powers & set(c)) == count * variant.slots)
+        hot = next(c for c in cycles if len(powers & set(c)) == count * tiling.slots)
         cycles = [cycle for cycle in cycles if not set(cycle) & set(hot)]
         trips = (_path(following, hot[0], at) + _path(following, at, hot[0]) for at in copies)
         copying = len(max(set(hot), set(min(trips, key=len)), key=len))
-        chunk = len(hot) + (copying - len(hot)) / variant.rounds
-        counts.append(chunk / (variant.slots * variant.held))
+        chunk = len(hot) + (copying - len(hot)) / tiling.rounds
+        counts.append(chunk / (tiling.slots * tiling.held))
     return counts

@@ -34,21 +34,21 @@ def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
     ],
 )
 def test_a_variant_and_its_retry_compile(architecture, route, arguments):
-    for variant, *_ in launches(*arguments):
-        assert variant.route == route
-        assert nvrtc.build(variant.source(), architecture).cubin
+    for launch in launches(*arguments):
+        assert launch.tiling.route == route
+        assert nvrtc.build(launch.kernel.code, architecture).cubin
 
 
 @pytest.mark.usefixtures("cupy")
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("encoding", [LOGITS, Encoding("probs")])
 def test_shared_memory_fits_every_card(dtype, encoding, monkeypatch):
-    monkeypatch.setattr(launcher, "load", lambda *_: None)
+    monkeypatch.setattr(launcher, "reduce_source", lambda *_: "")
     for members, classes, order in itertools.product(
         [*range(1, 14), 20, 42, 43, 170, 5000], [2, 16, 33, 256, 512, 1024, 3000, 50_000], "CF"
     ):
         for launch in launches((members, 2, classes), dtype, TOGETHER, encoding, order):
-            assert launch.shared_bytes <= 48 << 10, launch.variant
+            assert launch.shared_bytes <= 48 << 10, vars(launch.tiling)
 
 
 @pytest.mark.parametrize("size", [4, 8])

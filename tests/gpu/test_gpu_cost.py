@@ -64,12 +64,11 @@ def test_a_job_keeps_to_its_budget(emulated, name, monkeypatch, capsys):
     plans, plan = [], launcher.plan_launches
     monkeypatch.setattr(launcher, "plan_launches", lambda *a: plans.append(plan(*a)) or plans[-1])
     launches, waits = emulated(job, LOGITS, input="logits")
-    variant = plans[0][0].variant
-    build = nvrtc.build(variant.source(), "sm_90")
+    tiling, build = plans[0][0].tiling, nvrtc.build(plans[0][0].kernel.code, "sm_90")
     cost = Cost(
-        round(sum(machine_code.per_logit(build.cubin, variant, exponentials)), 2),
+        round(sum(machine_code.per_logit(build.cubin, tiling, exponentials)), 2),
         build.registers,
-        round(sum(loaded for _, loaded in launches) / LOGITS[: variant.held].nbytes, 1),
+        round(sum(loaded for _, loaded in launches) / LOGITS[: tiling.held].nbytes, 1),
         len(launches),
         waits,
     )

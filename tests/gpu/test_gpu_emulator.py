@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bregma._backends.cuda import launcher, variants
+from bregma._backends.cuda import launcher
 from reference import assert_promised, ensemble, exact
 
 BREAKS = {
@@ -24,13 +24,13 @@ def check(api):
 @pytest.mark.parametrize("fault", BREAKS)
 def test_a_broken_kernel_fails(api, fault, monkeypatch, request):
     check(api)
-    source = variants.Variant.source
+    source = launcher.reduce_source
 
-    def broken(variant):
-        assert BREAKS[fault][0] in source(variant) or pytest.fail("the source has changed")
-        return source(variant).replace(*BREAKS[fault])
+    def broken(*variant):
+        assert BREAKS[fault][0] in source(*variant) or pytest.fail("the source has changed")
+        return source(*variant).replace(*BREAKS[fault])
 
-    monkeypatch.setattr(variants.Variant, "source", broken)
+    monkeypatch.setattr(launcher, "reduce_source", broken)
     launcher.plan_launches.cache_clear()
     request.addfinalizer(launcher.plan_launches.cache_clear)
     with pytest.raises(AssertionError):

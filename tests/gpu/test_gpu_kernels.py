@@ -20,13 +20,13 @@ SIGNED = ("arithmetic", "geometric", "spherical", "logsumexp")
 
 
 @pytest.fixture
-def variants(cupy, monkeypatch):
-    """The variant of each call's first launch."""
+def tilings(cupy, monkeypatch):
+    """The tiling of each call's first launch."""
     seen, plan = [], launcher.plan_launches
 
     def spy(*arguments):
         launches = plan(*arguments)
-        seen.append(launches[0].variant)
+        seen.append(launches[0].tiling)
         return launches
 
     monkeypatch.setattr(launcher, "plan_launches", spy)
@@ -96,7 +96,7 @@ def test_binary(cupy, rng, kind, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("classes", [2, 5, 25])
-def test_every_route_gives_the_same_bits(cupy, variants, classes, dtype):
+def test_every_route_gives_the_same_bits(cupy, tilings, classes, dtype):
     logits = ensemble((3, 40, classes), dtype)
     padded = np.full((3, 40, 32), np.nan, dtype)
     padded[..., :classes] = logits
@@ -106,9 +106,9 @@ def test_every_route_gives_the_same_bits(cupy, variants, classes, dtype):
         (padded[..., :classes], Route.ROWS),
         (np.asfortranarray(logits), Route.VALUES),
     ]:
-        variants.clear()
+        tilings.clear()
         results.append(on_device(cupy, view[:, :37])[0])
-        assert variants[0].route == route
+        assert tilings[0].route == route
         assert_same(results[-1], results[0])
 
 
@@ -121,11 +121,11 @@ def test_values_at_odd_addresses(cupy, dtype):
 
 
 @pytest.mark.parametrize(("members", "classes"), [(200, 2), (70, 7), (70, 300), (600, 3)])
-def test_more_members_than_shared_memory_holds(cupy, variants, members, classes):
+def test_more_members_than_shared_memory_holds(cupy, tilings, members, classes):
     logits = ensemble((members, 2 + 80 // classes**2, classes), margin=3)
     logits[:, 0, 1] = logits[-1, 1, 0] = -np.inf
     check_against_the_cpu(cupy, logits)
-    assert variants[0].windowed
+    assert tilings[0].window
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -145,7 +145,7 @@ def test_random_shapes_regimes_and_masks(cupy, seed):
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
 @pytest.mark.parametrize("classes", [7, 1031])
-def test_rows_may_start_anywhere(cupy, variants, classes, dtype):
+def test_rows_may_start_anywhere(cupy, tilings, classes, dtype):
     logits = ensemble((3, 3, classes), dtype)
     expected, labels = on_device(cupy, logits)
     memory = cupy.asarray(np.zeros((3, logits[0].size + 8), dtype))
@@ -154,7 +154,7 @@ def test_rows_may_start_anywhere(cupy, variants, classes, dtype):
         for member, values in zip(members, logits, strict=True):
             member[...] = cupy.asarray(values)
         assert_same(everything(members, labels), expected)
-    assert Route.VALUES not in {variant.route for variant in variants}
+    assert Route.VALUES not in {tiling.route for tiling in tilings}
 
 
 @pytest.mark.parametrize("shape", [(3, 7, 700), (3, 1000, 3), (12, 7, 700)])
@@ -162,19 +162,17 @@ def test_a_small_grid_changes_no_bit(cupy, monkeypatch, request, shape):
     logits = ensemble(shape)
     logits[1, ::2, 0] = -np.inf
     expected, _ = on_device(cupy, logits)
-    for name, value in [("_SEGMENTS", 3), ("_RETRY_BLOCKS", 2), ("_SCRATCH_BYTES", 1)]:
+    for name, value in [("_SEGMENTS", 3), ("_BUSY_BLOCKS", 2), ("_SCRATCH_BYTES", 1)]:
         monkeypatch.setattr(launcher, name, value)
-    monkeypatch.setattr("bregma._backends.cuda.tiling._BUSY_BLOCKS", 1)
     launcher.plan_launches.cache_clear()
     request.addfinalizer(launcher.plan_launches.cache_clear)
     assert_same(on_device(cupy, logits)[0], expected)
 
 
-def test_a_list_too_long_for_the_arguments(cupy, variants):
+def test_a_list_too_long_for_the_arguments(cupy):
     logits = ensemble((500, 3, 4))
     expected, labels = on_device(cupy, logits)
     assert_same(everything(list(cupy.asarray(logits)), labels), expected)
-    assert [variant.uploaded for variant in variants] == [False, False, True, False]
 
 
 @pytest.mark.parametrize("order", ["ascending", "descending", "as drawn"])
@@ -187,13 +185,12 @@ def test_rows_of_many_ranges(cupy, order, spread):
     check_against_the_cpu(cupy, np.ascontiguousarray(logits))
 
 
-def test_a_giant_row_is_summed_in_double(api, variants):
+def test_a_giant_row_is_summed_in_double(api):
     row = np.full((1 << 20) + 1, -17.5, np.float32)
     row[0] = 0
     got = api.logsumexp(row)
     assert got.dtype == np.float32
     assert got == pytest.approx(np.log1p(2**20 * np.exp(-17.5)), rel=1e-7)
-    assert not variants[0].in_float32
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])

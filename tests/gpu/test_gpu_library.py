@@ -8,9 +8,7 @@ from click.testing import CliRunner
 from devices import to_device
 
 import bregma as bg
-from bregma._backends.cuda import uploads
-from bregma._backends.cuda.cards import describe_card
-from bregma._boundary.libraries import unwrap
+from bregma._backends.cuda.cards import describe_card, upload
 from bregma.cli import main
 from reference import ensemble, softmax
 
@@ -102,16 +100,15 @@ def test_the_same_answers_as_on_the_cpu(cupy, name):
         np.testing.assert_allclose(got, expected, 2e-4, 1e-6)
 
 
-@pytest.mark.parametrize("buffer", [24, 1000, 1 << 20])
-def test_uploads_in_any_layout(cupy, monkeypatch, buffer):
-    monkeypatch.setattr(uploads, "_BUFFER_BYTES", buffer)
+def test_uploads_in_any_layout(cupy):
     small = LOGITS[:, :30]
-    hosts = [small, small.T, small.astype(">f8")[::-1], small[:, :0], LABELS.astype(np.uint16)]
-    natives = [unwrap(host) for host in hosts]
-    natives[-1] = natives[-1]._replace(bfloat16=True)
-    for sent, native in zip(uploads.Uploader()(natives), natives, strict=True):
-        np.testing.assert_array_equal(sent.data.get(), native.data)
-        assert sent.bfloat16 == native.bfloat16
+    for host in [
+        small.T,
+        small.astype(">f8")[::-1],
+        small[:, :0],
+        np.broadcast_to(LABELS, (3, 4000)),
+    ]:
+        np.testing.assert_array_equal(upload(host).get(), host)
 
 
 @pytest.mark.parametrize(
@@ -149,11 +146,11 @@ def test_a_missing_card_is_named(cupy, monkeypatch):
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", count)
     assert "finds no GPU (cudaErrorNoDevice)" in describe_card()
     with pytest.raises(RuntimeError, match="driver"):
-        uploads.Uploader()
+        upload(LABELS)
 
 
 def test_a_missing_cupy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert 'pip install ".[cuda12]"' in describe_card()
     with pytest.raises(ImportError, match="is not installed"):
-        uploads.Uploader()
+        upload(LABELS)

@@ -9,19 +9,6 @@ import numpy as np
 from . import arrays, kernels
 
 
-class Event:
-    """Emulated work is finished when it has been launched."""
-
-    def __init__(self, block=False, disable_timing=False):
-        pass
-
-    def record(self):
-        pass
-
-    def synchronize(self):
-        pass
-
-
 class Stream:
     ptr, capturing = 1, False
 
@@ -54,7 +41,6 @@ def install():
         RawKernel=kernels.RawKernel,
         cuda=types.SimpleNamespace(
             Device=arrays.Device,
-            Event=Event,
             get_current_stream=lambda device=0: stream,
             alloc_pinned_memory=bytearray,
             runtime=types.SimpleNamespace(

@@ -115,11 +115,6 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             wait(self._host.nbytes)
         return out
 
-    def set(self, host):
-        assert (host.shape, host.dtype) == (self.shape, self.dtype)
-        assert self.flags.c_contiguous
-        self._host[...] = host
-
     def __getattr__(self, name):
         if name.startswith("_") or not hasattr(real_cupy.ndarray, name):
             raise AttributeError(name)

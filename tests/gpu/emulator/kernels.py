@@ -68,7 +68,8 @@ def _build(source, name):
 
 class RawKernel:
     def __init__(self, code, name, options=()):
-        (self.source, self.constants), self.name = _generalised(code), name
+        self.code, self.name = code, name
+        self.source, self.constants = _generalised(code)
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         [job] = args

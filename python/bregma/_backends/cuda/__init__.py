@@ -10,9 +10,9 @@ from bregma._boundary.description import Ensemble
 from bregma._boundary.device import CallersStream, require_cupy
 from bregma._boundary.native import Array
 
+from .cards import upload
 from .launcher import launch
 from .selection import order_statistics as order_statistics
-from .uploads import upload
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:

@@ -1,8 +1,9 @@
-"""Which GPUs there are."""
+"""Which GPUs there are, and copies to the current one."""
 
 from types import ModuleType
 
-from bregma._boundary.device import require_cupy
+from bregma._boundary.device import refuse_under_capture, require_cupy
+from bregma._boundary.native import Array, on_device
 
 
 def require_card() -> ModuleType:
@@ -31,3 +32,13 @@ def describe_card() -> str:
     except Exception as error:  # a broken CUDA installation can raise nearly anything
         return f"none; {' '.join(str(error).split())}"
     return f"{', '.join(cards)}, through CuPy {cupy.__version__}"
+
+
+def upload(data: Array) -> Array:
+    """`data` on the current device. A broadcast axis is sent once."""
+    cupy = require_card()
+    if on_device(data):
+        return cupy.asarray(data)
+    refuse_under_capture("a copy from the host", "move all arguments to the GPU, and stack lists")
+    once = data[tuple(slice(None if stride else 1) for stride in data.strides)]
+    return cupy.broadcast_to(cupy.asarray(once), data.shape)

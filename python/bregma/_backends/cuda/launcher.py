@@ -13,38 +13,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bregma._backends.outputs import OUTPUTS
-from bregma._boundary.description import Encoding, Ensemble
+from bregma._boundary.description import SUM_TOLERANCE, Encoding, Ensemble
 from bregma._boundary.device import require_cupy
 from bregma._boundary.native import Array
 
-from .members import Form, addresses, lay_out
-from .tiling import WARP, choose_staging, choose_tiling
-from .uploads import upload
-from .variants import BITS, Variant, by_value, load, pack_plan
+from .cards import upload
+from .members import Form, addresses, form_of, lay_out
+from .tiling import WARP, Tiling
+from .variants import BITS, by_value, load, reduce_source
 
 _SEGMENTS = 1 << 15  # many more than run at once, so that they finish together
-_RETRY_BLOCKS = 2048
+_BUSY_BLOCKS = 4096  # fewer would leave parts of a card idle
 _SCRATCH_BYTES = 1 << 25
-_TABLE_ROOMS = (32, 448)  # a kernel's arguments may take 4 kB
+_TABLE_ROOMS = (32, 448)  # in words, since a kernel's arguments may take 4 kB
 _LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
 _tickets = itertools.count(1)
 
 
 class Launch(NamedTuple):
-    variant: Variant
     kernel: Any
+    tiling: Tiling
     blocks: int
     shared_bytes: int
     scratch_bytes: int
     plan: bytes
     layouts: bytes
+    table_room: int
 
 
 def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: Array) -> None:
     """Queue the work on the current stream. `faults` gets what the kernel finds wrong, if given."""
     cupy, weights = require_cupy(), members.weights
     launches = plan_launches(
-        tuple([Form.of(stack) for stack in members.stacks]),
+        tuple([form_of(stack) for stack in members.stacks]),
         tuple(results),
         members.encoding,
         members.in_float32,
@@ -59,13 +60,13 @@ def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: 
     words += _address(faults), _address(labels), *[0] * (len(BITS) + 2)
     for name, result in results.items():
         words[5 + BITS[name]] = result.data.ptr
-    for variant, kernel, blocks, shared_bytes, scratch_bytes, plan, layouts in launches:
+    for kernel, tiling, blocks, shared_bytes, scratch_bytes, plan, layouts, room in launches:
         scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
-        uploaded = upload(np.frombuffer(table + layouts, np.int64)) if variant.uploaded else None
+        uploaded = None if room else upload(np.frombuffer(table + layouts, np.int64))
         words[4], words[-1] = _address(scratch), _address(uploaded)
-        inline = (b"" if variant.uploaded else table + layouts).ljust(8 * variant.table_room, b"\0")
+        inline = (table + layouts).ljust(8 * room) if room else bytes(8)
         job = plan + struct.pack(f"{len(words)}Q", *words) + inline
-        kernel((blocks,), (WARP * variant.warps,), by_value(job), shared_mem=shared_bytes)
+        kernel((blocks,), (WARP * tiling.warps,), by_value(job), shared_mem=shared_bytes)
 
 
 def _address(array: Array) -> int:
@@ -94,57 +95,39 @@ def plan_launches(
 ) -> list[Launch]:
     stacks = [Form(*form) for form in forms]
     layout, probs = lay_out(stacks), encoding.kind == "probs"
-    members, classes = layout.members, 2 if encoding.scalar else layout.width
+    members, instances = layout.members, layout.instances
+    classes = 2 if encoding.scalar else layout.width
     lengths = (1 if len(stacks) == 1 else members) + weighted * members
-    words = lengths + len(layout.words)
-    room = next((room for room in _TABLE_ROOMS if room >= words), 1)
-    in_float32 &= classes <= _LONGEST_FLOAT32_ROW
+    room = next((room for room in _TABLE_ROOMS if room >= lengths + len(layout.words)), 0)
+    settings = {
+        "probs": probs,
+        "binary": encoding.scalar,
+        "labels": labels,
+        "ignoring": labels and ignore_index is not None,
+        "stacked": len(stacks) == 1,
+        "weighted": weighted,
+        "single_results": single_results,
+        "uploaded": not room,
+        "table_room": room or 1,
+    }
+    launches, span, layouts = [], 0, np.array(layout.words, np.int64).tobytes()
     redone = [name for name in outputs if OUTPUTS[name].retry]
-    launches, span = [], 0
     for retry, names in enumerate([outputs, redone] if redone else [outputs]):
-        single = in_float32 and not retry
-        tiling = choose_tiling(members, classes, single, lean=bool(retry) or (probs and single))
-        staging = choose_staging(tiling, layout, single, bool(retry))
-        span = span or -(-layout.instances // (staging.batch * _SEGMENTS)) * staging.batch
-        segments = -(-layout.instances // span)
-        fields = tiling._asdict() | staging._asdict()
-        variant = Variant(
-            in_float32=single,
-            wanted=sum(1 << BITS[name] for name in names),
-            retry=bool(retry),
-            probs=probs,
-            binary=encoding.scalar,
-            labels=labels,
-            ignoring=labels and ignore_index is not None,
-            stacked=len(stacks) == 1,
-            weighted=weighted,
-            short_classes=0 if tiling.long else classes,
-            table_room=room,
-            uploaded=room < words,
-            blocks=(16 if single else 8) // tiling.warps,
-            **{name: value for name, value in fields.items() if name in Variant._fields},
+        single = in_float32 and classes <= _LONGEST_FLOAT32_ROW and not retry
+        tiling = Tiling(layout, classes, single, lean=bool(retry) or (probs and single))
+        rows = WARP // tiling.lanes
+        rounds = 1 if tiling.long else min(tiling.rounds, instances // (rows * _BUSY_BLOCKS) + 1)
+        span = span or -(-instances // (rows * rounds * _SEGMENTS)) * rows * rounds
+        segments = -(-instances // span)
+        scratch = tiling.scratch * tiling.warps * members * tiling.record_bytes
+        most = _SCRATCH_BYTES // scratch + 1 if scratch else _SEGMENTS
+        blocks = min(segments, most, _BUSY_BLOCKS if retry else _SEGMENTS)
+        plan = struct.pack(  # the struct Plan of job.cuh
+            "5qd5if",
+            *(instances, classes, stacks[0].strides[0], span, ignore_index or 0, SUM_TOLERANCE),
+            *(segments, members, layout.axes, lengths, rows * rounds, 1 / members),
         )
-        scratch = staging.scratch * tiling.warps * members * staging.record_bytes
-        blocks = min(segments, _RETRY_BLOCKS if retry else _SEGMENTS)
-        blocks = min(blocks, max(_SCRATCH_BYTES // max(scratch, 1), 1))
-        plan = pack_plan(
-            instances=layout.instances,
-            classes=classes,
-            between=stacks[0].strides[0],
-            span=span,
-            ignored=ignore_index or 0,
-            segments=segments,
-            members=members,
-            axes=layout.axes,
-            lengths=lengths,
-            single_results=single_results,
-            share=1 / members,
-            sum_tolerance=Ensemble.sum_tolerance,
-            **fields,
-        )
-        kernel = load(variant.source(), "reduce")
-        layouts = np.array(layout.words, np.int64).tobytes()
-        launches.append(
-            Launch(variant, kernel, blocks, staging.shared_bytes, blocks * scratch, plan, layouts)
-        )
+        source = reduce_source(single, names, vars(tiling) | settings | {"retry": retry})
+        sizes = blocks, tiling.shared_bytes(members), blocks * scratch
+        launches.append(Launch(load(source, "reduce"), tiling, *sizes, plan, layouts, room))
     return launches

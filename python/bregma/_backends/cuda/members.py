@@ -11,7 +11,7 @@ from bregma._support.shapes import Shape
 
 from .variants import Kind
 
-SIZES = {Kind.F16: 2, Kind.BF16: 2, Kind.F32: 4, Kind.F64: 8}
+SIZES: dict[int, int] = {Kind.F16: 2, Kind.BF16: 2, Kind.F32: 4, Kind.F64: 8}
 _FLOATS = {2: Kind.F16, 4: Kind.F32, 8: Kind.F64}
 
 
@@ -24,12 +24,6 @@ class Form(NamedTuple):
     bfloat16: bool
     misalignment: int
 
-    @classmethod
-    def of(cls, stack: Native) -> tuple[object, ...]:
-        """Its fields as a plain tuple, which is quicker to make."""
-        data = stack.data
-        return data.shape, data.strides, data.dtype, stack.bfloat16, data.data.ptr % data.itemsize
-
     @property
     def kind(self) -> int:
         if self.bfloat16:
@@ -37,6 +31,12 @@ class Form(NamedTuple):
         if self.dtype.kind == "f":
             return _FLOATS[self.dtype.itemsize]
         return Kind.SIGNED if self.dtype.kind == "i" else Kind.UNSIGNED
+
+
+def form_of(stack: Native) -> tuple[object, ...]:
+    """The fields of its `Form` as a plain tuple, which is quicker to make."""
+    data = stack.data
+    return data.shape, data.strides, data.dtype, stack.bfloat16, data.data.ptr % data.itemsize
 
 
 class Layout(NamedTuple):
@@ -47,8 +47,8 @@ class Layout(NamedTuple):
     """The instance axes, merged where every member allows."""
     kind: int | None
     """The float type, if the members share it and their strides, and rows are aligned runs."""
-    pitch: int | None
-    """The bytes from row to row, if there is one axis."""
+    pitch: int
+    """The bytes from row to row, or 0 if there are several axes."""
     words: list[int]
     """The end of the table: the lengths of the axes, and then the layouts."""
 
@@ -73,7 +73,7 @@ def lay_out(forms: Sequence[Form]) -> Layout:
         width,
         len(lengths),
         kind if runs else None,
-        pitch if len(lengths) == 1 else None,
+        pitch if len(lengths) == 1 else 0,
         lengths + words,
     )
 

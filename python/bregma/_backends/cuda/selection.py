@@ -18,8 +18,8 @@ _THREADS, _MOST_BLOCKS = 512, 1024
 def source(size: int) -> str:
     """The kernel for floats of this many bytes."""
     key = "unsigned" if size == 4 else "unsigned long long"
-    head = [f"using Key = {key};", f"constexpr int MOST_PREFIXES = {_MOST_PREFIXES};"]
-    return joined_source(head, ["hardware.cuh", "histogram.cu"])
+    files = ["hardware.cuh", "histogram.cu"]
+    return joined_source([f"using Key = {key};"], {"most_prefixes": _MOST_PREFIXES}, files)
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:

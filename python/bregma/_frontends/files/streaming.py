@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bregma._backends.contract import located
+from bregma._backends.cuda.cards import upload
 from bregma._boundary.description import Encoding, Ensemble, Input
 from bregma._boundary.native import Array, to_numpy
 from bregma._support.shapes import Index, Shape, block_shape, blocks
@@ -33,11 +34,6 @@ _STRETCH = 3  # how far a block may outgrow its budget in order to hold whole ch
 
 def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[Columns, None, None]:
     """`compute` on each block in order, flattened, on the host and after the ids. At least one."""
-    upload: Callable[[list], list] = list
-    if shard.reading.device == "cuda":
-        from bregma._backends.cuda.uploads import Uploader
-
-        upload = Uploader()
     input: Input | Encoding = shard.reading.input
     for index, arrays, ids in _blocks(shard, overlap):
         columns = _id_column(
@@ -45,11 +41,14 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
         )
         try:
             with located([part.start for part in index]):
-                members = shard.ensemble(upload(shard.natives(arrays)), input)
+                natives = shard.natives(arrays)
+                if shard.reading.device == "cuda":
+                    natives = [native.holding(upload(native.data)) for native in natives]
+                members = shard.ensemble(natives, input)
                 computed, input = compute(members), members.encoding
         except ValueError as error:
             raise ValueError(f"{shard.name}: {error}") from None
-        del members
+        del members, natives
         arrays.clear()  # so that at most two blocks are alive
         yield columns | {name: to_numpy(array).reshape(-1) for name, array in computed.items()}
 

@@ -179,15 +179,16 @@ class Divergence {
 
     // Finds the lift and t, and returns whether the warp's classes are all plain ones.
     DEVICE bool weigh(Chunk& chunk) const {
-        real widest = 0, furthest = 0;
+        bool plain = true;
+        real furthest = 0;
         EACH(j) {
             chunk.lift[j] = PAIR ? 0 : chunk.mean[j] - pivot_mean;
             chunk.t[j] = mul_add(chunk.base[j] - pivot_base, LOG2_E, chunk.lift[j] + BOOST);
             if (!LONG && !tile.holds(j)) continue;
-            widest = larger_or_nan(widest, fabs(chunk.t[j]));
+            plain &= fabs(chunk.t[j]) < REACH;
             furthest = larger(furthest, chunk.lift[j]);
         }
-        return __all_sync(WARP, widest < REACH && (PAIR || furthest < FURTHEST));
+        return __all_sync(WARP, plain && (PAIR || furthest < FURTHEST));
     }
 
     // Makes the chunk's likeliest class the pivot. It adds nothing to the sums, so its g is 0.
@@ -195,7 +196,7 @@ class Divergence {
         Slots level;
         EACH(j) level[j] = PAIR ? chunk.base[j] : mul_add(chunk.mean[j], LN_2, chunk.base[j]);
         pivot = first_class(tile, level, over_lanes(largest(level), MOST));
-        pivot_first = WINDOWED || CHUNK == 2 ? pick(tile, chunk.first, pivot) : tile.read(0, pivot);
+        pivot_first = WINDOW || CHUNK == 2 ? pick(tile, chunk.first, pivot) : tile.read(0, pivot);
         pivot_base = logit_of(pivot_first);
         pivot_mean = PAIR ? 0 : pick(tile, chunk.mean, pivot);
         if (LONG && pivot_base == -INF) pivot_mean = 0;

@@ -35,13 +35,6 @@ DEVICE float half_to_float(unsigned short bits) {
     return value;
 }
 
-#if __CUDA_ARCH__ >= 800
-DEVICE float larger_or_nan(float a, float b) {
-    asm("max.NaN.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-}
-#endif
-
 // Starts a copy from global to shared memory. Both addresses are multiples of SIZE, which is 4, 8
 // or 16.
 template <int SIZE>

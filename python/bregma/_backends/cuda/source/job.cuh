@@ -1,28 +1,18 @@
-// What is to be read, and where the results go. variants.py reads the plain structs and the enums
-// from this file, so each keeps to one member a line.
-
-enum Kind { F16, BF16, F32, F64, SIGNED, UNSIGNED };
-
-// How a tile gets into shared memory: 16 bytes at a time, with one run of bytes for all its rows or
-// with a run for each; or else value by value, as `real`.
-enum Route { PACKED, ROWS, VALUES };
+// What is to be read, and where the results go. launcher.py fills these structs in their order.
 
 // What stays the same from call to call, for arrays of one shape and layout.
 struct Plan {
-    i64 instances;
-    i64 classes;
-    i64 between;  // bytes from one member to the next, if STACKED
-    i64 span;     // instances in a segment, which is what a block takes on at a time
-    i64 ignored;  // the label that makes a loss 0, if IGNORING
+    i64 instances, classes;
+    i64 between;           // bytes from member to member, if they are STACKED in one array
+    i64 span;              // instances in a segment, which is what a block takes on at a time
+    i64 ignored;           // the label that makes a loss 0, if IGNORING
+    double sum_tolerance;  // how far a row of PROBS may miss a sum of 1
     int segments;
     int members;  // of positive weight, the heaviest first
     int axes;     // of instances
     int lengths;  // where the table has the lengths of those axes, and then each array's layout
-    int single_results;
-    int batch;     // rows in a tile
-    int resident;  // members that fit into shared memory
-    float share;   // the weight of each member, unless WEIGHTED
-    double sum_tolerance;  // how far a row of probabilities may miss a sum of 1
+    int batch;    // rows in a tile
+    float share;  // the weight of each member, unless WEIGHTED
 };
 
 struct Job : Plan {
@@ -33,12 +23,12 @@ struct Job : Plan {
     char* scratch;      // room for records, if SCRATCH
     void* results[OUTPUTS];
     // The table holds each array's address, each member's weight if WEIGHTED, and the layouts.
-    const i64* uploaded_table;
+    const i64* uploaded_table;  // if it is too long for the kernel's arguments
     i64 table[TABLE_ROOM];
 
     DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
     DEVICE int count() const { return HELD ? HELD : members; }
-    DEVICE int warp_bytes() const { return (HELD ? HELD : resident) * STRIP; }
+    DEVICE int warp_bytes() const { return (WINDOW ? WINDOW : count()) * STRIP; }
 
     DEVICE const char* base(int member) const {
         return (const char*)(STACKED ? word(0) + member * between : word(member));
@@ -104,13 +94,13 @@ struct Row {
     DEVICE bool in_doubt(Output output) const {
         if (!(WANTED & output)) return false;
         if (output == PREDICTION) return result<i64>(output, instance) < 0;
-        return job.single_results ? isnan(result<float>(output, instance))
+        return SINGLE_RESULTS ? isnan(result<float>(output, instance))
                                   : isnan(result<double>(output, instance));
     }
 
     DEVICE void store(Output output, i64 index, real value) const {
         if (spoilt) value = NOT_A_NUMBER;
-        if (SINGLE || job.single_results) result<float>(output, index) = float(value);
+        if (SINGLE_RESULTS) result<float>(output, index) = float(value);
         else result<double>(output, index) = double(value);
     }
 

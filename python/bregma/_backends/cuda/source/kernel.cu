@@ -85,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
             Tile tile(job, first, int(min(end - first, i64(job.batch))));
             tile.turn_to(0);
             if (RETRY && !any_in_doubt(tile)) continue;
-            if (!LONG && !WINDOWED) tile.copy(0);
+            if (!LONG && !WINDOW) tile.copy(0);
             ROLLED for (int next = 32 / LANES;; next += 32 / LANES) {
                 measure(tile);
                 if (LONG || next >= tile.rows) break;

@@ -25,10 +25,6 @@ constexpr real HALF = 0.5;
 DEVICE real mul_add(real a, real b, real c) { return fma(a, b, c); }
 DEVICE real larger(real a, real b) { return fmax(a, b); }  // these two ignore NaN
 DEVICE real smaller(real a, real b) { return fmin(a, b); }
-template <class T>
-DEVICE T larger_or_nan(T a, T b) {
-    return a > b || a != a ? a : b;
-}
 DEVICE bool is_finite(real x) { return fabs(x) < INF; }
 
 // What the rounding of a - b loses.

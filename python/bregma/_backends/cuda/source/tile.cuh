@@ -8,6 +8,9 @@
 // ROUNDS chunks. The copies cover whole, aligned groups of 16 bytes, wherever a row starts. Which
 // thread gets which class does not depend on that, so no result depends on batch or layout.
 //
+// The ROUTE is PACKED if one run of bytes holds all rows of a tile, and ROWS if each has a run. Any
+// other layout is copied as VALUES, one by one. tiling.py chooses all these constants.
+//
 // Every shuffle is of the whole warp, so all its threads must take any branch around one alike.
 
 constexpr unsigned WARP = 0xffffffff;
@@ -75,7 +78,7 @@ struct Tile : Row {
         ROLLED for (; start < end; offset += ROUNDS * CHUNK * SIZE) {
             length = int(min(end - start, Class(ROUNDS * CHUNK)));
             place = 0, window = -1;
-            if (!WINDOWED) copy(0);
+            if (!WINDOW) copy(0);
             ROLLED do visit();
             while (start += CHUNK, ROUNDS > 1 && (place += CHUNK) < length);
         }
@@ -92,16 +95,16 @@ struct Tile : Row {
         int begin = 0;
         ROLLED do {
             hold(begin);
-            const int end = WINDOWED ? min(begin + job.resident, job.members) : job.count();
+            const int end = WINDOW ? min(begin + WINDOW, job.members) : job.count();
             // A row of two classes leaves a thread little to overlap but its work on the members.
             _Pragma("unroll (CHUNK == 2 && SINGLE ? 4 : 1)")
             for (int i = max(begin, from); i < end; ++i) visit(i);
-        } while (WINDOWED && (begin += job.resident) < job.members);
+        } while (WINDOW && (begin += WINDOW) < job.members);
     }
 
     // Makes members readable from this one on, where they do not all fit into shared memory.
     DEVICE void hold(int member) {
-        if (WINDOWED && window != member) copy(member);
+        if (WINDOW && window != member) copy(member);
     }
 
     DEVICE int class_of(int slot) const { return lane + slot * LANES; }
@@ -140,7 +143,7 @@ struct Tile : Row {
     // Brings as many members into shared memory as fit, from this one on.
     DEVICE void copy(int member) {
         window = member;
-        const int end = WINDOWED ? min(member + job.resident, job.members) : job.count();
+        const int end = WINDOW ? min(member + WINDOW, job.members) : job.count();
         __syncwarp();
         if (ROUTE == PACKED) {
             // Where a run is too short for the whole warp, its parts take turns at the members.
@@ -176,7 +179,7 @@ struct Tile : Row {
 
     // A member's part of shared memory.
     DEVICE unsigned strip(int member) const {
-        const int position = WINDOWED ? member - window : member;
+        const int position = WINDOW ? member - window : member;
         return shared_start() + warp * job.warp_bytes() + position * STRIP;
     }
 
