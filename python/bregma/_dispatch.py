@@ -10,7 +10,7 @@ from ._boundary.description import Input
 from ._boundary.distributions import is_distribution
 from ._boundary.ensemble import ensemble, pair
 from ._boundary.native import Array
-from ._measures.ensembles import estimator_output
+from ._measures.ensembles import is_jackknife
 
 
 def bregman_information(
@@ -48,15 +48,15 @@ def bregman_information(
         >>> bg.bregman_information([[[2, 0], [5, 0]], [[0, 2], [5, 0]]]).round(4)
         array([0.4338, 0.    ])
     """
-    name = estimator_output(estimator, weights)
+    jackknife = is_jackknife(estimator, weights)
     if not (isinstance(generator, str) and generator == "logsumexp"):
         from ._theory.generators.spaces import space_of
 
         space = space_of(generator, logits, class_axis)
         members = space.read(logits, member_axis, class_axis, binary, weights, input)
-        return members.wrap(space.information(members, name == "jackknife"))
+        return members.wrap(space.information(members, jackknife))
     members = ensemble(logits, member_axis, class_axis, binary, weights, input)
-    return members.wrap(reduce(members, [name])[0])
+    return members.wrap(reduce(members, ["jackknife" if jackknife else "bregman_information"])[0])
 
 
 def kl_divergence(

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from bregma._boundary.description import Ensemble
+from bregma._boundary.description import SUM_TOLERANCE, Ensemble
 from bregma._boundary.native import Array
 
 Side: TypeAlias = Literal["left", "right"]
@@ -35,9 +35,9 @@ class Backend(Protocol):
 class InstanceError(ValueError):
     """A fault of one instance, which code that works in blocks can place in the whole."""
 
-    def __init__(self, template: str, position: tuple[int, ...]) -> None:
+    def __init__(self, template: str, position: Sequence[Any]) -> None:
         super().__init__(template, position)  # all in `args`, so that it pickles
-        self.template, self.position = template, position
+        self.template, self.position = template, tuple(map(int, position))
 
     def __str__(self) -> str:
         index = self.position or (0,)
@@ -54,24 +54,16 @@ def located(origin: Sequence[int]) -> Iterator[None]:
         raise InstanceError(error.template, position) from None
 
 
-def _position(instance: int, members: Ensemble) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(instance, members.instances)))
-
-
 def not_probabilities(instance: int, members: Ensemble) -> InstanceError:
     """The error for the first instance, counted in C order, that fails `input="probs"`."""
-    expected = (
-        "lie between 0 and 1"
-        if members.encoding.scalar
-        else f"are non-negative and sum to 1 over the classes (within {members.sum_tolerance:.2f})"
-    )
-    cure = "divide percentages by 100"
+    expected, cure = "lie between 0 and 1", "divide percentages by 100"
     if not members.encoding.scalar:
+        expected = f"are non-negative and sum to 1 over the classes (within {SUM_TOLERANCE:.2f})"
         cure = "check the class axis, normalise the rows, pass binary=True for sigmoid outputs"
     return InstanceError(
         f'with input="probs", expected values that {expected}, but {{}} '
         f'does not fit: {cure}, or pass input="logits" for logits or log-probabilities',
-        _position(instance, members),
+        np.unravel_index(instance, members.instances),
     )
 
 
@@ -80,5 +72,5 @@ def bad_label(instance: int, label: int, members: Ensemble) -> InstanceError:
     return InstanceError(
         f"expected labels from 0 to {members.classes - 1}, got {label} at {{}}: number the classes "
         f"from 0, or pass ignore_index={label} to skip such instances",
-        _position(instance, members),
+        np.unravel_index(instance, members.instances),
     )

@@ -47,8 +47,6 @@ count_nan = _core.count_nan
 
 def search_sorted(haystack: Array, needles: Array, side: contract.Side) -> Array:
     positions = np.empty(len(needles), np.int64)
-    haystack, needles = (
-        np.require(array, requirements=["C", "A"]) for array in (haystack, needles)
-    )
+    haystack, needles = (np.require(each, None, ["C", "A"]) for each in (haystack, needles))
     _core.search_sorted(haystack, needles, side == "right", positions)
     return positions

@@ -71,9 +71,7 @@ OUTPUTS = {
         streaming=("of_pool",),
     ),
     "jackknife": Output("Bregman Information without its bias; no weights", retry=True),
-    "kl_divergence": Output(
-        "KL(p_0‖p_1) of a pair, alone or as the first of COMPARISON", retry=True
-    ),
+    "kl_divergence": Output("KL(p_0‖p_1) of a pair, alone or in COMPARISON", retry=True),
     "logsumexp": Output("mean LSE(z_i), with infinities as in SciPy"),
     "brier_variance": Output("mean ‖p_i - a‖²"),
     "spherical_variance": Output("the λ for which s = mean(p_i/‖p_i‖) + λ has norm 1"),

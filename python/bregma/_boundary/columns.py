@@ -61,9 +61,7 @@ def _levels(kind: Any, name: str) -> tuple[list[Any], np.dtype]:
         levels.append(kind)
         kind = kind.value_type
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        raise TypeError(
-            f"expected {name} of numbers or lists of numbers, got {kind}: cast the column"
-        )
+        raise TypeError(f"expected {name} of numbers or lists of numbers, got {kind}: cast it")
     return levels, np.dtype(kind.to_pandas_dtype())
 
 

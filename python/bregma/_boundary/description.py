@@ -104,9 +104,7 @@ class Ensemble:
 
     def holding(self, stacks: list[Native], extras: dict[str, Native]) -> "Ensemble":
         """The same description of other arrays, such as a block's."""
-        return dataclasses.replace(
-            self, stacks=stacks, extras=extras, given=stacks, names=None, wrap=plain
-        )
+        return dataclasses.replace(self, stacks=stacks, given=stacks, extras=extras, wrap=plain)
 
 
 _fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Ensemble)))

@@ -35,11 +35,10 @@ class _Torch:
 
     def __init__(self, index: int) -> None:
         self.torch, self.cupy, self.index = sys.modules["torch"], require_cupy(), index
-        self._device = self.torch.device("cuda", index)
 
     def streams(self) -> tuple[Any, Any] | None:
         """PyTorch's current stream and CuPy's, unless they are the same."""
-        theirs = self.torch.cuda.current_stream(self._device)
+        theirs = self.torch.cuda.current_stream(self.index)
         ours = self.cupy.cuda.get_current_stream(self.index)
         if theirs.cuda_stream == ours.ptr:
             return None
@@ -47,7 +46,7 @@ class _Torch:
 
     def allocate(self, size: int) -> Any:
         """Memory for CuPy from PyTorch, which knows the caller's streams and graphs."""
-        tensor = self.torch.empty(size, dtype=self.torch.uint8, device=self._device)
+        tensor = self.torch.empty(size, dtype=self.torch.uint8, device=self.index)
         memory = self.cupy.cuda.UnownedMemory(tensor.data_ptr(), size, tensor, self.index)
         return self.cupy.cuda.MemoryPointer(memory, 0)
 
@@ -66,9 +65,7 @@ def _hand_over(theirs: Any, ours: Any, arrays: Sequence[Array]) -> None:
     """Make PyTorch's stream wait for CuPy's, on which `arrays` may have been computed."""
     if not _is_capturing(theirs):
         theirs.wait_event(ours.record())
-    elif any(
-        isinstance(array.data.mem, require_cupy().cuda.memory.PooledMemory) for array in arrays
-    ):
+    elif any(type(array.data.mem) is require_cupy().cuda.memory.PooledMemory for array in arrays):
         raise _not_capturable("this function", "call it outside the graph")
 
 

@@ -69,8 +69,6 @@ def per_instance(array: Array, name: str, members: Ensemble, tail: tuple[int, ..
     shape, wanted = native.data.shape, (*members.instances, *tail)
     fits = len(tail) <= len(shape) <= len(wanted) and shape[len(shape) - len(tail) :] == tail
     if not fits or any(a not in (1, b) for a, b in zip(shape[::-1], wanted[::-1], strict=False)):
-        raise ValueError(
-            f"expected {name} of shape {wanted} to go with the predictions, got shape {shape}"
-        )
+        raise ValueError(f"expected {name} of shape {wanted} for these predictions, got {shape}")
     data = native.data if shape == wanted else np.broadcast_to(native.data, wanted)
     return native.holding(data if tail else data[..., None])

@@ -48,9 +48,7 @@ def compare(
         >>> result.count, round(result.mean_kl, 4), result.top1_agreement
         (2, 0.2169, 0.5)
     """
-    models = pair(
-        reference, candidate, axis, binary, input, broadcast=False, labelled=labels is not None
-    )
+    models = pair(reference, candidate, axis, binary, input, False, labelled=labels is not None)
     if labels is not None:
         models = labelled(models, labels, ignore_index)
     return Comparison(comparison_columns(models), models.wrap)

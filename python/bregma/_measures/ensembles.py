@@ -57,23 +57,17 @@ def uncertainty(
         (array([0.6906]), array([1]))
     """
     names = measure_names(measures)
-    members = ensemble(
-        logits, member_axis, class_axis, binary, weights, input, least_members(names)
-    )
+    least = least_members(names)
+    members = ensemble(logits, member_axis, class_axis, binary, weights, input, least)
     return Uncertainty(**dict(zip(names, map(members.wrap, reduce(members, names)), strict=True)))
 
 
-def estimator_output(estimator: str, weights: Array) -> str:
-    """The kernel output that estimates Bregman Information in this way."""
-    if estimator == "plugin":
-        return "bregman_information"
-    if estimator != "jackknife":
+def is_jackknife(estimator: str, weights: Array) -> bool:
+    if estimator not in ("plugin", "jackknife"):
         raise ValueError(f'expected estimator="plugin" or "jackknife", got {estimator!r}')
-    if weights is not None:
-        raise ValueError(
-            'the jackknife needs equal members: drop weights= or use estimator="plugin"'
-        )
-    return estimator
+    if estimator == "jackknife" and weights is not None:
+        raise ValueError('a jackknife needs equal members: drop weights= or use estimator="plugin"')
+    return estimator == "jackknife"
 
 
 def pool(

@@ -11,7 +11,7 @@ from bregma._boundary.labels import per_instance
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import agreed
 from bregma._boundary.native import Array, Native, plain
-from bregma._measures.ensembles import estimator_output
+from bregma._measures.ensembles import is_jackknife
 from bregma._theory.decomposition.summary import summary
 from bregma._theory.slabs import mean_of, only_where
 
@@ -172,7 +172,7 @@ def confidence_region(
     """
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"expected alpha between 0 and 1, such as 0.05 for 95%, got {alpha!r}")
-    jackknife = estimator_output(estimator, weights) == "jackknife"
+    jackknife = is_jackknife(estimator, weights)
     space = space_of(generator, logits, class_axis)
     members = space.read(logits, member_axis, class_axis, binary, weights, input)
     if jackknife and members.members < _LEAST_MEMBERS:

@@ -67,6 +67,8 @@ def _build(source, name):
 
 
 class RawKernel:
+    local_size_bytes = 0
+
     def __init__(self, code, name, options=()):
         self.code, self.name = code, name
         self.source, self.constants = _generalised(code)

@@ -25,6 +25,7 @@ from .variants import BITS, by_value, load, reduce_source
 _SEGMENTS = 1 << 15  # many more than run at once, so that they finish together
 _BUSY_BLOCKS = 4096  # fewer would leave parts of a card idle
 _SCRATCH_BYTES = 1 << 25
+_SPILLED_BYTES = 128  # so few lie outside the hot loops
 _TABLE_ROOMS = (32, 448)  # in words, since a kernel's arguments may take 4 kB
 _LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
 _tickets = itertools.count(1)
@@ -99,17 +100,10 @@ def plan_launches(
     classes = 2 if encoding.scalar else layout.width
     lengths = (1 if len(stacks) == 1 else members) + weighted * members
     room = next((room for room in _TABLE_ROOMS if room >= lengths + len(layout.words)), 0)
-    settings = {
-        "probs": probs,
-        "binary": encoding.scalar,
-        "labels": labels,
-        "ignoring": labels and ignore_index is not None,
-        "stacked": len(stacks) == 1,
-        "weighted": weighted,
-        "single_results": single_results,
-        "uploaded": not room,
-        "table_room": room or 1,
-    }
+    settings = {"table_room": room or 1, "uploaded": not room, "single_results": single_results}
+    settings |= {"labels": labels, "ignoring": labels and ignore_index is not None}
+    settings |= {"stacked": len(stacks) == 1, "weighted": weighted}
+    settings |= {"probs": probs, "binary": encoding.scalar}
     launches, span, layouts = [], 0, np.array(layout.words, np.int64).tobytes()
     redone = [name for name in outputs if OUTPUTS[name].retry]
     for retry, names in enumerate([outputs, redone] if redone else [outputs]):
@@ -127,7 +121,11 @@ def plan_launches(
             *(instances, classes, stacks[0].strides[0], span, ignore_index or 0, SUM_TOLERANCE),
             *(segments, members, layout.axes, lengths, rows * rounds, 1 / members),
         )
-        source = reduce_source(single, names, vars(tiling) | settings | {"retry": retry})
+        for warps in (16, 8) if single else (8,):  # on a multiprocessor: fewer get more registers
+            constants = vars(tiling) | settings | {"retry": retry, "blocks": warps // tiling.warps}
+            kernel = load(reduce_source(single, names, constants), "reduce")
+            if kernel.local_size_bytes <= _SPILLED_BYTES:
+                break
         sizes = blocks, tiling.shared_bytes(members), blocks * scratch
-        launches.append(Launch(load(source, "reduce"), tiling, *sizes, plan, layouts, room))
+        launches.append(Launch(kernel, tiling, *sizes, plan, layouts, room))
     return launches

@@ -37,7 +37,6 @@ class Tiling:
         # The number of members, if they are few enough to have code and registers of their own.
         self.held = members if members <= (10 if self.long else 4) else 0
         self.slot_room, self.held_room = self.slots, max(self.held, 1)  # the sizes of arrays
-        self.blocks = (16 if in_float32 else 8) // self.warps  # whose registers must fit together
 
     def _stage(self, layout: Layout, real: int, retry: bool) -> None:
         """How tiles get into shared memory. No result depends on it."""
@@ -48,6 +47,7 @@ class Tiling:
         self.rounds = 1  # the chunks, or the rows of a thread, in a tile
         # Rows that lie a multiple of 32 bytes apart would meet in the same banks of shared memory.
         packed = self.pitch == layout.pitch > 0 and (rows == 1 or self.pitch % 32 > 0)
+        packed &= self.route == Route.ROWS and not self.long
         if self.route == Route.VALUES:
             self.pitch = (self.slots | (rows > 1)) * self.lanes * size
         elif self.long or packed:
@@ -58,9 +58,7 @@ class Tiling:
         pieces = -(-self.rounds * rows * self.pitch // 16)
         self.strip = 16 * (pieces + 1)  # from member to member; a run starts anywhere in 16 bytes
         # The threads that copy a run together.
-        self.copiers = (
-            min(_power_of_2_from(pieces), WARP) if self.route == Route.PACKED else self.lanes
-        )
+        self.copiers = min(_power_of_2_from(pieces), WARP) if packed else self.lanes
         self.record_bytes = self.long * _RECORD_REALS * SIZES[real]
         records = self.warps * members * self.record_bytes
         self.scratch = records > _RECORD_BYTES and not self.held  # the records are in global memory

@@ -49,7 +49,4 @@ def load(source: str, name: str) -> Any:
 
 def by_value(job: bytes) -> tuple[np.ndarray]:
     """The arguments of a kernel that takes one struct. CuPy copies an array of one element."""
-    return (np.frombuffer(job, _opaque(len(job))),)
-
-
-_opaque = functools.cache(lambda size: np.dtype([("bytes", np.uint8, size)]))
+    return (np.frombuffer(job, f"V{len(job)}"),)

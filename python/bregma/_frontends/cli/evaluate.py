@@ -126,7 +126,7 @@ def _sets(paths: Sequence[str], size: int, reading: Reading) -> dict[str, Sequen
         size = max(1, len(paths))
     elif len(paths) % size:
         raise ValueError(
-            f"expected sets of {size} files in shifted=, one for each member, got {len(paths)}"
+            f"expected sets of {size} member files in shifted=, got {len(paths)} files"
         )
     groups = [paths[start : start + size] for start in range(0, len(paths), size)]
     names = [os.path.splitext(os.path.basename(os.path.normpath(g[0])))[0] for g in groups]

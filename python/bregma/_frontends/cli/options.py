@@ -83,9 +83,7 @@ labels = together(
         metavar="NAME",
         help="The array or column of labels: in --labels, or else beside the logits.",
     ),
-    click.option(
-        "--ignore-index", default=-100, show_default=True, help="The label of instances to skip."
-    ),
+    click.option("--ignore-index", default=-100, show_default=True, help="The label to skip."),
 )
 
 _READING = together(
@@ -121,12 +119,8 @@ _READING = together(
         show_default=True,
         help="Where to compute.",
     ),
-    click.option(
-        "--threads", type=click.IntRange(min=1), help="The most CPU threads.  [default: all]"
-    ),
-    click.option(
-        "--progress/--no-progress", default=None, help="Show a bar.  [default: on a terminal]"
-    ),
+    click.option("--threads", type=click.IntRange(1), help="The most CPU threads.  [default: all]"),
+    click.option("--progress/--no-progress", default=None, help="A bar.  [default: on a terminal]"),
 )
 
 weights = click.option(

@@ -25,9 +25,7 @@ def distribute(
         stack.callback(set_threads, get_threads())  # the workers may be threads of this process
         client = scheduler
         if isinstance(scheduler, str):
-            connection = distributed.Client(
-                scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            connection = distributed.Client(client, timeout=_CONNECT_SECONDS, set_as_default=False)
             client = stack.enter_context(connection)
         if not client.nthreads():
             _log.info("Waiting for a worker to join the cluster")

@@ -108,9 +108,8 @@ class Shard:
         # Here axes count as in each file, and for the library as if the files were stacked.
         class_axis = reading.class_axis + (not self.stacked and reading.class_axis >= 0)
         given = natives[0] if self.stacked else natives
-        return ensemble(
-            given, reading.member_axis, class_axis, reading.binary, reading.weights, input, 1
-        )
+        axes = reading.member_axis, class_axis
+        return ensemble(given, *axes, reading.binary, reading.weights, input, least=1)
 
 
 @dataclasses.dataclass

@@ -138,14 +138,9 @@ def _parquet(file: IO[bytes], blocks: Iterable[Columns]) -> None:
     with contextlib.ExitStack() as stack:
         writer = None
         for block in gathered(blocks):
-            table = pa.table(
-                {
-                    n: pa.array(v, pa.string() if v.dtype.hasobject else None)
-                    for n, v in block.items()
-                }
-            )
+            types = [pa.string() if values.dtype.hasobject else None for values in block.values()]
+            table = pa.table(list(map(pa.array, block.values(), types)), list(block))
             if writer is None:
-                writer = stack.enter_context(
-                    parquet.ParquetWriter(file, table.schema, use_dictionary=False)
-                )
+                writer = parquet.ParquetWriter(file, table.schema, use_dictionary=False)
+                stack.enter_context(writer)
             writer.write_table(table)

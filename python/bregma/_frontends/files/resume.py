@@ -33,10 +33,8 @@ def part_name(shard: Shard, options: str) -> str:
     files = []
     for path in map(pathlib.Path, shard.paths):
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            status = file.stat()
-            files.append(
-                [str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-            )
+            stat = file.stat()
+            files.append([str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
     columns = [getattr(source, "columns", None) for source in shard.sources]
     return hashlib.sha256(json.dumps([options, files, columns]).encode()).hexdigest() + ".part"
 

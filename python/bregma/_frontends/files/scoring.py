@@ -190,7 +190,7 @@ class Job:
             for name, values in block.items():
                 if name == id_column and not values.dtype.hasobject:
                     block[name] = (
-                        values.astype(id_type) if id_type.kind in "iu" else as_text(values)
+                        as_text(values) if id_type.kind not in "iu" else values.astype(id_type)
                     )
                 elif values.dtype == np.float32:
                     block[name] = values.astype(result_type, copy=False)

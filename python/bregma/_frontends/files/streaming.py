@@ -36,9 +36,8 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
     """`compute` on each block in order, flattened, on the host and after the ids. At least one."""
     input: Input | Encoding = shard.reading.input
     for index, arrays, ids in _blocks(shard, overlap):
-        columns = _id_column(
-            shard, ids, index, tuple(arrays[0].shape[a] for a in shard.instance_axes)
-        )
+        instances = tuple(arrays[0].shape[axis] for axis in shard.instance_axes)
+        columns = _id_column(shard, ids, index, instances)
         try:
             with located([part.start for part in index]):
                 natives = shard.natives(arrays)

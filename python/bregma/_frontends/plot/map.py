@@ -57,9 +57,7 @@ def uncertainty_map(
         points = type(X)(dict(zip(names, points.T, strict=True)))
     values = numbers(score(points), "scores")
     if values.shape != (resolution**2,):
-        raise ValueError(
-            f"expected one score for each of {resolution**2} points, got {values.shape}"
-        )
+        raise ValueError(f"expected one score for each of {len(points)} points, got {values.shape}")
     values = values.reshape(resolution, resolution)
 
     ax = axes(ax)

@@ -86,8 +86,7 @@ def _outline(region: regions.ConfidenceRegion, centre: np.ndarray) -> np.ndarray
     def inside(distance: np.ndarray) -> np.ndarray:
         points = centre + distance * rays
         possible = (points >= 0).all(axis=1, keepdims=True)
-        return (
-            possible & region.contains(np.where(possible, points, centre), input="probs")[:, None]
-        )
+        inside = region.contains(np.where(possible, points, centre), input="probs")
+        return possible & inside[:, None]
 
     return centre + boundary(inside, np.zeros((len(rays), 1)), 2.0)[0] * rays

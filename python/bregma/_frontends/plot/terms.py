@@ -39,9 +39,8 @@ def decomposition(
     for term, colour in _COLOURS.items():
         widths = np.array([mean.get(term, 0.0) for mean in means])
         if widths.any() or (term != "noise" and any(term in mean for mean in means)):
-            ax.barh(
-                places, widths, 0.6, np.where(widths < 0, left, right), color=colour, label=term
-            )
+            starts = np.where(widths < 0, left, right)
+            ax.barh(places, widths, 0.6, starts, color=colour, label=term)
         left, right = left + widths.clip(max=0), right + widths.clip(min=0)
     for place, (end, mean) in enumerate(zip(right, means, strict=True)):
         ax.text(end, place, f" {mean['error']:.3g}", va="center")

@@ -159,12 +159,10 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         mark = np.array([abstain])
         alike = {self.classes_.dtype.kind, mark.dtype.kind} in ({"U"}, {"i"}, {"f"}, {"i", "f"})
         answers = np.concatenate([self.classes_, mark], dtype=None if alike else object)
-        choices = [
-            self.threshold_.classify(
-                self._measured(batch, *self._scoring), self._pooled(batch).argmax(axis=1)
-            )
-            for batch in self._batches(X)
-        ]
+        choices = []
+        for batch in self._batches(X):
+            scores, codes = self._measured(batch, *self._scoring), self._pooled(batch).argmax(1)
+            choices.append(self.threshold_.classify(scores, codes))
         return answers[np.concatenate(choices)]
 
     def uncertainty(self, X: Any) -> np.ndarray:

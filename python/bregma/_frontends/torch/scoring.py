@@ -97,9 +97,7 @@ def score_dropout(
     """
     members = [member(model, forward)] * operator.index(passes)
     with evaluating([model], dropout_layers(model, layers)):
-        return _score(
-            members, data, measures, binary, input, "its dropout never reaches the logits"
-        )
+        return _score(members, data, measures, binary, input, "dropout never reaches its logits")
 
 
 def score_augmented(

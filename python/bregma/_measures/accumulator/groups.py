@@ -90,9 +90,8 @@ def combined(groups: list[Group], measures: Sequence[str], member: Ensemble | No
 
     layouts = [((shape[-1] if name in _ROWS else 1,), np.float64) for name in names]
     instances = member or describe([held[0].holding(held[0].data[None])])
-    state = dict(
-        zip(names, map_slabs(slab, instances, held, layouts, cost=2 * shape[-1]), strict=True)
-    )
+    arrays = map_slabs(slab, instances, held, layouts, cost=2 * shape[-1])
+    state = dict(zip(names, arrays, strict=True))
     return Group(sum(group.members for group in groups), weight, dtype, shape, state)
 
 
@@ -105,9 +104,7 @@ def _state_of(member: Ensemble, names: list[str]) -> State:
         reduce(member, ["logsumexp"])  # for the kernel's check of every row
         logits, residue = _logarithms(values, binary, "residue" in names)
     else:
-        logits = (
-            np.concatenate([np.zeros_like(values), values], -1) if binary else _levelled(values)
-        )
+        logits = np.hstack([np.zeros_like(values), values]) if binary else _levelled(values)
     state = {"mean": logits, "pool": logits} | ({} if residue is None else {"residue": residue})
     for name in set(names) - set(_ROWS):
         own = name in OUTPUTS  # and not a variance, which is 0 for one member
@@ -175,15 +172,11 @@ def _information_between(means: list[extended.Pair], shares: list[float]) -> Arr
             points.append(mean[None])
             weights.append(share)
             continue
-        two, split = (
-            [mean[None], (mean + _LEVER * residue)[None]],
-            np.array([_LEVER - 1, 1]) / _LEVER,
-        )
+        two = [mean[None], (mean + _LEVER * residue)[None]]
+        split = np.array([_LEVER - 1, 1]) / _LEVER
         points += two
         weights += list(share * split)
         excess.append(share * kernel(two, "bregman_information", split))
-    total, added = (
-        kernel(points, "bregman_information", np.divide(weights, sum(weights))),
-        sum(excess),
-    )
+    total = kernel(points, "bregman_information", np.divide(weights, sum(weights)))
+    added = sum(excess)
     return np.where(total <= added * (1 + 1e-12), 0, total - added) if excess else total

@@ -19,9 +19,7 @@ def conformal_rank(count: int, keep: float, guarantee: float | None) -> int:
         )
     rank = _rank(count, keep, guarantee)
     if rank > count:
-        needed = bisect.bisect_left(
-            range(2**62), True, key=lambda n: _rank(n, keep, guarantee) <= n
-        )
+        needed = bisect.bisect(range(2**62), False, key=lambda n: _rank(n, keep, guarantee) <= n)
         promise = "on average" if guarantee is None else f"with probability {guarantee}"
         raise ValueError(
             f"expected at least {needed} scores to keep {keep} {promise}, got {count}: "

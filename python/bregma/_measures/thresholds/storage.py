@@ -35,9 +35,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f'expected a JSON object with "format": "{_FORMAT}"')
     version = document.pop("version", None)
     if type(version) is not int or version != _VERSION:
-        raise ValueError(
-            f"expected version {_VERSION}, got {version!r}, which needs a newer bregma"
-        )
+        raise ValueError(f"expected version {_VERSION}, got {version!r}: it needs a newer bregma")
     if missing := [name for name in _FIELDS if name not in document]:
         raise ValueError(f"the fields {missing} are missing")
     if unknown := [name for name in document if name not in _FIELDS]:

@@ -60,9 +60,8 @@ def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Gri
     if values.ndim == 1 or not target.ndim:
         values, target = values.reshape(len(values), -1), target[..., None]
     if target.shape[-1] != values.shape[1] or not np.isfinite(target).all():
-        raise ValueError(
-            f"expected {values.shape[1]} finite means, one per statistic, got {expected!r}"
-        )
+        count = values.shape[1]
+        raise ValueError(f"expected {count} finite means, one per statistic, got {expected!r}")
     with standard_arithmetic():
         masses = _tilt(table.masses, values, target)
     if isinstance(table, Grid):

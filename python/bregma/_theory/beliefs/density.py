@@ -79,9 +79,8 @@ class LogDensity(Belief):
         try:
             values = self.function(x)
         except (TypeError, ValueError) as error:
-            raise TypeError(
-                f"expected a log-density that takes arrays ({error}): {advice}"
-            ) from error
+            message = f"expected a log-density that takes arrays ({error}): {advice}"
+            raise TypeError(message) from error
         values = as_floats(values, "the log-density")
         # One number for all points is a flat density if the support allows one.
         if values.shape != x.shape and (values.ndim or np.isinf(self.support[:2]).any()):

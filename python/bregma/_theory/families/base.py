@@ -192,9 +192,7 @@ class Family(Generator):
 
     def fit(self, belief: Expectations) -> Params:
         """The usual parameters of the member whose expected statistic is the belief's."""
-        target = belief.expect(
-            self.statistic, self, lambda **params: self.gradient(self.natural(**params))
-        )
+        target = belief.expect(self.statistic, self, lambda **p: self.gradient(self.natural(**p)))
         self.require(np.isfinite(target), "the expected sufficient statistic is not finite")
         return self.params(self._match(target))
 
@@ -252,9 +250,7 @@ class Family(Generator):
                 h = _DIFFERENCE * np.abs(x @ unit)[..., None]
                 column = (slope(x + h * unit) - slope(x - h * unit)) / (2 * h)
                 # Near zero a relative step is too short to move the gradient.
-                too_short = ~(np.abs(column * h) > _VISIBLE * np.abs(here)).any(
-                    axis=-1, keepdims=True
-                )
+                too_short = ~(abs(column * h) > _VISIBLE * abs(here)).any(axis=-1, keepdims=True)
                 nudge = _DIFFERENCE * unit
                 wide = (slope(x + nudge) - slope(x - nudge)) / (2 * _DIFFERENCE)
                 columns.append(np.where(too_short & (h < _DIFFERENCE), wide, column))

@@ -66,9 +66,7 @@ class Normal(Family):
 
     def natural(self, *, mean: Array, variance: Array = None) -> Array:
         if (variance is None) != bool(self.sigma):
-            raise TypeError(
-                "expected mean= and variance= for Normal(), or only mean= for Normal(sigma=...)"
-            )
+            raise TypeError("expected mean= and variance=, or only mean= for Normal(sigma=...)")
         if self.sigma:
             return pack(lambda m: m / self.sigma, mean=mean)
         return pack(lambda m, v: columns(m / v, -0.5 / v), mean=mean, variance=variance)

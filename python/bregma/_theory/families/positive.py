@@ -118,9 +118,8 @@ class Gamma(Family):
         self.require(gap > 0, "it has no spread")
         # Solve log a - ψ(a) = gap. The left side is convex and nearly linear in 1/a, and lies
         # above 1/(2a), so Newton's method descends on the root from there and cannot overshoot.
-        inverse = root_from_above(
-            lambda t: -(gap + stirling.slope(1 / t)) / stirling.curvature(1 / t), 2 * gap
-        )
+        slope, curvature = stirling.slope, stirling.curvature
+        inverse = root_from_above(lambda t: -(gap + slope(1 / t)) / curvature(1 / t), 2 * gap)
         return {"shape": 1 / inverse, "scale": mean * inverse}
 
 

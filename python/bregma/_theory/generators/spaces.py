@@ -37,9 +37,7 @@ class Space:
     def input(self, binary: bool, input: Input) -> Input | Encoding:
         """What the boundary is told. Options that do not apply must not be dropped in silence."""
         if binary and not self.scalar:
-            raise ValueError(
-                "binary=True means no last axis, but these points are vectors: drop it"
-            )
+            raise ValueError("binary=True means no last axis, but the points are vectors: drop it")
         if input not in (None, "logits"):
             raise ValueError(
                 f"input={input!r} does not apply here, where the values are taken as they are: "

@@ -78,7 +78,7 @@ class ArithmeticPool {
 
   private:
     // Pooled probabilities closer than this factor may be in either order.
-    DEVICE real tie(int margin) const { return 1 - real(16 + tile.job.count() + margin) * ROUNDING; }
+    DEVICE real tie(int ulps) const { return 1 - real(16 + tile.job.count() + ulps) * ROUNDING; }
 
     DEVICE void compare(const Slots& a, const Slots& floored) {
         Slots log_a;

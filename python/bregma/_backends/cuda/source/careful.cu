@@ -124,7 +124,8 @@ DEVICE void measure_carefully(Tile& tile, const Norms& norms) {
         tile.each_member<HELD_ROOM>(PAIR, [&](int i) {
             const Softmax member(tile, norms, i);
             Slots steps, row;
-            EACH(j) steps[j] = exact_step(centre.first[j], relative(member, j)) - centre.mean_step[j];
+            EACH(j)
+                steps[j] = exact_step(centre.first[j], relative(member, j)) - centre.mean_step[j];
             const real log_sum = member.log_sum;
             const auto compare = [&](Terms& terms) {
                 EACH(j) terms.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,

@@ -16,8 +16,8 @@ constexpr i64 DIVERGENCE_OUTPUTS = BREGMAN_INFORMATION | KL_DIVERGENCE | JACKKNI
 #define STREAMING (LONG && HELD)                // or else each chunk is a range
 #define KEEPS_STEPS (HELD && HELD <= FEW && !PAIR && CHUNK != 2)
 
-// g is held as 2ᵗ, with t = BOOST at the pivot, so that classes far below it still count. Chunks
-// in which every |t| is below REACH need no special care. Classes below FLOOR are taken to be there.
+// g is held as 2ᵗ, with t = BOOST at the pivot, so that classes far below it still count. A chunk
+// is plain if every |t| is below REACH. In others, a t below FLOOR is raised to it.
 constexpr real BOOST = 57, BOOSTED = 0x1p57, REACH = 60, FLOOR = SINGLE ? -100 : -960;
 constexpr real FURTHEST = 126;     // a mean step of more bits would cancel in the sum for t
 constexpr int LONGEST_RANGE = 32;  // in chunks, which bounds the rounding of the sums
@@ -41,8 +41,8 @@ struct Part {
 
 // The same within a range of classes, taken as a distribution of its own.
 struct Range : Part {
-    real drift;       // the pivot's step
-    real base, mean;  // the centre's logit there is their sum: the first member's, and the mean step
+    real drift;       // the pivot's step from the centre
+    real base, mean;  // the centre's logit there is the first member's, plus the mean step
     real log_mass;    // the centre's log-sum-exp, less that logit
 
     // The chain rule: the divergence over two ranges is the mean of those within them, plus that of
@@ -219,7 +219,7 @@ class Divergence {
         return sums;
     }
 
-    // Adds the chunk to each member's sums. One that is not PLAIN has masks or very unlikely classes.
+    // Adds the chunk to each member's sums. Unless PLAIN, it has masks or very unlikely classes.
     template <bool PLAIN>
     DEVICE void compare(const Chunk& chunk) {
         const int compared = CHUNK == 2 ? 1 : SLOTS;
@@ -240,7 +240,8 @@ class Divergence {
             else tile.read(i, z);
             UNROLLED for (int j = 0; j < compared; ++j) {
                 const real first = chunk.first[j];
-                real step = (KEEPS_STEPS && i ? chunk.steps[i][j] : step_from(first, z[j])) - sums.pivot;
+                real step = KEEPS_STEPS && i ? chunk.steps[i][j] : step_from(first, z[j]);
+                step -= sums.pivot;
                 if (exact()) {
                     step += subtraction_error(z[j], first) -
                             subtraction_error(tile.read(i, pivot), pivot_first);
@@ -257,7 +258,8 @@ class Divergence {
                 part.mass = mul_add(g[j], power, part.mass);
                 if (!PLAIN && chunk.t[j] < FLOOR) faint = mul_add(g[j], remainder + fabs(d), faint);
             }
-            if (!PLAIN && !LONG) faint = mul_add(sums.pivot, 0, faint);  // it may be in no sum
+            // A broken pivot must spoil the row, even if all other classes are masked.
+            if (!PLAIN && !LONG) faint = mul_add(sums.pivot, 0, faint);
             part.pivot = sums.pivot;
             if (!STREAMING) return collect(i, part);
             held[i].linear += part.linear, held[i].curved += part.curved, held[i].mass += part.mass;

@@ -40,9 +40,9 @@ DEVICE float half_to_float(unsigned short bits) {
 template <int SIZE>
 DEVICE void copy_async(unsigned to, const char* from) {
 #if __CUDA_ARCH__ >= 800
-    const auto source = __cvta_generic_to_global(from);
-    if (SIZE == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(source));
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(source), "n"(SIZE));
+    const auto at = __cvta_generic_to_global(from);
+    if (SIZE == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(at));
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(at), "n"(SIZE));
 #else
     struct alignas(SIZE) Piece {
         unsigned words[SIZE / 4];

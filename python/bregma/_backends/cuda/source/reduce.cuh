@@ -86,7 +86,9 @@ struct Records {
         if (WARPS == 1) return;
         ROLLED for (int i = threadIdx.x; i < count; i += 32 * WARPS) {
             State total = states[i];
-            ROLLED for (int w = 1; w < WARPS; ++w) total = State::joined(total, states[w * count + i]);
+            ROLLED for (int w = 1; w < WARPS; ++w) {
+                total = State::joined(total, states[w * count + i]);
+            }
             states[i] = total;
         }
         __syncthreads();

@@ -31,7 +31,8 @@ struct Summary {
     static DEVICE Summary joined(Summary a, Summary b) {
         const real max = larger(a.max, b.max);
         a.raise_to(max), b.raise_to(max);
-        return {max, a.tops + b.tops, a.lower + b.lower, a.moment + b.moment, a.squares + b.squares};
+        a.tops += b.tops, a.lower += b.lower, a.moment += b.moment, a.squares += b.squares;
+        return a;
     }
 
     DEVICE real rest() const { return lower + (tops - 1); }

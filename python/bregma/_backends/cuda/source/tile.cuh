@@ -115,7 +115,7 @@ struct Tile : Row {
     }
 
     // A member's stored value for the chunk's class k.
-    DEVICE real read(int member, int k) const { return value_at(address(member) + place * SIZE, k); }
+    DEVICE real read(int member, int k) const { return value_at(address(member), place + k); }
 
     // This thread's values of a member. Slots outside the row are masked classes.
     DEVICE void read(int member, Slots& values) const {

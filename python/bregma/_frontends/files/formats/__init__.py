@@ -9,9 +9,7 @@ from bregma._frontends.files.sources import Source
 
 from .request import Request
 
-_TEXT = [
-    suffix + packed for suffix in (".csv", ".tsv", ".txt") for packed in ("", ".gz", ".bz2", ".zst")
-]
+_TEXT = [kind + end for kind in (".csv", ".tsv", ".txt") for end in ("", ".gz", ".bz2", ".zst")]
 _FORMATS = {  # (module, function): endings
     ("arrays", "open_npy"): [".npy"],
     ("arrays", "open_npz"): [".npz"],

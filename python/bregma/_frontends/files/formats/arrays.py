@@ -58,9 +58,7 @@ def entry_start(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
 
 def _header(file: IO[bytes]) -> Raw:
     major, _ = np.lib.format.read_magic(file)
-    read = (
-        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    )
+    read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
     shape, fortran, dtype = read(file)
     # NumPy saves the bfloat16 of JAX and ml_dtypes as two opaque bytes.
     bfloat16 = dtype == np.dtype("V2")

@@ -30,33 +30,29 @@ def stem(name: str) -> str:
 def choose(kinds: Mapping[str, Kind], request: Request) -> list[list[str]]:
     """The columns of each array asked for: one column of lists, or one column per class."""
     names = [name for name in kinds if name not in request.skip]
+    held = listing(names)
     if request.key is not None:
-        found = matches(request.key, names)
-        if not found:
-            raise Refusal(
-                f"has no column {request.key!r}: set {request.option} to one of {listing(names)}"
-            )
+        if not (found := matches(request.key, names)):
+            raise Refusal(f"has no column {request.key!r}: set {request.option} to one of {held}")
         lists = any(kinds[name].endswith("lists") for name in found)
         return [[name] for name in found] if lists or request.role != "logits" else [found]
     # Most names decide only for columns without decimals: "id" can also be a class, Indonesian.
     data = [name for name in names if not INDEX.fullmatch(name)]
     data = [n for n in data if kinds[n] in ("decimals", "lists") or not ID.fullmatch(n)]
     if request.role == "labels":
-        return [_labels([name for name in data if kinds[name] != "other"], names)]
+        return [_labels([name for name in data if kinds[name] != "other"], held)]
     data = [n for n in data if kinds[n] in ("decimals", "lists") or not LABEL.fullmatch(n)]
-    return [_logits({name: kinds[name] for name in data}, names)]
+    return [_logits({name: kinds[name] for name in data}, held)]
 
 
-def _labels(numeric: list[str], names: list[str]) -> list[str]:
+def _labels(numeric: list[str], held: str) -> list[str]:
     for candidates in (numeric, [name for name in numeric if LABEL.fullmatch(name)]):
         if len(candidates) == 1:
             return candidates
-    raise Refusal(
-        f"expected one column of class numbers: set labels_key= to one of {listing(names)}"
-    )
+    raise Refusal(f"expected one column of class numbers: set labels_key= to one of {held}")
 
 
-def _logits(kinds: Mapping[str, Kind], names: list[str]) -> list[str]:
+def _logits(kinds: Mapping[str, Kind], held: str) -> list[str]:
     def having(*wanted: Kind) -> list[str]:
         return [name for name, kind in kinds.items() if kind in wanted]
 
@@ -71,7 +67,7 @@ def _logits(kinds: Mapping[str, Kind], names: list[str]) -> list[str]:
             "with key= (a pattern such as 'model_*' takes several)"
         )
     if not numeric:
-        raise Refusal(f"expected a column of numbers or of lists, got {listing(names)}")
+        raise Refusal(f"expected a column of numbers or of lists, got {held}")
     # A stray column that was read as a class would give a plausible wrong result.
     if count > 1 and common != "column_#":  # made-up names, where there is no header, say nothing
         classes = [name for name in kinds if stem(name) == common]
@@ -85,7 +81,7 @@ def _logits(kinds: Mapping[str, Kind], names: list[str]) -> list[str]:
         raise Refusal(
             f"column {strays[0]!r} may be an index or a label and no class, since it {reason}: "
             f"name it with id_column=, or name the classes with key= (names with commas between, "
-            f"or a pattern with *) among {listing(names)}"
+            f"or a pattern with *) among {held}"
         )
     return classes
 

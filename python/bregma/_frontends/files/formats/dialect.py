@@ -109,12 +109,8 @@ def _names_columns(above: _Row, row: _Row, below: list[_Row]) -> bool:
 
 
 def _is_header(top: _Row, below: list[_Row]) -> bool:
-    above_index = (
-        below
-        and not top.cells[0]
-        and _kind(tuple(r.cells[0].removesuffix(".0") for r in below)) == "counter"
-    )
-    if not top.numbers or above_index:
+    first_column = _kind(tuple(row.cells[0].removesuffix(".0") for row in below))
+    if not top.numbers or (not top.cells[0] and first_column == "counter"):
         return True
     if not all(map(_WHOLE.fullmatch, top.numbers)) or not below:
         return False
@@ -158,10 +154,8 @@ def _kind(cells: tuple[str, ...]) -> Kind:
         return "other"
     if not all(map(_WHOLE.fullmatch, present)):
         return "decimals"
-    counts = len(present) > 2 and any(
-        present == [*map(str, range(first, first + len(present)))] for first in (0, 1)
-    )
-    return "counter" if counts else "whole"
+    counters = ([*map(str, range(first, first + len(present)))] for first in (0, 1))
+    return "counter" if len(present) > 2 and present in counters else "whole"
 
 
 def _keep_numbered_together(kinds: dict[str, Kind]) -> None:

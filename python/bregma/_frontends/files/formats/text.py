@@ -88,9 +88,7 @@ def _scan(
                 gap = line + block.count(b"\n", 0, at)
             line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if total := _TOTAL.match(last):
-            raise Refusal(
-                f"ends with the row {total[1].decode()!r}, which is no instance: delete it"
-            )
+            raise Refusal(f"ends with the row {total[1].decode()!r}, no instance: delete it")
 
 
 def _block(file: IO[str], size: int) -> bytes:
