@@ -112,7 +112,7 @@ def pair(
         return both
     shapes = f"got {first[:-1]} and {second[:-1]}"
     if not broadcast:
-        raise ValueError(f"expected the same instances from both models, {shapes}: pass one shape")
+        raise ValueError(f"expected the same instances in both, {shapes}: pass logits of one shape")
     try:
         shape = np.broadcast_shapes(first, second)
     except ValueError:
