@@ -29,7 +29,7 @@ def unwrap(array: Array, name: str = "logits") -> Native:
     except ValueError as error:
         raise ValueError(f"expected rows of equal length in {name}: {error}") from error
     if converted.dtype.hasobject and not converted.ndim:
-        raise TypeError(f"expected an array or list for {name}, got {type(array).__name__} object")
+        raise TypeError(f"expected an array or list of {name}, got a {type(array).__name__} object")
     return _numeric(converted, name, plain)
 
 
