@@ -43,7 +43,7 @@ def test_a_variant_and_its_retry_compile(architecture, route, arguments):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("encoding", [LOGITS, Encoding("probs")])
 def test_shared_memory_fits_every_card(dtype, encoding, monkeypatch):
-    monkeypatch.setattr(launcher, "reduce_source", lambda *_: "")
+    monkeypatch.setattr(launcher, "reduce_source", lambda *_, **constants: "")
     for members, classes, order in itertools.product(
         [*range(1, 14), 20, 42, 43, 170, 5000], [2, 16, 33, 256, 512, 1024, 3000, 50_000], "CF"
     ):

@@ -27,9 +27,10 @@ def test_a_broken_kernel_fails(api, fault, monkeypatch, request):
     check(api)
     source = launcher.reduce_source
 
-    def broken(*variant):
-        assert BREAKS[fault][0] in source(*variant) or pytest.fail("the source has changed")
-        return source(*variant).replace(*BREAKS[fault])
+    def broken(*variant, **constants):
+        text = source(*variant, **constants)
+        assert BREAKS[fault][0] in text or pytest.fail("the source has changed")
+        return text.replace(*BREAKS[fault])
 
     monkeypatch.setattr(launcher, "reduce_source", broken)
     launcher.plan_launches.cache_clear()

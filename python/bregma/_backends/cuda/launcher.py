@@ -123,7 +123,7 @@ def plan_launches(
         )
         for warps in (16, 8) if single else (8,):  # on a multiprocessor: fewer get more registers
             constants = vars(tiling) | settings | {"retry": retry, "blocks": warps // tiling.warps}
-            kernel = load(reduce_source(single, names, constants), "reduce")
+            kernel = load(reduce_source(single, tuple(names), **constants), "reduce")
             if kernel.local_size_bytes <= _SPILLED_BYTES:
                 break
         sizes = blocks, tiling.shared_bytes(members), blocks * scratch

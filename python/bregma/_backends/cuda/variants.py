@@ -21,7 +21,8 @@ _FILES += ["summary.cu", "divergence.cu", "careful.cu", "arithmetic.cu", "geomet
 _FILES += ["quadratic.cu", "kernel.cu"]
 
 
-def reduce_source(in_float32: bool, outputs: Iterable[str], constants: Mapping[str, int]) -> str:
+@functools.cache
+def reduce_source(in_float32: bool, outputs: tuple[str, ...], **constants: int) -> str:
     bits = ", ".join(f"{name.upper()} = 1ll << {i}" for name, i in BITS.items())
     head = [
         f"using real = {'float' if in_float32 else 'double'};",
