@@ -1,6 +1,7 @@
 """The kernels on any native array: each call goes to the back end of its device."""
 
 import functools
+import importlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,19 +14,19 @@ from .blocks import map_blocks
 from .contract import Backend, Side
 from .outputs import layout
 
+_cuda = functools.cache(lambda: importlib.import_module(".cuda", __package__))
+
 
 def _backend(*arrays: Array) -> Backend:
-    if not any(map(on_device, arrays)):
-        return cpu
-    from . import cuda
-
-    return cuda
+    return _cuda() if any(map(on_device, arrays)) else cpu
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     """The named entries of `OUTPUTS`, as native arrays. `members.wrap` hands them back."""
     for native in (*members.stacks, *members.extras.values()) if members.extras else members.stacks:
         if type(native.data) is not np.ndarray:
+            if all(type(array).__module__ == "cupy" for array in members.arrays):
+                return _cuda().reduce(members, outputs)
             layouts = [layout(name, members) for name in outputs]
             return map_blocks(functools.partial(_reduce, tuple(outputs)), members, layouts)
     return cpu.reduce(members, outputs)

@@ -133,7 +133,7 @@ class CallersStream(contextlib.ExitStack):
 
     def __enter__(self) -> bool:  # type: ignore[override]
         cupy = require_cupy()
-        arrays = [stack.data for stack in self._stacks if type(stack.data) is cupy.ndarray]
+        arrays = [stack.data for stack in self._stacks if isinstance(stack.data, cupy.ndarray)]
         devices = {array.data.device_id for array in arrays}
         if len(devices) > 1:
             raise ValueError(
@@ -143,7 +143,7 @@ class CallersStream(contextlib.ExitStack):
             self.enter_context(cupy.cuda.Device(index))
         if caller := next((s.wrap for s in self._stacks if type(s.wrap) is _Torch), None):
             if streams := caller.streams():
-                _hand_over(*streams, arrays + [self._labels] * (type(self._labels) is cupy.ndarray))
+                _hand_over(*streams, arrays + [self._labels] * on_device(self._labels))
                 self.callback(_hand_back, *streams)
                 self.enter_context(streams[0])
             self.enter_context(cupy.cuda.using_allocator(caller.allocate))

@@ -22,12 +22,12 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
         results = allocate(outputs, members, cupy.empty)
         if 0 in members.instances:
             return results
-        if not all(type(stack.data) is cupy.ndarray for stack in members.stacks):
+        if not all(isinstance(stack.data, cupy.ndarray) for stack in members.stacks):
             stacks = [stack.holding(upload(stack.data)) for stack in members.stacks]
             members = members.holding(stacks, members.extras)
-        labels = faults = None
-        if members.labels is not None:
-            labels = upload(members.labels).astype(np.int64, order="C", copy=False)
+        labels, faults = members.labels, None
+        if labels is not None:
+            labels = upload(labels).astype(np.int64, order="C", copy=False)
         if (labels is not None or members.encoding.kind == "probs") and not capturing:
             faults = cupy.zeros(2, np.int64)
         launch(members, dict(zip(outputs, results, strict=True)), labels, faults)

@@ -28,6 +28,7 @@ _SCRATCH_BYTES = 1 << 25
 _SPILLED_BYTES = 128  # so few lie outside the hot loops
 _TABLE_ROOMS = (32, 448)  # in words, since a kernel's arguments may take 4 kB
 _LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
+_NO_RESULTS, _WORDS = [0] * len(BITS), struct.Struct(f"{5 + len(BITS)}Q")
 _tickets = itertools.count(1)
 
 
@@ -55,18 +56,17 @@ def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: 
         labels is not None,
         members.ignore_index,
     )
-    bases = addresses(members.stacks)
+    bases, (*_, layouts, room) = addresses(members.stacks), launches[0]
     table = struct.pack(f"{len(bases)}Q", *bases) + (b"" if weights is None else weights.tobytes())
+    uploaded = None if room else upload(np.frombuffer(table + layouts, np.int64))
     words = [next(_tickets), _doubts(cupy.cuda.runtime.getDevice()).data.ptr]
-    words += _address(faults), _address(labels), *[0] * (len(BITS) + 2)
+    words += _address(faults), _address(labels), _address(uploaded), *_NO_RESULTS
     for name, result in results.items():
         words[5 + BITS[name]] = result.data.ptr
-    for kernel, tiling, blocks, shared_bytes, scratch_bytes, plan, layouts, room in launches:
+    call = _WORDS.pack(*words) + ((table + layouts).ljust(8 * room) if room else bytes(8))
+    for kernel, tiling, blocks, shared_bytes, scratch_bytes, plan, _, _ in launches:
         scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
-        uploaded = None if room else upload(np.frombuffer(table + layouts, np.int64))
-        words[4], words[-1] = _address(scratch), _address(uploaded)
-        inline = (table + layouts).ljust(8 * room) if room else bytes(8)
-        job = plan + struct.pack(f"{len(words)}Q", *words) + inline
+        job = plan + _address(scratch).to_bytes(8, "little") + call
         kernel((blocks,), (WARP * tiling.warps,), by_value(job), shared_mem=shared_bytes)
 
 

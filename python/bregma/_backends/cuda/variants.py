@@ -2,7 +2,7 @@
 
 import enum
 import functools
-import importlib.resources
+import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,6 +16,7 @@ BITS = {name: i for i, name in enumerate(OUTPUTS)}
 """Each output's bit in the constant `WANTED`, and its place in `Job::results`."""
 Kind = enum.IntEnum("Kind", "F16 BF16 F32 F64 SIGNED UNSIGNED", start=0)
 Route = enum.IntEnum("Route", "PACKED ROWS VALUES", start=0)
+_FOLDER = pathlib.Path(__file__).with_name("source")
 _FILES = ["hardware.cuh", "math.cuh", "job.cuh", "tile.cuh", "reduce.cuh", "softmax.cuh"]
 _FILES += ["summary.cu", "divergence.cu", "careful.cu", "arithmetic.cu", "geometric.cu"]
 _FILES += ["quadratic.cu", "kernel.cu"]
@@ -35,9 +36,8 @@ def reduce_source(in_float32: bool, outputs: tuple[str, ...], **constants: int) 
 
 
 def joined_source(head: list[str], constants: Mapping[str, int], files: Iterable[str]) -> str:
-    folder = importlib.resources.files(__package__) / "source"
     lines = head + [f"constexpr int {name.upper()} = {n:d};" for name, n in constants.items()]
-    lines += [f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}' for name in files]
+    lines += [f'#line 1 "{name}"\n{(_FOLDER / name).read_text("utf-8")}' for name in files]
     # CuPy writes the source to a file in the locale's encoding, and only comments need more.
     return "\n".join(lines).encode("ascii", "replace").decode()
 

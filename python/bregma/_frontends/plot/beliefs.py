@@ -90,9 +90,8 @@ def approximation(
 
 
 def _name(fit: Any, number: int) -> str:
-    return (
-        f"{fit.family!r}, {fit.direction}" if hasattr(fit, "direction") else f"candidate {number}"
-    )
+    fitted = hasattr(fit, "direction")
+    return f"{fit.family!r}, {fit.direction}" if fitted else f"candidate {number}"
 
 
 def _bulk(belief: Belief) -> tuple[float, float]:

@@ -16,14 +16,14 @@ struct Plan {
 };
 
 struct Job : Plan {
+    char* scratch;      // room for records, if SCRATCH
     u64 ticket;         // greater for each call
     u64* doubts;        // for each segment, the last ticket that asked for a retry there
     u64* faults;        // for each Fault, ~(the first instance that has it); or null
     const i64* labels;  // one for each instance, or null
-    char* scratch;      // room for records, if SCRATCH
+    const i64* uploaded_table;  // if it is too long for the kernel's arguments
     void* results[OUTPUTS];
     // The table holds each array's address, each member's weight if WEIGHTED, and the layouts.
-    const i64* uploaded_table;  // if it is too long for the kernel's arguments
     i64 table[TABLE_ROOM];
 
     DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
