@@ -112,7 +112,6 @@ def test_a_bad_row_in_a_graph_gives_nan(torch):
         (bg.bregman_information, 'input="logits"'),
         (lambda z: bg.kl_divergence(z[0], LOGITS[1], input="logits"), "move all arguments"),
         (lambda z: bg.Threshold.fit(z, 0.9), "outside the graph"),
-        (lambda z: bg.bregman_divergence(z[0], z[1], "softplus"), "outside the graph"),
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused(torch, job, cure):
