@@ -109,9 +109,8 @@ def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array
     """Room for these outputs, from NumPy's or CuPy's `empty`."""
     instances, results = members.instances, []
     for name in names:
-        output = OUTPUTS[name]
-        tail = (members.classes,) if output.per_class else ()
-        results.append(empty(instances + tail, output.dtype or members.dtype))
+        tail, dtype = layout(name, members)
+        results.append(empty(instances + tail, dtype))
     return results
 
 

@@ -104,7 +104,8 @@ class Ensemble:
 
     def holding(self, stacks: list[Native], extras: dict[str, Native]) -> "Ensemble":
         """The same description of other arrays, such as a block's."""
-        return dataclasses.replace(self, stacks=stacks, given=stacks, extras=extras, wrap=plain)
+        arrays: dict[str, Array] = {"stacks": stacks, "given": stacks, "extras": extras}
+        return dataclasses.replace(self, **arrays, names=None, wrap=plain)
 
 
 _fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Ensemble)))

@@ -95,7 +95,7 @@ struct Row {
         if (!(WANTED & output)) return false;
         if (output == PREDICTION) return result<i64>(output, instance) < 0;
         return SINGLE_RESULTS ? isnan(result<float>(output, instance))
-                                  : isnan(result<double>(output, instance));
+                              : isnan(result<double>(output, instance));
     }
 
     DEVICE void store(Output output, i64 index, real value) const {

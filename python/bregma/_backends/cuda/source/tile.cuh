@@ -53,7 +53,7 @@ struct Tile : Row {
     unsigned claimed;  // bytes of the block's records that are in use
 
     DEVICE Tile(const Job& job, i64 first, int rows)
-        : Row{job}, lane(threadIdx.x % LANES), 
+        : Row{job}, lane(threadIdx.x % LANES),
           // The shuffle tells the compiler that the warp agrees.
           warp(WARPS > 1 ? __shfl_sync(WARP, int(threadIdx.x / 32), 0, 32) : 0),
           first(first), rows(rows), length(SHORT_CLASSES) {}
