@@ -72,6 +72,11 @@ def test_bars_stack_on_their_own_side_of_zero(ax):
     assert variance == pytest.approx((0.125, 0.125))
 
 
+def test_outcomes_give_one_bar_for_noise_and_bias(ax):
+    bg.plot.decomposition(bg.decompose([[0.2], [0.6]], [0], score="squared"), ax=ax)
+    assert labels(ax) == ["noise + bias", "variance"]
+
+
 def test_the_ensemble_curve_is_in_order(ax):
     curve = bg.ensemble_curve([[0.0], [3.0], [6.0]], [2.0], score="squared", sizes=[3, 1])
     np.testing.assert_allclose(

@@ -78,3 +78,14 @@ def test_under_capture_a_bad_row_gives_nan(cupy, capturing, classes):
 def test_under_capture_what_needs_the_host_is_refused(cupy, job, cure):
     with pytest.raises(ValueError, match=cure):
         job(cupy.asarray([[1.0, 5, -2]]))
+
+
+def test_a_refusal_leaves_no_copy_in_flight(cupy):
+    """Its pinned buffer would be lent out again, and then be overwritten."""
+    from emulator import arrays
+
+    probs, labels = cupy.asarray([[0.25, 0.75]] * 3), cupy.asarray([0, 1, 1])
+    for given, cause in [(labels[:2], "one label per instance"), (labels, "probabilities")]:
+        with pytest.raises(ValueError, match=cause):
+            bg.cross_entropy(probs, given)
+        assert not arrays.in_flight

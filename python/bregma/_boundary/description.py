@@ -66,7 +66,7 @@ class Ensemble:
     """Arrays `(*instances, ...)` that are cut into blocks along with the members: the labels."""
     ignore_index: int | None = None
     guard: Callable[[], None] | None = None
-    """The rest of the guard, which the back end calls once it has waited for the GPU."""
+    """The guard, if it is left to the GPU back end. It waits for the current stream."""
     sum_tolerance: ClassVar[float] = SUM_TOLERANCE
 
     @property

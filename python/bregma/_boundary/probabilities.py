@@ -65,7 +65,7 @@ def check_not_probabilities(
     """Raise if the values are probably no logits. If not `alone`, this is one member of many.
 
     Dask's are checked when they are computed, so their blocks are made to wait for the check. On a
-    GPU the host waits once, and if the members are `labelled` that is left to the back end.
+    GPU the host waits once, so for `labelled` members the back end runs the check with its own.
     """
     stacks = members.given
     if members.weights is not None and members.members < sum([len(s.data) for s in stacks]):
@@ -79,17 +79,16 @@ def check_not_probabilities(
         return _check_later(members, axis_name, alone)
     if on_gpu := any(on_device(stack.data) for stack in stacks):
         refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
-    heads = [_head(stack, start_fetching) for stack in stacks]
 
-    def finish() -> None:
+    def look() -> None:
+        heads = [_head(stack, start_fetching) for stack in stacks]
+        finish_fetching([stack.data for stack in stacks])
         if any(map(_suspects, stacks, heads)):
             _judge(members.encoding.scalar, axis_name, alone, *stacks)
 
-    if on_gpu and labelled:
-        members.guard = finish
-    else:
-        finish_fetching([stack.data for stack in stacks])
-        finish()
+    if not (on_gpu and labelled):
+        return look()
+    members.guard = look
 
 
 def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndarray:

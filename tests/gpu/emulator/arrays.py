@@ -17,14 +17,15 @@ from cupyx.scipy import special
 _LIBC = ctypes.CDLL(None)
 downloads = []
 """For each time that the host waited, the bytes that it fetched."""
-_fetching = []
+in_flight = []
+"""The copies to the host that have not landed yet."""
 
 
 def wait(size=0):
     """Copies to the host land only now."""
     downloads.append(size)
-    while _fetching:
-        np.copyto(*_fetching.pop())
+    while in_flight:
+        np.copyto(*in_flight.pop())
 
 
 class Device(contextlib.nullcontext):
@@ -110,7 +111,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def get(self, out=None, blocking=True):
         out = np.empty_like(self._host) if out is None else out
-        _fetching.append((out, self._host.copy()))
+        in_flight.append((out, self._host.copy()))
         if blocking:
             wait(self._host.nbytes)
         return out

@@ -7,7 +7,7 @@ import numpy as np
 from bregma._backends import contract
 from bregma._backends.outputs import allocate
 from bregma._boundary.description import Ensemble
-from bregma._boundary.device import CallersStream, require_cupy
+from bregma._boundary.device import CallersStream, finish_fetching, require_cupy, start_fetching
 from bregma._boundary.native import Array
 
 from .cards import upload
@@ -32,14 +32,15 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
             faults = cupy.zeros(2, np.int64)
         launch(members, dict(zip(outputs, results, strict=True)), labels, faults)
         if faults is not None:
-            _raise_first(members, *faults.get().tolist())
+            _check(members, faults)
     return results
 
 
-def _raise_first(members: Ensemble, bad_label: int, not_probabilities: int) -> None:
-    """Each fault is 0, or the complement of the first instance that has it."""
-    if members.guard:
-        members.guard()
+def _check(members: Ensemble, faults: Array) -> None:
+    """Wait once. Each fault is 0, or the complement of the first instance that has it."""
+    found, wait = start_fetching(faults), members.guard or (lambda: finish_fetching([faults]))
+    wait()
+    bad_label, not_probabilities = found.tolist()
     if bad_label:
         label = members.labels[np.unravel_index(~bad_label, members.instances)]
         raise contract.bad_label(~bad_label, int(label), members)
