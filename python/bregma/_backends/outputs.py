@@ -102,7 +102,7 @@ Layout: TypeAlias = tuple[Shape, Any]
 
 def layout(name: str, members: Ensemble) -> Layout:
     output = OUTPUTS[name]
-    return (members.classes,) * output.per_class, output.dtype or members.dtype
+    return (members.classes,) if output.per_class else (), output.dtype or members.dtype
 
 
 def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array]) -> list[Array]:
