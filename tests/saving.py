@@ -1,5 +1,8 @@
 """Arrays saved in every format, by each format's own library, and the command run on them."""
 
+import csv
+import json
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -124,13 +127,8 @@ def save_each(folder, form, arrays):
 
 
 def small_blocks(monkeypatch, size=1000):
-    """Make small arrays take the paths of large ones: many blocks, and maps."""
-    from bregma._frontends.files import sources, streaming
-
-    for module in (sources, streaming):
-        monkeypatch.setattr(module, "COPIED_BYTES", size)
-        monkeypatch.setattr(module, "MAPPED_BYTES", size)
-    monkeypatch.setattr(sources, "_SHORTEST_MAPPED_RUN", size // 8)
+    """Make small arrays take the paths of large ones."""
+    monkeypatch.setattr("bregma._frontends.files.sources.BLOCK_BYTES", size)
 
 
 def run(*words):
@@ -146,3 +144,30 @@ def refusal(*words):
     assert result.exit_code == 1, result.output
     [line] = result.stderr.splitlines()
     return line
+
+
+def output_of(*words):
+    """All that a command prints, whether it succeeds or is refused."""
+    return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).output
+
+
+def write_table(path, columns):
+    """Save `columns` in the format of the path's ending, with NaN as null."""
+    pa, ending = pytest.importorskip("pyarrow"), str(path).rpartition(".")[2]
+    table = pa.table(
+        {
+            n: c if isinstance(c, pa.Array) else pa.array(c, from_pandas=True)
+            for n, c in columns.items()
+        }
+    )
+    if ending == "parquet":
+        pytest.importorskip("pyarrow.parquet").write_table(table, path, row_group_size=40)
+    elif ending == "arrow":
+        pytest.importorskip("pyarrow.feather").write_feather(table, str(path), chunksize=40)
+    else:
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            if ending == "jsonl":
+                file.writelines(json.dumps(row) + "\n" for row in table.to_pylist())
+            else:
+                csv.writer(file).writerows([columns, *map(dict.values, table.to_pylist())])
+    return path

@@ -132,7 +132,7 @@ def test_a_warning_is_one_line():
         ("score test.npy --weights 1 2", "expected 5 weights"),
         ("score test.npy --measures entropi", "expected measures among"),
         ("score absent.npy", "absent.npy: No such file"),
-        ("score .", "is a folder"),
+        ("score absent/*.npy", "No file matches"),
         ("score test.npy --threshold val.npy", "as a threshold file"),
         ("score test.npy -o test.npy", "would overwrite the input"),
         ("score test.npy -o out.xlsx", "ends in .npy, .npz, .csv, .parquet"),
@@ -148,7 +148,7 @@ def test_a_warning_is_one_line():
         ("evaluate test.npy --labels m0.npy", "of shapes (200, 4) and (200,)"),
         ("evaluate test.npy --labels from_1.npy", "from_1.npy: expected labels from 0 to 3, got 4"),
         ("compare test.npy", "expected two models"),
-        ("compare m0.npy m1.npy --labels labels.npy -o labels.npy", "would overwrite the input"),
+        ("compare m0.npy m1.npy --labels labels.npy -o out.npy", "holds one measure"),
         ("decompose test.npy", "pass --labels"),
     ],
 )

@@ -32,7 +32,7 @@ def test_any_chunking_gives_the_same_bits(seed):
     def results(to):
         return [
             *bg.uncertainty(to(logits), weights=[0, 1, 2, 3]).to_dict().values(),
-            bg.pool([to(member) for member in logits], class_axis=1),
+            bg.pool([to(member) for member in logits], class_axis=-3),
             bg.cross_entropy(to(logits[0]), to(labels)),
             bg.cross_entropy(logits[0], to(labels)),
             bg.kl_divergence(to(logits[0]), to(logits[1, :1])),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bregma as bg
-from bregma._frontends.files.formats import text
+from bregma._frontends.files.formats import lines
 from saving import small_blocks
 
 pytest.importorskip("pyarrow")
@@ -91,9 +91,9 @@ CAUSES = {
     "got '5%'": led_by(["share", "5%", "6%", "7%", "8%"]),
     "got '3.5'": CLEAN.replace(",", ";").replace(".", ",").replace("3,5", "3.5"),
     "'c3' on line 2, got 'x'": led_by(["c3", *"xyzw"], "c0,c1,c2\n" + ROWS),
-    "'fold' may be an index": led_by(["fold", 1, 1, 2, 2]),
-    "'column_1' may be an index": led_by([0, 1, 2, 3], ROWS),
-    "'column_1' may be an index or": led_by([9, 4, 7, 1], ROWS),
+    "'fold' may be no class": led_by(["fold", 1, 1, 2, 2]),
+    "'column_1' may be no class": led_by([0, 1, 2, 3], ROWS),
+    "'column_1' may be no class, since it holds whole": led_by([9, 4, 7, 1], ROWS),
     "header=True or header=False": "3,5,8\n" + ROWS,
     "line 1 could be a header": "0,1\n1,0\n0.5,0.5\n",
     "the row 'Total'": led_by(["name", "a", "b", "c", "Total"]),
@@ -133,6 +133,6 @@ def test_an_empty_cell_is_a_missing_value(entropy):
 
 
 def test_an_endless_line_is_refused(entropy, monkeypatch):
-    monkeypatch.setattr(text, "MAX_LINE", 1 << 20)
+    monkeypatch.setattr(lines, "MAX_LINE", 1 << 20)
     with pytest.raises(ValueError, match="more than 1 MB"):
         entropy("1.5," * (1 << 19))

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import bregma as bg
-from bregma._frontends.files import sources, streaming
-from bregma._frontends.files.layout import Reading, open_dataset
+from bregma._frontends.files import pieces, places, sources, streaming
+from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.survey import open_dataset
 from saving import logits, save, save_each, small_blocks
 
 PEAK = """
@@ -37,11 +38,13 @@ def test_resident_memory_is_a_fraction_of_the_file(tmp_path, shape, fortran):
 @pytest.mark.parametrize("form", ["packed.feather", "wide.parquet"])
 def test_members_that_are_costly_to_decode_take_turns(tmp_path, monkeypatch, form):
     small_blocks(monkeypatch)
-    monkeypatch.setattr(streaming, "_MOST_HELD_BYTES", 100)
-    monkeypatch.delattr(sources.Stream, "_in_order")
+    monkeypatch.setattr(pieces, "_MOST_HELD_BYTES", 100)
+    unpacked, unpack = [], sources.Stream.unpacked
+    monkeypatch.setattr(sources.Stream, "unpacked", lambda *a: unpacked.append(1) or unpack(*a))
     z = logits(3, 61, 5)
     found = bg.score_files(save_each(tmp_path, form, z))["bregman_information"]
     np.testing.assert_array_equal(found, bg.bregman_information(z))
+    assert len(unpacked) == 3
 
 
 def test_scoring_imports_nothing_heavy(tmp_path):
@@ -54,9 +57,9 @@ def test_scoring_imports_nothing_heavy(tmp_path):
 
 def test_the_next_block_is_read_while_one_is_computed(tmp_path, monkeypatch):
     small_blocks(monkeypatch)
-    started, read = threading.Semaphore(0), sources.Raw.read
-    monkeypatch.setattr(sources.Raw, "read", lambda *args: (started.release(), read(*args))[1])
     [shard] = open_dataset(save(tmp_path, "plain.npy", logits(2, 99, 4)), Reading()).shards
+    started, read = threading.Semaphore(0), places.Local.read
+    monkeypatch.setattr(places.Local, "read", lambda *args: (started.release(), read(*args))[1])
 
     def compute(block):
         return {"both": np.array([started.acquire(timeout=30) for _ in range(2)])}

@@ -123,10 +123,10 @@ def test_a_failed_run_leaves_the_earlier_output(tmp_path):
     probs = np.full((2, 100, 4), 0.25)
     probs[1, 99] = 0.5
     path, out = save(tmp_path, "plain.npy", probs), tmp_path / "out.csv"
-    out.write_text("earlier")
+    out.write_text("entropy\n1")
     with pytest.raises(ValueError, match="instance 99"):
         bg.score_files(path, out, input="probs")
-    assert out.read_text() == "earlier"
+    assert out.read_text() == "entropy\n1"
     assert set(tmp_path.iterdir()) == {path, out}
 
 

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bregma as bg
-from bregma._frontends.files import scoring
+from bregma._frontends.files import runner
 from saving import logits, refusal, run, save_each
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
@@ -28,27 +28,27 @@ def shards(tmp_path):
 @pytest.fixture
 def scored(monkeypatch):
     """The files that are scored in this process, in order."""
-    seen, results = [], scoring.results
+    seen, results = [], runner.results
 
     def spy(shard, compute):
-        seen.extend(shard.paths)
+        seen.append(shard.name)
         return results(shard, compute)
 
-    monkeypatch.setattr(scoring, "results", spy)
+    monkeypatch.setattr(runner, "results", spy)
     return seen
 
 
 def interrupted(shards, out, after=4, **options):
     """Stop a run, as Ctrl-C does, once `after` shards are finished."""
-    results = scoring.results
+    results = runner.results
 
     def stopping(shard, compute):
-        if shard.paths == [str(shards[after])]:
+        if shard.name == str(shards[after]):
             raise KeyboardInterrupt
         return results(shard, compute)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "results", stopping)
+        patch.setattr(runner, "results", stopping)
         with pytest.raises(KeyboardInterrupt):
             bg.score_files(shards, out, shards=True, **options)
     assert not out.exists()
@@ -145,7 +145,7 @@ def test_other_files_in_the_folder_are_left(tmp_path, shards):
 
 def test_a_full_disk(tmp_path, shards, scored):
     out = tmp_path / "out.csv"
-    out.write_text("earlier")
+    out.write_text("entropy\n1")
     limited = (
         "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); "
         "sys.dont_write_bytecode = True; import bregma.cli; bregma.cli.main()"
@@ -153,7 +153,7 @@ def test_a_full_disk(tmp_path, shards, scored):
     words = ["score", *shards, "--shards", "-o", out]
     failed = subprocess.run([sys.executable, "-c", limited, *words], capture_output=True, text=True)
     assert (failed.returncode, failed.stderr) == (1, f"Error: {out}: File too large\n")
-    assert out.read_text() == "earlier"
+    assert out.read_text() == "entropy\n1"
     run(*words)
     assert scored == []
     assert_array_equal(np.loadtxt(out, skiprows=1), expected(shards))
@@ -174,21 +174,6 @@ def test_kills_at_random_moments(tmp_path, ending):
     run(*words, out)
     assert out.read_bytes() == whole.read_bytes()
     assert set(tmp_path.iterdir()) == {*shards, out, whole}
-
-
-@pytest.fixture(scope="module")
-def client():
-    distributed = pytest.importorskip("distributed")
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        env={"OMP_NUM_THREADS": "2"},
-    )
-    with cluster, distributed.Client(cluster, set_as_default=False) as connected:
-        yield connected
 
 
 class TestCluster:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from . import plot as plot
     from . import sklearn as sklearn
     from . import torch as torch
-    from ._frontends.files.scoring import score_files as score_files
+    from ._frontends.files.jobs.scoring import score_files as score_files
     from ._measures.accumulator.accumulator import Accumulator as Accumulator
     from ._measures.comparison import compare as compare
     from ._measures.thresholds.quantiles import quantile as quantile
@@ -45,7 +45,7 @@ _HOMES = {
     "point_estimate": "_theory.approximation.estimates",
     "quantile": "_measures.thresholds.quantiles",
     "rank_approximations": "_theory.approximation.estimates",
-    "score_files": "_frontends.files.scoring",
+    "score_files": "_frontends.files.jobs.scoring",
     "total_information": "_theory.decomposition.total",
     "update_belief": "_theory.approximation.update",
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from bregma._boundary.description import SUM_TOLERANCE, Ensemble
 from bregma._boundary.native import Array
+from bregma._support.options import option
 
 Side: TypeAlias = Literal["left", "right"]
 
@@ -59,10 +60,11 @@ def not_probabilities(instance: int, members: Ensemble) -> InstanceError:
     expected, cure = "lie between 0 and 1", "divide percentages by 100"
     if not members.encoding.scalar:
         expected = f"are non-negative and sum to 1 over the classes (within {SUM_TOLERANCE:.2f})"
-        cure = "check the class axis, normalise the rows, pass binary=True for sigmoid outputs"
+        binary = option("binary", True)
+        cure = f"check the class axis, normalise the rows, pass {binary} for sigmoid outputs"
     return InstanceError(
-        f'with input="probs", expected values that {expected}, but {{}} '
-        f'does not fit: {cure}, or pass input="logits" for logits or log-probabilities',
+        f"with {option('input', 'probs')}, expected values that {expected}, but {{}} does not fit: "
+        f"{cure}, or pass {option('input', 'logits')} for logits or log-probabilities",
         np.unravel_index(instance, members.instances),
     )
 
@@ -71,6 +73,6 @@ def bad_label(instance: int, label: int, members: Ensemble) -> InstanceError:
     """The error for the first label that is neither a class nor ignored."""
     return InstanceError(
         f"expected labels from 0 to {members.classes - 1}, got {label} at {{}}: number the classes "
-        f"from 0, or pass ignore_index={label} to skip such instances",
+        f"from 0, or pass {option('ignore_index', label)} to skip such instances",
         np.unravel_index(instance, members.instances),
     )

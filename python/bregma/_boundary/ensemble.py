@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bregma._core import FloatModeContext
+from bregma._support.options import option
 from bregma._support.shapes import Shape
 
 from .description import LOGITS, Encoding, Ensemble, Input, describe
@@ -47,10 +48,15 @@ def ensemble(
     if type(logits) is not np.ndarray and is_member_list(logits):
         if member_axis not in (None, 0):
             raise ValueError(
-                f"a list holds one array per member, so expected member_axis=0, got {member_axis}: "
-                "leave it out, or stack the list"
+                f"a list holds one array per member, so expected {option('member_axis', 0)}, got "
+                f"{member_axis}: leave it out, or stack the list"
             )
         items = [unwrap(item) for item in logits]
+        if class_axis == 1 and items and (axes := items[0].data.ndim) > 1:
+            raise ValueError(
+                "in a list, class_axis=1 could count in each member or with the members first: "
+                f"pass class_axis={1 - axes} for a member's second axis, or {-axes} for its first"
+            )
         stacks = [_arrange(i.holding(i.data[None]), 0, class_axis, encoding) for i in items]
         if len({item.data.shape for item in items}) > 1:
             shapes = ", ".join(map(str, dict.fromkeys(item.data.shape for item in items)))
@@ -70,7 +76,7 @@ def ensemble(
     if members < least:
         raise ValueError(
             f"expected at least {least} member{'s' * (least > 1)}, got {members}: pass more, or "
-            "set member_axis= to the axis that holds them"
+            f"set {option('member_axis')} to the axis that holds them"
         )
     shares = None if weights is None else member_weights(weights, members)
     return _checked(describe(stacks, encoding, shares), arrays, input, "class_axis", False)
@@ -171,7 +177,7 @@ def _checked(
     if width < 2 and not scalar and (kind in ("logits", "probs") or not width):
         raise ValueError(
             f"expected at least 2 classes, got {width}: for one logit per instance, drop "
-            "the class axis and pass binary=True"
+            f"the class axis and pass {option('binary', True)}"
             if kind in ("logits", "probs")
             else "expected vectors of length 1 or more, got an empty last axis"
         )
@@ -191,7 +197,8 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
     if encoding.scalar:
         if class_axis != -1:
             raise ValueError(
-                f"expected one number per instance and no class axis, got class_axis={class_axis}"
+                "expected one number per instance and no class axis, got "
+                + option("class_axis", class_axis)
             )
         data = data[..., None]
     last = _axis(class_axis, data.shape, "class_axis")
@@ -203,8 +210,8 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
     if first == last:
         raise ValueError(
             f"expected members and classes on different axes, got axis {first} of shape "
-            f"{data.shape} for both: set member_axis= and class_axis=, or pass binary=True for "
-            "one logit per instance"
+            f"{data.shape} for both: set {option('member_axis')} and {option('class_axis')}, or "
+            f"pass {option('binary', True)} for one logit per instance"
         )
     between = (i for i in range(data.ndim) if i not in (first, last))
     return array.holding(data.transpose((first, *between, last)))
@@ -212,5 +219,5 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
 
 def _axis(axis: int, shape: Shape, name: str) -> int:
     if not -len(shape) <= operator.index(axis) < len(shape):
-        raise ValueError(f"{name}={axis} is out of range for an array of shape {shape}")
+        raise ValueError(f"{option(name, axis)} is out of range for an array of shape {shape}")
     return axis % len(shape)

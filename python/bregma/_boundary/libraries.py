@@ -90,11 +90,11 @@ def _torch(tensor: Array, name: str) -> Native:
         tensor = tensor.view(torch.uint16)
     if tensor.is_cpu:
         return Native(tensor.numpy(), bfloat16, _to_torch)
-    if tensor.is_cuda:
+    if tensor.is_cuda and torch.version.hip is None:  # PyTorch calls AMD's cards "cuda" too
         from .device import from_torch
 
         return from_torch(tensor, bfloat16)
-    raise TypeError(f"expected {name} on a CPU or CUDA device, got {tensor.device}: pass .cpu()")
+    raise TypeError(f"expected {name} on a CPU or an NVIDIA GPU, got {tensor.device}: pass .cpu()")
 
 
 def _to_torch(result: Array) -> Array:
@@ -119,9 +119,9 @@ def _dask(array: Array, name: str) -> Native:
             f"expected {name} of known shape, got a Dask array of shape {array.shape}: "
             "pass .compute_chunk_sizes()"
         )
-    if isinstance(array._meta, np.ma.MaskedArray):
-        array = array.map_blocks(_unmasked, name, meta=np.asarray(array._meta))
     da = sys.modules["dask.array"]
+    if isinstance(meta := da.utils.meta_from_array(array), np.ma.MaskedArray):
+        array = array.map_blocks(_unmasked, name, meta=np.asarray(meta))
     if not array.size:
         array = da.empty_like(array, chunks=-1, shape=array.shape)
     elif any(0 in sizes for sizes in array.chunks):  # Dask cannot broadcast empty blocks

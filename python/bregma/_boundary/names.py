@@ -1,9 +1,11 @@
 """Arrays are matched by position, so the names on their axes must not say otherwise."""
 
+import os
 import re
+import string
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,9 +15,29 @@ from .native import Array
 Names: TypeAlias = dict[str, Any] | None
 """The names along each axis that has some, under what that axis is called in an error."""
 
-INDEX = re.compile(r"|unnamed: [\d.]+|__index_level_\d+__|level_\d+|index", re.I)
-ID = re.compile(r"(.*[_ ])?(ids?|idx|index)", re.I)
-LABEL = re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth", re.I)
+Meaning: TypeAlias = Literal["index", "id", "label", "prediction"]
+_MEANINGS: dict[Meaning, re.Pattern[str]] = {
+    "index": re.compile(r"|unnamed: [\d.]+|__index_level_\d+__"),
+    "id": re.compile(r"(.*[_ .-])?(ids?|idx|index|uuid)|level_\d+"),
+    "label": re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth"),
+    "prediction": re.compile(r"(y_)?pred(icted|ictions?)?([_ ](label|class))?"),
+}
+
+
+def in_words(name: str) -> str:
+    """`name` in lower case, with `PassengerId` as `passenger_id`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).casefold()
+
+
+def meaning(name: str) -> Meaning | None:
+    """What a column of this name usually holds, if that is no class."""
+    words = in_words(name)
+    return next((kind for kind, names in _MEANINGS.items() if names.fullmatch(words)), None)
+
+
+def natural(name: str) -> list[str | int]:
+    """A key that sorts 2 before 10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,99})", name))]
 
 
 def common_names(arrays: Iterable[Array], scalar: bool, known: Names = None) -> Names:
@@ -61,16 +83,15 @@ def _clash(ours: Any, theirs: Any) -> bool:
     first, second = ([str(name).strip().casefold() for name in side] for side in (ours, theirs))
     if not set(first).isdisjoint(second):
         return first != second
-    first, second = _distinct_parts(first), _distinct_parts(second)
+    first, second = distinct_parts(first), distinct_parts(second)
     return first != second and sorted(first) == sorted(second)
 
 
-def _distinct_parts(names: list[str]) -> list[str]:
-    """The names without the start and the end that they share."""
-    while all(names) and len({name[0] for name in names}) == 1:
-        names = [name[1:] for name in names]
-    while all(names) and len({name[-1] for name in names}) == 1:
-        names = [name[:-1] for name in names]
+def distinct_parts(names: list[str]) -> list[str]:
+    """The names without the start and the end that they share, unless that cuts into a number."""
+    for _ in range(2):  # once from each end
+        start = os.path.commonprefix(names).rstrip(string.digits)  # noqa: RUF071
+        names = [name[len(start) :][::-1] for name in names]
     return names
 
 
@@ -88,8 +109,7 @@ def check_no_ids(arrays: Iterable[Array]) -> None:
             stands_out = len(head) >= 8 and (head != np.floor(head))[np.isfinite(head)].any()
             for i in np.flatnonzero(whole).tolist():
                 name = str(getattr(table, "column_names", table.columns)[i])
-                named = any(kind.fullmatch(name) for kind in (INDEX, ID, LABEL))
-                if named or (stands_out and np.ptp(head[:, i])):
+                if meaning(name) or (stands_out and np.ptp(head[:, i])):
                     raise ValueError(
                         f"the column {name!r} holds whole numbers, so it may be ids or labels and "
                         "no class: drop it, or convert the table with np.asarray if it is one"

@@ -12,6 +12,7 @@ import numpy as np
 
 from bregma import _core
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.options import option
 from bregma._support.shapes import Index, block_shape
 
 from .description import Ensemble
@@ -33,21 +34,21 @@ _LEAST_TOP = 5  # several rows of this length are not all sorted by chance
 
 _PROBABILITIES = (
     "the rows look like probabilities, and read as logits they would give a wrong result: pass "
-    'input="probs"'
+    "{probs}"
 )
 _ONE_MEMBER = (
     "some members look like probabilities and others like logits: take the logarithm of the "
-    'probabilities, or the softmax of the logits and pass input="probs"'
+    "probabilities, or the softmax of the logits and pass {probs}"
 )
-_PERCENTAGES = 'the rows look like percentages: divide them by 100 and pass input="probs"'
+_PERCENTAGES = "the rows look like percentages: divide them by 100 and pass {probs}"
 _OTHER_AXIS = (
     "the values look like probabilities or percentages whose classes are on another axis: move "
-    'them last or set {axis}=, divide percentages by 100, and pass input="probs"'
+    "them last or set {axis}, divide percentages by 100, and pass {probs}"
 )
 _UNIT_VALUES = (
     "the values look like probabilities, but the rows do not sum to 1. If the classes are on "
-    'another axis, move them last or set {axis}=, and pass input="probs". For sigmoid outputs, '
-    'pass binary=True and input="probs"'
+    "another axis, move them last or set {axis}, and pass {probs}. For sigmoid outputs, "
+    "pass {binary} and {probs}"
 )
 _TOP_K = (
     "the rows look like the top few log-probabilities, sorted, so that a column is not one class: "
@@ -98,7 +99,11 @@ def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndar
     if reason is None:
         return np.array(True)
     error = LooksLikeProbabilities if reason == _PROBABILITIES else ValueError
-    raise error(f'{reason.format(axis=axis_name)}, or input="logits" if they are logits')
+    cures = {"probs": option("input", "probs"), "binary": option("binary", True)}
+    raise error(
+        f"{reason.format(axis=option(axis_name), **cures)}, or {option('input', 'logits')} if they "
+        "are logits"
+    )
 
 
 def _check_later(members: Ensemble, axis_name: str, alone: bool) -> None:
@@ -111,7 +116,7 @@ def _check_later(members: Ensemble, axis_name: str, alone: bool) -> None:
     judge = functools.partial(_judge, members.encoding.scalar, axis_name, alone)
     verdict = da.blockwise(judge, (), *operands, concatenate=True, meta=np.array(True))
     members.stacks = [
-        s.holding(da.map_blocks(_after, s.data, verdict, meta=s.data._meta))
+        s.holding(da.map_blocks(_after, s.data, verdict, meta=da.utils.meta_from_array(s.data)))
         if is_lazy(s.data)
         else s
         for s in stacks

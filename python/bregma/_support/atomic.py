@@ -25,10 +25,16 @@ def replacing(path: str | os.PathLike[str], folder: Path | None = None) -> Itera
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
         if target.exists():
-            shutil.copymode(target, temporary)
+            _copy_permissions(target, temporary)
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    """Some mounts give all files the same permissions, and refuse to set any."""
+    if source.stat().st_mode != target.stat().st_mode:
+        shutil.copymode(source, target)

@@ -5,16 +5,13 @@ from typing import Any
 import click
 
 from bregma._backends.outputs import SCORES
-from bregma._frontends.files.layout import Reading, open_dataset
-from bregma._frontends.files.outputs import check_output
-from bregma._frontends.files.progress import all_results
-from bregma._frontends.files.scoring import measuring
-from bregma._frontends.files.streaming import joined
-from bregma._measures.thresholds.threshold import Threshold
+from bregma._frontends.files.jobs.calibrating import calibrate_files
+from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.places import place
+from bregma._frontends.files.runner import Runner
 
 from . import options
 from .command import Command
-from .report import announced
 
 
 @click.command(cls=Command)
@@ -42,20 +39,16 @@ from .report import announced
 )
 @options.weights
 @options.reading
-def calibrate(files: tuple[str, ...], reading: Reading, output: str, **fitting: Any) -> None:
+def calibrate(
+    files: tuple[str, ...], reading: Reading, runner: Runner, output: str, **fitting: Any
+) -> None:
     """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
 
     FILE... is read as by `bregma score`.
     """
-    Threshold(0, **fitting)  # checks them before the work
-    measure = fitting["measure"]
-    dataset = open_dataset(files, reading)
-    compute = measuring([measure], dataset)
-    check_output(output, files)
-    scores = joined(announced(dataset, all_results(dataset, compute)))[measure]
-    threshold = Threshold.fit(scores, members=dataset.members, classes=dataset.classes, **fitting)
-    threshold.save(output)
+    threshold, kept = calibrate_files(files, reading, runner, output, **fitting)
     side = "above" if threshold.reject == "high" else "below"
-    kept = 1 - threshold.flag(scores).mean()
-    click.echo(f"Flag {measure} {side} {threshold.value:.6g}, which keeps {kept:.1%} of these")
-    click.echo(f"Wrote {output}")
+    click.echo(
+        f"Flag {threshold.measure} {side} {threshold.value:.6g}, which keeps {kept:.1%} of these"
+    )
+    click.echo(f"Wrote {place(output).name}")

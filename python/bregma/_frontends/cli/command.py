@@ -2,17 +2,18 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import logging
-import os
 import re
+import shlex
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
-_KEYWORD = r"""(?<![\w'"/.-])(?P<name>[a-z_]+)=(?P<value>"[^"]*"|-?\w+(?:\.\d+)?)?"""
+from bregma._support.options import as_keyword, spelled_by
 
 
 class Words(click.Option):
@@ -37,7 +38,6 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Repeat the flag of a `Words` option before each of its words, as click wants them."""
-        ctx.meta["bregma.words"] = list(args)
         options = {flag: p for p in self.params if isinstance(p, click.Option) for flag in p.opts}
         spelled: list[str] = []
         option, after_files, words = None, False, iter(args)
@@ -54,8 +54,13 @@ class Command(click.Command):
         return super().parse_args(ctx, spelled)
 
     def invoke(self, ctx: click.Context) -> Any:
+        flags = {
+            param.name: (next(o for o in param.opts if o.startswith("--")), *param.secondary_opts)
+            for param in self.params
+            if isinstance(param, click.Option)
+        }
         try:
-            with _notices(lambda text: self._with_flags(text, ctx)):
+            with _notices(), spelled_by(functools.partial(_as_flag, flags)):
                 return super().invoke(ctx)
         except OSError as error:
             if error.errno == errno.EPIPE:
@@ -64,34 +69,31 @@ class Command(click.Command):
             message = f"{error.filename}: {error.strerror}" if named else str(error)
         except MemoryError as error:
             message = f"out of memory: {error}".removesuffix(": ")
-        except (ValueError, TypeError, ImportError, RuntimeError) as error:  # the last: a GPU's
+        except (ValueError, ImportError) as error:
             message = str(error)
-        raise click.ClickException(self._with_flags(message, ctx))
+        except RuntimeError as error:
+            if ctx.params.get("device") != "cuda":  # else it is how CuPy reports a GPU's faults
+                raise
+            message = str(error)
+        raise click.ClickException(one_line(message))
 
-    def _with_flags(self, message: str, ctx: click.Context) -> str:
-        """`message` on one line, with `--input probs` where the library says `input="probs"`."""
-        options = {p.name: p for p in self.params if isinstance(p, click.Option)}
-        typed = [
-            re.escape(word) + "|"
-            for word in ctx.meta["bregma.words"]
-            if "=" in word and os.path.exists(word)
-        ]
 
-        def flag(match: re.Match[str]) -> str:
-            if (option := options.get(match["name"])) is None:
-                return match[0]
-            if match["value"] == "False" and option.secondary_opts:
-                return option.secondary_opts[0]
-            name = next(name for name in option.opts if name.startswith("--"))
-            value = "" if option.is_flag else (match["value"] or "").strip('"')
-            return f"{name} {value}".rstrip()
+def _as_flag(flags: dict[str, tuple[str, ...]], name: str, value: object) -> str:
+    """`flags` has each option's flag, and then the one that turns it off, if there is one."""
+    if name not in flags:
+        return as_keyword(name, value)
+    if value is None or isinstance(value, bool):
+        return flags[name][-1 if value is False else 0]
+    return f"{flags[name][0]} {shlex.quote(str(value))}"
 
-        line = re.sub(r"\s*\n\s*", " ", re.sub("".join(typed) + _KEYWORD, flag, message))
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+def one_line(text: str) -> str:
+    """`text` with nothing that a terminal would act on, since it may hold names from a file."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in re.sub(r"\s*\n\s*", " ", text))
 
 
 @contextlib.contextmanager
-def _notices(reword: Callable[[str], str]) -> Iterator[None]:
+def _notices() -> Iterator[None]:
     """Show the library's notes and warnings as plain lines on standard error."""
     logger, handler = logging.getLogger("bregma"), logging.StreamHandler()
     level = logger.level
@@ -100,7 +102,7 @@ def _notices(reword: Callable[[str], str]) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *args, **kwargs: click.echo(
-                f"Warning: {reword(str(message))}", err=True
+                f"Warning: {one_line(str(message))}", err=True
             )
             yield
     finally:

@@ -1,18 +1,15 @@
 """`bregma decompose`."""
 
 import click
-import numpy as np
 
-from bregma._boundary.description import Ensemble
-from bregma._boundary.native import Array
 from bregma._frontends.files.labels import Labels
-from bregma._frontends.files.layout import Reading, open_dataset
-from bregma._frontends.files.resume import save
+from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.runner import Runner
 from bregma._support.tables import table
 
 from . import options
 from .command import Command
-from .report import announced, print_json
+from .report import print_json
 
 
 @click.command(cls=Command)
@@ -32,6 +29,7 @@ from .report import announced, print_json
 def decompose(
     files: tuple[str, ...],
     reading: Reading,
+    runner: Runner,
     labels: Labels,
     score: str,
     output: str | None,
@@ -42,27 +40,11 @@ def decompose(
     FILE... is read as by `bregma score`. Labels cannot tell noise from bias, so the two are one
     term. In JSON and in the output file, `bias` holds both and `noise` is 0.
     """
-    from bregma._theory.decomposition.terms import TERMS, shown_terms  # `--help` needs no SciPy
-    from bregma._theory.scores.lookup import resolve
+    # These import SciPy, which `--help` need not wait for.
+    from bregma._frontends.files.jobs.decomposing import decompose_files
+    from bregma._theory.decomposition.terms import shown_terms
 
-    dataset = open_dataset(files, reading, labels.key)
-    dataset.require_members("a variance")
-    if not labels:
-        raise ValueError("a loss needs the true classes: pass --labels FILE")
-    totals, count = dict.fromkeys(TERMS, 0.0), 0
-
-    def terms(members: Ensemble) -> dict[str, Array]:
-        nonlocal count
-        count += int((members.labels != labels.ignore_index).sum())
-        found = resolve(score).observed(members)
-        columns = {name: getattr(found, name) for name in TERMS}
-        for name, values in columns.items():
-            totals[name] += float(values.sum(dtype=np.float64))
-        return columns
-
-    blocks = announced(dataset, labels.results(dataset, terms), as_json)
-    save(blocks, output, [*files, *labels.paths], TERMS)
-    means = {name: total / count if count else np.nan for name, total in totals.items()}
+    count, means = decompose_files(files, reading, runner, labels, score, output)
     if as_json:
         print_json({"score": score, "count": count, **means})
     else:

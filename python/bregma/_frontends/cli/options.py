@@ -11,9 +11,10 @@ import click
 from bregma._backends.outputs import MEASURES, measure_names
 from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.runner import Runner
 from bregma._support.threads import set_threads
 
-from .command import Words
+from .command import Words, one_line
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -95,6 +96,17 @@ _READING = together(
         help="The array or columns of logits: a name, a pattern with *, or several with commas.",
     ),
     click.option(
+        "--id-column",
+        "--id",
+        metavar="NAME",
+        help="The column or array of ids, which files must agree on and OUT carries.",
+    ),
+    click.option(
+        "--by-position",
+        is_flag=True,
+        help="Match rows and classes as they stand, even if their ids or names differ.",
+    ),
+    click.option(
         "--input",
         type=click.Choice(["logits", "probs"]),
         help="What the values are. If left out, rows that look like probabilities are an error.",
@@ -110,7 +122,7 @@ _READING = together(
         help="Whether a CSV file has a header, where its first line could be either.",
     ),
     click.option(
-        "--sparse", is_flag=True, help="Read chunks that Zarr or HDF5 lacks as the fill value."
+        "--sparse", is_flag=True, help="Take Zarr or HDF5 rows of the fill value as data."
     ),
     click.option(
         "--device",
@@ -121,6 +133,13 @@ _READING = together(
     ),
     click.option("--threads", type=click.IntRange(1), help="The most CPU threads.  [default: all]"),
     click.option("--progress/--no-progress", default=None, help="A bar.  [default: on a terminal]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Spread shards over this Dask cluster."),
+    click.option(
+        "--resume/--no-resume",
+        default=True,
+        help="Keep the shards that an interrupted run finished.  [default: resume]",
+    ),
+    click.option("--force", is_flag=True, help="Replace an output that is no earlier result."),
 )
 
 weights = click.option(
@@ -134,9 +153,9 @@ weights = click.option(
 
 
 def reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options on how to read files, which reach `command` as one `reading`.
+    """Add the options on how to read files and run a job.
 
-    Those of `labels` reach it as one `Labels`.
+    They reach `command` as one `reading` and one `runner`, and those of `labels` as one `Labels`.
     """
 
     @functools.wraps(command)
@@ -146,6 +165,14 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
         if "labels" in options:
             where = (options.pop(name) for name in ("labels", "labels_key", "ignore_index"))
             options["labels"] = Labels(*where)
-        command(reading=Reading.take(options), **options)
+
+        def taken(kind: type) -> dict[str, Any]:
+            return {name: options.pop(name) for name in kind.__annotations__ if name in options}
+
+        def say(line: str) -> None:
+            click.echo(one_line(line), err=options.get("as_json", False))
+
+        reading, runner = Reading(**taken(Reading)), Runner(**taken(Runner), say=say)
+        command(reading=reading, runner=runner, **options)
 
     return _READING(gather)

@@ -2,30 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
-
-from bregma._frontends.files.layout import Dataset
-from bregma._frontends.files.streaming import Columns, length
-
-
-def announced(
-    dataset: Dataset, blocks: Iterable[Columns], aside: bool = False, title: str = ""
-) -> Iterator[Columns]:
-    """`blocks`, with a line on how the files were read: first, or last if rows had to be counted.
-
-    `aside` prints it on standard error.
-    """
-    if not dataset.estimated:
-        click.echo(title + dataset.describe(dataset.count), err=aside)
-    count = 0
-    for block in blocks:
-        count += length(block)
-        yield block
-    if dataset.estimated:
-        click.echo(title + dataset.describe(count), err=aside)
 
 
 def print_json(value: Any) -> None:

@@ -1,22 +1,24 @@
-"""Class labels from files, and computing with them."""
+"""Class labels from files. They are loaded whole, and each shard gets its own."""
 
+import contextlib
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._boundary.description import Ensemble
-from bregma._boundary.labels import labelled
-from bregma._boundary.native import Array, Native, plain
+from bregma._boundary.native import Native, plain
+from bregma._support.options import option
 
-from .errors import listing, naming
-from .formats import open_arrays
-from .formats.request import Request
-from .layout import Dataset
-from .progress import all_results
-from .sources import Source, read_all
-from .streaming import Columns, Compute
+from .errors import FileError, listing
+from .formats import check_unchanged
+from .formats.request import Part, Request
+from .ids import as_ids, identifying
+from .layout import Dataset, Truth
+from .paths import expanded, in_natural_order, sorted_by_shell
+from .sources import Scratch, Source
+from .survey import count_rows, open_parts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,55 +32,80 @@ class Labels:
     def __bool__(self) -> bool:
         return bool(self.paths) or self.key is not None
 
-    def results(self, dataset: Dataset, compute: Compute) -> Iterator[Columns]:
-        """`compute` on each block of all shards, labelled if there are any labels."""
+    def attach(self, dataset: Dataset) -> None:
+        """Give each shard its labels, if there are any."""
         if not self:
-            yield from all_results(dataset, compute)
             return
-        paths = self.paths or [shard.paths[0] for shard in dataset.shards]
-        sources = [open_arrays(path, Request("labels", self.key))[0] for path in paths]
-        _check_shapes(sources, dataset)
-        labels, done = np.concatenate([self._read(each, dataset.classes) for each in sources]), 0
+        shards, reading = dataset.shards, dataset.shards[0].reading
+        places = expanded(self.paths)
+        places = in_natural_order(places) if sorted_by_shell(places) else places
+        dataset.places += places
+        beside = [part.place for shard in shards for part in shard.inputs[0]]
+        request = Request("labels", self.key, reading.id_column, sparse=reading.sparse)
+        parts = open_parts(places or beside, request)
+        labels = [_values(part) for part in parts]
+        with_ids = places and not reading.by_position and any(p.ids for p in shards[0].parts)
+        pairs = list(zip(parts, labels, strict=True))
+        ids = [
+            _ids(part, each.shape, reading.id_column) if with_ids else {} for part, each in pairs
+        ]
+        truth = Truth(
+            listing([place.name for place in places or beside], 2),
+            np.concatenate([each.reshape(-1) for each in labels]),
+            {n: np.concatenate([i[n] for i in ids]) for n in ids[0] if all(n in i for i in ids)},
+            self.ignore_index,
+        )
+        for shard in shards if len(shards) > 1 else ():
+            count_rows(shard)
+        if not dataset.estimated:
+            _check_shapes([each.shape for each in labels], dataset, truth)
+        for part, values in pairs:
+            self._check_range(part, values.reshape(-1), dataset.classes)
+        truth = truth._replace(labels=truth.labels.astype(np.int64, copy=False))
+        ends = [*itertools.accumulate(math.prod(shard.instances) for shard in shards[:-1])]
+        for shard, start, stop in zip(shards, [0, *ends], [*ends, len(truth.labels)], strict=True):
+            shard.truth = truth.cut(start, stop)
+        if len(parts[0].names) > 1 and (columns := parts[0].sources[0].columns):
+            dataset.asides.append(f"Labels taken from the column {columns[0]!r}")
 
-        def with_labels(members: Ensemble) -> Mapping[str, Array]:
-            nonlocal done
-            start, done = done, done + math.prod(members.instances)
-            if done > len(labels):
-                raise ValueError(_mismatch(len(labels), "more"))
-            part = labels[start:done].reshape(members.instances)
-            return compute(labelled(members, part, self.ignore_index))
-
-        yield from all_results(dataset, with_labels)
-        if done < len(labels):
-            raise ValueError(_mismatch(len(labels), done))
-
-    def _read(self, source: Source, classes: int) -> np.ndarray:
-        with naming(source.path):
-            values = Native(read_all(source), source.bfloat16, plain).values().reshape(-1)
+    def _check_range(self, part: Part, values: np.ndarray, classes: int) -> None:
         good = np.isin(values, np.append(np.arange(classes), self.ignore_index))
         if not good.all():
             at = int(np.argmin(good))
-            raise ValueError(
-                f"{source.path}: expected labels from 0 to {classes - 1}, got {values[at]:g} at "
-                f"instance {at}: number the classes from 0, or skip a label with ignore_index="
+            raise FileError(
+                f"{part.place.name}: expected labels from 0 to {classes - 1}, got {values[at]:g} "
+                f"at instance {at}: number the classes from 0, or skip a label with "
+                f"{option('ignore_index')}"
             )
-        return values.astype(np.int64, copy=False)
 
 
-def _check_shapes(sources: list[Source], dataset: Dataset) -> None:
-    """Lengths that are guesses are checked as the labels are used."""
-    if dataset.estimated or any(source.estimated for source in sources):
-        return
-    shapes = [[size for size in source.shape if size != 1] for source in sources]
-    instances = [[size for size in shard.instances if size != 1] for shard in dataset.shards]
-    paired = zip(shapes, instances, strict=True) if len(shapes) == len(instances) else ()
-    count = sum(map(math.prod, shapes))
-    if count != dataset.count or any(min(len(a), len(b)) > 1 and a != b for a, b in paired):
-        raise ValueError(
-            f"{listing([source.path for source in sources], 2)}: {_mismatch(count, dataset.count)}"
-            f", of shapes {sources[0].shape} and {dataset.shards[0].instances}"
-        )
+def _values(part: Part) -> np.ndarray:
+    source = part.sources[0]
+    values: np.ndarray = Native(source.whole(), source.bfloat16, plain).values()
+    check_unchanged(part)
+    return values
 
 
-def _mismatch(labels: int, instances: int | str) -> str:
-    return f"expected one class number per instance, got {labels} labels and {instances} instances"
+def _ids(part: Part, shape: tuple[int, ...], id_column: str | None) -> dict[str, np.ndarray]:
+    found = identifying(part, shape, id_column)
+    return {name: _all_ids(source, shape) for name, source in found.items()} if shape[0] else {}
+
+
+def _all_ids(source: Source, shape: tuple[int, ...]) -> np.ndarray:
+    """One for each label. NumPy's strings take a quarter of the memory of Python's."""
+    with source.place.naming(), contextlib.closing(Scratch()) as scratch:
+        source.verify()
+        blocks = map(as_ids, source.blocks((1 << 16, *source.shape[1:]), scratch))
+        ids = np.concatenate([b.astype("T") if b.dtype.hasobject else b for b in blocks])
+    return np.repeat(ids.reshape(-1), math.prod(shape[ids.ndim :]))
+
+
+def _check_shapes(shapes: list[tuple[int, ...]], dataset: Dataset, truth: Truth) -> None:
+    """Labels may be flat. If they are not, they must have the instances' axes in their order."""
+    given = [[size for size in shape if size != 1] for shape in shapes]
+    wanted = [[size for size in shard.instances if size != 1] for shard in dataset.shards]
+    paired = zip(given, wanted, strict=True) if len(given) == len(wanted) else ()
+    swapped = any(min(len(a), len(b)) > 1 and a != b for a, b in paired)
+    if len(truth.labels) != dataset.count or swapped:
+        detail = f", of shapes {shapes[0]} and {dataset.shards[0].instances}"
+        raise truth.mismatch(dataset.count, detail)

@@ -3,9 +3,11 @@
 import contextlib
 import csv
 import io
+import math
 import os
 import re
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TypeAlias
@@ -13,31 +15,19 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from bregma._support.extras import require
+from bregma._support.shapes import Shape
 
-from .layout import Path
 from .streaming import Columns, joined, length
 
-Writer: TypeAlias = Callable[[IO[bytes], Iterable[Columns]], None]
+Writer: TypeAlias = Callable[[IO[bytes], Iterable[Columns], Shape], None]
+"""The shape is that of the instance axes after the first, which only arrays keep."""
 
 _ROWS = 1 << 16
 # What a spreadsheet would run as a formula. A plain signed number is harmless.
 _FORMULA = re.compile(r"(?![+-][\d.]+\Z)(\s*[=+\-@]|[\t\r\n])")
 
 
-def check_output(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any work, a place that cannot be written or that holds an input."""
-    target = os.path.realpath(output)
-    for path in inputs:
-        same = os.path.exists(target) and os.path.exists(path) and os.path.samefile(target, path)
-        if same or target.startswith(os.path.realpath(path) + os.sep):
-            raise ValueError(f"the output {output} would overwrite the input {path}: rename it")
-    if not os.path.isdir(os.path.dirname(target)):
-        raise ValueError(f"the folder of the output {output} does not exist: create it")
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise ValueError(f"the output {output} is a folder or device: name a file")
-
-
-def writer_for(output: Path, columns: Sequence[str]) -> Writer:
+def writer_for(output: str, columns: Sequence[str]) -> Writer:
     """The writer that the name's ending calls for, if it can hold these columns."""
     writers: dict[str, Writer] = {".npy": _npy, ".npz": _npz, ".csv": _csv, ".parquet": _parquet}
     ending = os.path.splitext(output)[1].lower()
@@ -70,25 +60,26 @@ def gathered(blocks: Iterable[Columns]) -> Iterator[Columns]:
         yield joined(held)
 
 
-def _npy_header(file: IO[bytes], dtype: np.dtype, count: int) -> None:
+def _npy_header(file: IO[bytes], dtype: np.dtype, count: int, example: Shape = ()) -> None:
     """NumPy pads a header so that its length does not depend on `count`."""
-    fields = {"descr": dtype.str, "fortran_order": False, "shape": (count,)}
+    shape = (count // math.prod(example), *example)
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, fields)
 
 
-def _npy(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+def _npy(file: IO[bytes], blocks: Iterable[Columns], example: Shape) -> None:
     count = 0
     for block in blocks:
         values = next(iter(block.values()))
         if not file.tell():
-            _npy_header(file, values.dtype, 0)
+            _npy_header(file, values.dtype, 0, example)
         file.write(np.ascontiguousarray(values).data)
         count += len(values)
     file.seek(0)
-    _npy_header(file, values.dtype, count)
+    _npy_header(file, values.dtype, count, example)
 
 
-def _npz(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+def _npz(file: IO[bytes], blocks: Iterable[Columns], example: Shape) -> None:
     """A zip file takes one column after another, so each waits in a temporary file."""
     with contextlib.ExitStack() as stack:
         waiting: dict[str, IO[bytes]] = {}
@@ -108,32 +99,39 @@ def _npz(file: IO[bytes], blocks: Iterable[Columns]) -> None:
         for name, column in waiting.items():
             column.seek(0)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                _npy_header(entry, types[name], count)
+                _npy_header(entry, types[name], count, example)
                 for _ in range(pieces):
                     entry.write(np.load(column).astype(types[name], copy=False).tobytes())
 
 
-def _csv(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+def _csv(file: IO[bytes], blocks: Iterable[Columns], example: Shape) -> None:
+    escaped = 0
     for block in gathered(blocks):
         text = io.StringIO()
         if not file.tell():
             csv.writer(text, lineterminator="\n").writerow(map(_escape_formula, block))
+        cells = []
+        for values in block.values():
+            cells.append((values.view(np.uint8) if values.dtype == bool else values).tolist())
+            if values.dtype.hasobject:
+                cells[-1] = list(map(_escape_formula, cells[-1]))
+                escaped += sum(map(str.__ne__, cells[-1], values))
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(zip(*map(_cells, block.values()), strict=True))
+        writer.writerows(zip(*cells, strict=True))
         file.write(text.getvalue().encode())
-
-
-def _cells(values: np.ndarray) -> Iterable[object]:
-    if values.dtype.hasobject:
-        return map(_escape_formula, values)
-    return (values.view(np.uint8) if values.dtype == bool else values).tolist()
+    if escaped:
+        warnings.warn(
+            f"changed {escaped:,} of the ids with a leading ', since a spreadsheet would run them "
+            "as formulas. A join will miss those: Parquet output keeps all ids as they are",
+            stacklevel=1,
+        )
 
 
 def _escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _parquet(file: IO[bytes], blocks: Iterable[Columns]) -> None:
+def _parquet(file: IO[bytes], blocks: Iterable[Columns], example: Shape) -> None:
     pa, parquet = require("pyarrow", "arrow"), require("pyarrow.parquet", "arrow")
     with contextlib.ExitStack() as stack:
         writer = None

@@ -1,42 +1,51 @@
 """The folder `OUTPUT.partial`, where finished shards wait until the output is whole.
 
 A shard's results are one file, named by a digest of everything that they depend on and sealed with
-a checksum. There is no other state: a part that is missing, damaged, or made from other inputs or
+a checksum. There is no other state: a file that is missing, damaged, or made from other inputs or
 options is not found, and its shard is scored again.
 """
 
-import collections
 import contextlib
 import hashlib
 import json
 import os
-import pathlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
 
-from bregma._support.atomic import replacing
+from bregma._boundary.ensemble import member_weights
+from bregma._core import __version__
+from bregma._support.threads import instruction_set
 
-from .layout import Path, Shard
-from .outputs import check_output, gathered, writer_for
-from .streaming import Columns
+from .layout import Shard
+from .outputs import gathered
+from .places import Place, side_by_side
+from .streaming import Columns, Compute
 
-_PART = re.compile(r"[0-9a-f]{64}\.part")
+_SAVED = re.compile(r"[0-9a-f]{64}\.part")
 _TEMPORARY = re.compile(r"\.bregma-[0-9a-f]{16}.*")
 _SEAL_BYTES = 32
 
 
-def part_name(shard: Shard, options: str) -> str:
-    """Changes with the options, and when any of the shard's files is written to or replaced."""
-    files = []
-    for path in map(pathlib.Path, shard.paths):
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            stat = file.stat()
-            files.append([str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
-    columns = [getattr(source, "columns", None) for source in shard.sources]
-    return hashlib.sha256(json.dumps([options, files, columns]).encode()).hexdigest() + ".part"
+def saved_name(shard: Shard, compute: Compute) -> str:
+    """Changes with the options and the labels, and when any of the shard's files changes."""
+    reading = dict(vars(shard.reading))
+    if reading["weights"] is not None:
+        reading["weights"] = member_weights(reading["weights"], shard.members).tolist()
+    files = [
+        [place.name if place.remote else os.path.realpath(place.path), version]
+        for part in shard.parts
+        for place, version in part.versions.items()
+    ]
+    columns = [source.columns for part in shard.parts for source in part.sources]
+    ignored = shard.truth and shard.truth.ignore_index
+    facts = [__version__, instruction_set(), compute, reading, files, columns, ignored]
+    digest = hashlib.sha256(ascii(facts).encode())
+    if shard.truth is not None:
+        digest.update(shard.truth.labels.data)
+    return digest.hexdigest() + ".part"
 
 
 def encode(blocks: Iterable[Columns]) -> Iterator[bytes]:
@@ -65,63 +74,78 @@ def _decode(file: IO[bytes], end: int) -> Iterator[Columns]:
 class Workspace:
     """The folder beside an output. Only files with its own kinds of name are ever removed."""
 
-    def __init__(self, output: Path) -> None:
-        self._output = output
-        self.folder = pathlib.Path(os.path.realpath(output) + ".partial")
+    def __init__(self, output: Place) -> None:
+        self.output, self.folder = output, output.beside(".partial")
+        self._used = not output.remote
 
-    def __enter__(self) -> "Workspace":
-        self.folder.mkdir(exist_ok=True)
-        self._remove(_TEMPORARY)
-        return self
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs out. Finished shards stay only if the block ends in an error."""
+        with contextlib.ExitStack() as stack:
+            if not self.folder.remote:
+                os.makedirs(self.folder.path, exist_ok=True)
+                self._lock(stack)
+                stack.callback(self._remove_if_empty)
+                self._remove(_TEMPORARY)
+            try:
+                yield
+            except OSError as error:
+                if error.strerror and error.filename is None:
+                    error.filename = self.output.name
+                raise
+            if self._used:
+                self._remove(_SAVED)
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error is None:
-            self._remove(_PART)
-        elif isinstance(error, OSError) and error.strerror and error.filename is None:
-            error.filename = os.fspath(self._output)
-        with contextlib.suppress(OSError):  # it stays if it holds finished shards
-            self.folder.rmdir()
+    def _lock(self, stack: contextlib.ExitStack) -> None:
+        """The system lets go of the lock however the process ends."""
+        if os.name != "posix":  # Windows refuses to remove the first run's open files
+            return
+        import fcntl
 
-    def parts(self) -> set[str]:
-        return set(filter(_PART.fullmatch, os.listdir(self.folder)))
+        stack.callback(os.close, folder := os.open(self.folder.path, os.O_RDONLY))
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ValueError(
+                f"another run is writing {self.output.name}: wait for it, or choose another name"
+            ) from None
+        except OSError:
+            pass  # a file system without locks
+
+    def _remove_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.folder.path)
+
+    def _named(self, pattern: re.Pattern[str]) -> list[Place]:
+        try:
+            return [file for file in self.folder.children() if pattern.fullmatch(file.base)]
+        except FileNotFoundError:  # an object store has no empty folders
+            return []
+
+    def _remove(self, pattern: re.Pattern[str]) -> None:
+        side_by_side(lambda file: file.remove(), self._named(pattern))
+
+    def saved(self) -> set[str]:
+        self._used = True
+        return {file.base for file in self._named(_SAVED)}
 
     def is_whole(self, name: str) -> bool:
-        digest = hashlib.sha256(name.encode())
-        try:
-            with open(self.folder / name, "rb") as file:
-                size = os.fstat(file.fileno()).st_size - _SEAL_BYTES
-                for start in range(0, size, 1 << 20):
-                    digest.update(file.read(min(1 << 20, size - start)))
-                return size > 0 and file.read() == digest.digest()
-        except FileNotFoundError:
-            return False
+        digest, place = hashlib.sha256(name.encode()), self.folder.beside(f"/{name}")
+        size = place.status.size - _SEAL_BYTES
+        with place.open(1 << 20) as file:
+            for start in range(0, size, 1 << 20):
+                digest.update(file.read(min(1 << 20, size - start)))
+            return size > 0 and file.read() == digest.digest()
 
     def store(self, name: str, encoded: Iterable[bytes]) -> None:
         digest = hashlib.sha256(name.encode())
-        with replacing(self.folder / name) as temporary, open(temporary, "wb") as file:
+        with self.folder.beside(f"/{name}").replacing() as path, open(path, "wb") as file:
             for piece in encoded:
                 digest.update(piece)
                 file.write(piece)
             file.write(digest.digest())
 
     def load(self, name: str) -> Iterator[Columns]:
-        with open(self.folder / name, "rb") as file:
-            yield from _decode(file, os.fstat(file.fileno()).st_size - _SEAL_BYTES)
-
-    def _remove(self, pattern: re.Pattern[str]) -> None:
-        for name in filter(pattern.fullmatch, os.listdir(self.folder)):
-            (self.folder / name).unlink(missing_ok=True)
-
-
-def save(
-    blocks: Iterable[Columns], output: Path | None, inputs: Iterable[Path], columns: Sequence[str]
-) -> None:
-    """Go through `blocks`, and write them if there is an `output`, which is checked first."""
-    if output is None:
-        collections.deque(blocks, maxlen=0)
-        return
-    check_output(output, inputs)
-    write = writer_for(output, columns)
-    # The file grows in the workspace, where the next run clears up after a kill.
-    with Workspace(output) as at, replacing(output, at.folder) as path, open(path, "wb") as file:
-        write(file, blocks)
+        place = self.folder.beside(f"/{name}")
+        with place.open(1 << 20) as file:
+            yield from _decode(file, place.status.size - _SEAL_BYTES)

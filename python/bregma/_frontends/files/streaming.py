@@ -1,11 +1,7 @@
-"""Computing on a shard block by block, while the next block is being read."""
+"""Computing on a shard block by block, once each block has passed its checks."""
 
-import concurrent.futures
-import contextlib
-import functools
 import math
-import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -13,43 +9,83 @@ import numpy as np
 from bregma._backends.contract import located
 from bregma._backends.cuda.cards import upload
 from bregma._boundary.description import Encoding, Ensemble, Input
+from bregma._boundary.labels import labelled
 from bregma._boundary.native import Array, to_numpy
-from bregma._support.shapes import Index, Shape, block_shape, blocks
-from bregma._support.threads import get_threads
 
-from .errors import naming
-from .layout import Shard
-from .sources import COPIED_BYTES, MAPPED_BYTES, Chunked, Raw, Read, Source, Stream, unpacked
+from .errors import FileError
+from .formats.columns import check_values
+from .formats.stores import check_rows_written
+from .ids import Ids, Matcher, per_instance
+from .layout import Shard, natives
+from .pieces import Piece, read_blocks
 
 Columns: TypeAlias = dict[str, np.ndarray]
 """One value per instance in each. Text has the type `object`."""
 
 Compute: TypeAlias = Callable[[Ensemble], Mapping[str, Array]]
-
-# Results and ids take memory too, which matters where an instance is only a few bytes.
-_MOST_INSTANCES, _MOST_IDS = 1 << 20, 1 << 16
-_MOST_HELD_BYTES = 128 << 20
-_STRETCH = 3  # how far a block may outgrow its budget in order to hold whole chunks
+"""It is sent to workers, and its `repr` says all that its results depend on."""
 
 
 def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[Columns, None, None]:
     """`compute` on each block in order, flattened, on the host and after the ids. At least one."""
-    input: Input | Encoding = shard.reading.input
-    for index, arrays, ids in _blocks(shard, overlap):
-        instances = tuple(arrays[0].shape[axis] for axis in shard.instance_axes)
-        columns = _id_column(shard, ids, index, instances)
+    reading, truth, done = shard.reading, shard.truth, 0
+    input: Input | Encoding = reading.input
+    matcher = Matcher(reading.id_column)
+    for origin, pieces in read_blocks(shard, overlap):
+        instances = shard.instances_in(pieces[0].arrays[0].shape)
+        start, done = done, done + math.prod(instances)
+        files: list[tuple[str, Ids]] = [(piece.part.place.name, piece.ids) for piece in pieces]
+        if truth is not None:
+            if done > len(truth.labels):
+                raise truth.mismatch("more")
+            files.append((truth.name, truth.cut(start, done).ids))
+        if done and not reading.by_position:
+            matcher.check(files, instances, [*origin, 0][0])
+        columns = {}
+        if (name := reading.id_column) is not None:
+            with next(piece for piece in pieces if piece.ids).part.place.naming():
+                columns[name] = per_instance(next(p.ids[name] for p in pieces if p.ids), instances)
         try:
-            with located([part.start for part in index]):
-                natives = shard.natives(arrays)
-                if shard.reading.device == "cuda":
-                    natives = [native.holding(upload(native.data)) for native in natives]
-                members = shard.ensemble(natives, input)
+            with located(origin):
+                members = _ensemble(shard, pieces, input)
+                if shard.is_first and not start and reading.key is None:
+                    _check_columns(pieces, members)
+                if truth is not None:
+                    labels = truth.labels[start:done].reshape(instances)
+                    members = labelled(members, labels, truth.ignore_index)
                 computed, input = compute(members), members.encoding
+        except FileError:
+            raise
         except ValueError as error:
-            raise ValueError(f"{shard.name}: {error}") from None
-        del members, natives
-        arrays.clear()  # so that at most two blocks are alive
+            raise FileError(f"{shard.name}: {error}") from None
+        del members, pieces, files  # so that at most two blocks are alive
         yield columns | {name: to_numpy(array).reshape(-1) for name, array in computed.items()}
+    if truth is not None and done < len(truth.labels):
+        raise truth.mismatch(done)
+
+
+def _ensemble(shard: Shard, pieces: list[Piece], input: Input | Encoding) -> Ensemble:
+    reading, arrays = shard.reading, []
+    for piece in pieces:
+        for source, array in zip(piece.part.sources, piece.arrays, strict=True):
+            if source.suspect_values and array.size:
+                axis = [*shard.instance_axes, 0][-1] if reading.binary else reading.class_axis
+                with source.place.naming():
+                    check_rows_written(source, array, axis, reading.binary, reading.input)
+        arrays += natives(piece.arrays, piece.part.sources)
+    if reading.device == "cuda":
+        arrays = [native.holding(upload(native.data)) for native in arrays]
+    return shard.ensemble(arrays, input)
+
+
+def _check_columns(pieces: list[Piece], members: Ensemble) -> None:
+    """Columns that were taken without a key must look like classes. Probabilities have a sum."""
+    wide = [piece for piece in pieces if len(piece.part.sources[0].columns) > 1]
+    for piece, other in zip(wide, [*wide[1:], None], strict=False):
+        rows = piece.arrays[0]
+        if members.encoding.kind == "logits" and rows.shape[1] == piece.part.sources[0].shape[1]:
+            with piece.part.place.naming():
+                check_values(piece.part.sources[0].columns, rows, other and other.arrays[0])
 
 
 def length(columns: Columns) -> int:
@@ -59,130 +95,4 @@ def length(columns: Columns) -> int:
 def joined(blocks: Iterable[Columns]) -> Columns:
     """All blocks as one."""
     held = list(blocks)
-    return {name: np.concatenate([block.pop(name) for block in held]) for name in list(held[0])}
-
-
-def _plan(shard: Shard) -> tuple[Shape, Shape]:
-    """The instance axes, endless where their length is a guess, and a block's steps along them."""
-    shape = (sys.maxsize, *shard.instances[1:]) if shard.estimated else shard.instances
-    sources = shard.sources
-    size = shard.members * shard.classes * max(source.dtype.itemsize for source in sources)
-    budget = MAPPED_BYTES if all(isinstance(source, Raw) for source in sources) else COPIED_BYTES
-    most = min(budget // size, _MOST_IDS if shard.ids else _MOST_INSTANCES)
-    steps = block_shape(shape, most)
-    chunked = [source for source in sources if isinstance(source, Chunked)]
-    if chunked and steps[1:] == shape[1:] and steps != shape:
-        grain = [max(source.grain[shard.instance_axes[0]] for source in chunked), *shape[1:]]
-        aligned = block_shape(shape, most, tuple(grain))
-        if math.prod(aligned) <= _STRETCH * most:
-            return shape, aligned
-    return shape, steps
-
-
-def _blocks(shard: Shard, overlap: bool) -> Iterator[tuple[Index, list, list[np.ndarray]]]:
-    """Each block's place among the instances, its arrays and its ids."""
-    axes, (shape, steps) = shard.instance_axes, _plan(shard)
-
-    def on_all_axes(parts: tuple, whole: Callable[[int], object]) -> tuple:
-        placed = dict(zip(axes, parts, strict=True))
-        return tuple(placed.get(axis, whole(size)) for axis, size in enumerate(shard.shape))
-
-    if not math.prod(shape):
-        arrays = [np.empty(on_all_axes((0,) * len(axes), int), s.dtype) for s in shard.sources]
-        yield (), arrays, [np.empty((0,) * len(s.shape), s.dtype) for s in shard.ids]
-        return
-    sources, count = [*shard.sources, *shard.ids], len(shard.sources)
-    with contextlib.ExitStack() as stack:
-        unpack = _too_large_together(shard.sources)
-        reads = [_open(stack, s, on_all_axes(steps, int), unpack) for s in shard.sources]
-        reads += [_open(stack, source, steps[: len(source.shape)]) for source in shard.ids]
-        pool = concurrent.futures.ThreadPoolExecutor(get_threads())
-        stack.callback(pool.shutdown, cancel_futures=True)
-
-        def start(index: Index) -> list[Callable[[], np.ndarray]]:
-            places = [on_all_axes(index, functools.partial(slice, 0))] * count
-            places += [index[: len(source.shape)] for source in shard.ids]
-            jobs = [functools.partial(read, at) for read, at in zip(reads, places, strict=True)]
-            return [pool.submit(job).result for job in jobs] if overlap else list(jobs)
-
-        places = blocks(shape, steps)
-        index: Index | None = next(places)
-        pending, first = start(index or ()), True
-        while index is not None:
-            arrays = [finish() for finish in pending]
-            if shard.estimated and not _rows(sources, arrays, index) and not first:
-                return
-            following = next(places, None)
-            pending, first = [] if following is None else start(following), False
-            arrays, ids = arrays[:count], arrays[count:]
-            yield index, arrays, ids
-            index = following
-
-
-def _too_large_together(sources: list[Source]) -> bool:
-    """Whether large members are better unpacked one at a time than decoded side by side."""
-    streams = [source for source in sources if isinstance(source, Stream)]
-    size = sum(math.prod(stream.shape) * stream.dtype.itemsize for stream in streams)
-    held = sum(stream.held_bytes for stream in streams)
-    return len(streams) > 1 and held > _MOST_HELD_BYTES and size > 8 * _MOST_HELD_BYTES
-
-
-def _open(stack: contextlib.ExitStack, source: Source, steps: Shape, unpack: bool = False) -> Read:
-    with naming(source.path):
-        if unpack and isinstance(source, Stream):
-            read = stack.enter_context(unpacked(source.unpack))
-        else:
-            read = stack.enter_context(source.reader(steps))
-
-    def named(index: Index) -> np.ndarray:
-        with naming(source.path):
-            block = read(index)
-        if len(block) < len(range(source.shape[0])[index[0]]) and not source.estimated:
-            raise ValueError(f"{source.path}: truncated: it has fewer rows than its header says")
-        return block
-
-    return named
-
-
-def _rows(sources: list[Source], arrays: list[np.ndarray], index: Index) -> int:
-    """The rows in a block of sources whose lengths could not be compared beforehand."""
-    lengths = [len(array) for array in arrays]
-    if min(lengths) < max(lengths):
-        short, long = (sources[lengths.index(pick(lengths))].path for pick in (min, max))
-        raise ValueError(
-            f"expected members of one shape, but {short} ends after "
-            f"{index[0].start + min(lengths):,} rows and {long} has more"
-        )
-    return lengths[0]
-
-
-def _id_column(shard: Shard, ids: list[np.ndarray], index: Index, instances: Shape) -> Columns:
-    if shard.reading.id_column is None:
-        return {}
-    first, *others = map(_as_ids, ids)
-    for source, other in zip(shard.ids[1:], others, strict=True):
-        ours, theirs = first.reshape(-1), other.reshape(-1)
-        if ours.dtype != theirs.dtype:
-            ours, theirs = as_text(ours), as_text(theirs)
-        if ours.shape != theirs.shape or (ours != theirs).any():
-            at = int(np.argmax(ours != theirs)) if ours.shape == theirs.shape else 0
-            raise ValueError(
-                f"expected the same ids in the same order in every member, got {ours.item(at)!r} "
-                f"in {shard.ids[0].path} and {theirs.item(at)!r} in {source.path}, from row "
-                f"{index[0].start + int(np.unravel_index(at, first.shape)[0]) + 1:,}: sort the "
-                "files alike"
-            )
-    # One id may stand for a whole sequence or image.
-    spread = first.reshape(first.shape + (1,) * (len(instances) - first.ndim))
-    return {shard.reading.id_column: np.broadcast_to(spread, instances).flatten()}
-
-
-def _as_ids(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind in "iu":
-        return values.astype(values.dtype.newbyteorder("="))
-    return as_text(values.reshape(-1)).reshape(values.shape)
-
-
-def as_text(values: np.ndarray) -> np.ndarray:
-    items = values.astype(str).tolist() if values.dtype.kind == "M" else values.tolist()
-    return np.array([i.decode() if isinstance(i, bytes) else str(i) for i in items], object)
+    return {name: np.concatenate([block[name] for block in held]) for name in held[0]}

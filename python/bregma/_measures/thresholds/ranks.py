@@ -4,6 +4,8 @@ import bisect
 import math
 from fractions import Fraction
 
+from bregma._support.options import option
+
 
 def count_of(share: float, total: int) -> int:
     """`ceil(share * total)` for the share that was meant: 0.55 of 100 is 55, not 56."""
@@ -15,7 +17,7 @@ def conformal_rank(count: int, keep: float, guarantee: float | None) -> int:
     if keep == 1:
         raise ValueError(
             "no number of scores lets a conformal threshold keep everything: pass keep below 1, "
-            'or method="quantile"'
+            f"or {option('method', 'quantile')}"
         )
     rank = _rank(count, keep, guarantee)
     if rank > count:
@@ -23,7 +25,7 @@ def conformal_rank(count: int, keep: float, guarantee: float | None) -> int:
         promise = "on average" if guarantee is None else f"with probability {guarantee}"
         raise ValueError(
             f"expected at least {needed} scores to keep {keep} {promise}, got {count}: "
-            'pass more, lower keep, or use method="quantile"'
+            f"pass more, lower keep, or use {option('method', 'quantile')}"
         )
     return rank
 

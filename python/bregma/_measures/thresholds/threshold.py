@@ -13,6 +13,7 @@ from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.native import Array, side_by_side
 from bregma._boundary.scores import Reject, check_reject, read_paired, read_scores
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.options import option
 
 from . import storage
 from .quantiles import at_positions, check_numbers, share_below
@@ -74,7 +75,9 @@ class Threshold:
         if self.method not in ("quantile", "conformal"):
             raise ValueError(f'expected method="quantile" or "conformal", got {self.method!r}')
         if self.guarantee is not None and self.method != "conformal":
-            raise ValueError('a plain quantile gives no guarantee: pass method="conformal" as well')
+            raise ValueError(
+                f"a plain quantile gives no guarantee: pass {option('method', 'conformal')} as well"
+            )
         if self.guarantee == 1:
             raise ValueError("no number of scores gives certainty: pass a guarantee below 1")
         if not isinstance(self.measure, str | None):

@@ -1,68 +1,51 @@
-"""NumPy's `.npy` and `.npz`."""
+"""Arrays behind a plain header: NumPy's `.npy` and `.npz`, and safetensors."""
 
-import contextlib
-import dataclasses
-import math
-import shutil
-import struct
-import zipfile
-from collections.abc import Generator
-from contextlib import AbstractContextManager
+import json
+import re
 from typing import IO
 
 import numpy as np
 
 from bregma._frontends.files.errors import Refusal
-from bregma._frontends.files.sources import Raw, Read, Source, Stream, fortran_strides, unpacked
-from bregma._support.shapes import Shape
+from bregma._frontends.files.places import Place
+from bregma._frontends.files.sources import Raw, Source, Unreadable, fortran_strides
 
-from .request import Request, pick
+from .archives import Entry, archive
+from .request import Part, Request, pick
 
-_MOST_DEFLATE_EXPANDS = 1032
-_PIECE = 1 << 18
-
-
-def open_npy(path: str, request: Request) -> list[Source]:
-    """The file's one array, which has no name for a key to match."""
-    if request.role == "ids":
-        raise Refusal(f"holds one unnamed array, and so no ids: leave out {request.option}")
-    with open(path, "rb") as file:
-        return [_refuse_objects(_header(file))]
+_LONGEST_HEADER = 100_000_000  # as the safetensors format lays down
+_OBJECTS = (
+    "holds pickled Python objects, and loading those could run code: save an array of numbers, or "
+    "of fixed-width text"
+)
 
 
-def open_npz(path: str, request: Request) -> list[Source]:
+def open_npy(place: Place, request: Request) -> Part:
+    with place.open() as file:
+        raw = npy_header(file, place)
+    return Part([Unreadable(place=place, reason=_OBJECTS) if raw.dtype.hasobject else raw])
+
+
+def open_npz(place: Place, request: Request) -> Part:
     arrays: dict[str, Source] = {}
-    with zipfile.ZipFile(path) as archive, open(path, "rb") as file:
-        for entry in archive.infolist():
-            if not entry.filename.endswith(".npy"):
-                continue
-            with archive.open(entry) as stream:
-                raw = _header(stream)
-            name = entry.filename.removesuffix(".npy")
-            if entry.compress_type == zipfile.ZIP_STORED:
-                start = entry_start(file, entry)
-                raw.offset, raw.end = start + raw.offset, start + entry.compress_size
-                arrays[name] = raw
-            else:
-                arrays[name] = _Packed(
-                    shape=raw.shape, dtype=raw.dtype, bfloat16=raw.bfloat16, entry=entry, raw=raw
-                )
-    return [_refuse_objects(array) for array in pick(arrays, request).values()]
+    zipped = archive(place, place.status.version)
+    for entry in zipped.infolist():
+        if entry.filename.endswith(".npy"):
+            with zipped.open(entry) as stream:
+                raw = npy_header(stream, place)
+            pickled = Unreadable(place=place, reason=_OBJECTS, eligible=False)
+            arrays[entry.filename[:-4]] = pickled if raw.dtype.hasobject else Entry.of(raw, entry)
+    return pick(arrays, request)
 
 
-def entry_start(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
-    """Where an entry's bytes begin, past its local header, which `zipfile` does not tell."""
-    file.seek(entry.header_offset + 26)
-    return entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-
-
-def _header(file: IO[bytes]) -> Raw:
+def npy_header(file: IO[bytes], place: Place) -> Raw:
     major, _ = np.lib.format.read_magic(file)
     read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
     shape, fortran, dtype = read(file)
     # NumPy saves the bfloat16 of JAX and ml_dtypes as two opaque bytes.
     bfloat16 = dtype == np.dtype("V2")
     return Raw(
+        place=place,
         shape=shape,
         dtype=np.dtype("<u2") if bfloat16 else dtype,
         bfloat16=bfloat16,
@@ -71,50 +54,33 @@ def _header(file: IO[bytes]) -> Raw:
     )
 
 
-def _refuse_objects(array: Source) -> Source:
-    if array.dtype.hasobject:
-        raise Refusal(
-            "holds pickled Python objects, and loading those could run code: save an array of "
-            "numbers, or of fixed-width text"
-        )
-    return array
+def open_safetensors(place: Place, request: Request) -> Part:
+    """The format's own library reads only local files, and no bfloat16 without PyTorch."""
+    with place.open() as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(place.status.size, _LONGEST_HEADER):
+            raise Refusal(
+                f"is truncated or no safetensors file: its header claims {length:,} bytes"
+            )
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    arrays: dict[str, Source] = {}
+    for name, tensor in header.items():
+        start, end = (8 + length + offset for offset in tensor["data_offsets"])
+        code, shape = tensor["dtype"], tuple(map(int.__index__, tensor["shape"]))
+        dtype = _safetensors_type(code)
+        raw = Raw(place=place, shape=shape, dtype=dtype, bfloat16=code == "BF16", offset=start)
+        if (raw.end != end and dtype.kind != "V") or start < 8 + length:
+            raise Refusal(f"its header gives {name!r} a size that does not fit its shape")
+        arrays[name] = raw
+    if max((t["data_offsets"][1] for t in header.values()), default=0) + 8 + length != (
+        size := place.status.size
+    ):
+        raise Refusal(f"is truncated or too long: its header promises other than {size:,} bytes")
+    return pick(arrays, request)
 
 
-@dataclasses.dataclass(kw_only=True)
-class _Packed(Stream):
-    """A compressed entry of an `.npz` file."""
-
-    entry: zipfile.ZipInfo
-    raw: Raw
-    """The array's place within the entry, once unpacked."""
-
-    def verify(self) -> None:
-        held = self.entry.file_size
-        if self.entry.compress_type == zipfile.ZIP_DEFLATED:
-            held = min(held, self.entry.compress_size * _MOST_DEFLATE_EXPANDS)
-        needed = math.prod(self.shape) * self.dtype.itemsize
-        if self.raw.offset + needed > held or min(self.shape, default=0) < 0:
-            raise Refusal(f"truncated: its header promises shape {self.shape}, more than it holds")
-
-    def reader(self, steps: Shape) -> AbstractContextManager[Read]:
-        return super().reader(steps) if self.raw.strides is None else unpacked(self.unpack)
-
-    def batches(self, rows: int) -> Generator[np.ndarray, None, None]:
-        with self._open() as stream:
-            stream.read(self.raw.offset)
-            for start in range(0, self.shape[0], rows):
-                batch = np.empty((min(rows, self.shape[0] - start), *self.shape[1:]), self.dtype)
-                into = batch.reshape(-1).view(np.uint8).data
-                for at in range(0, len(into), _PIECE):
-                    into[at : at + _PIECE] = stream.read(min(_PIECE, len(into) - at))
-                yield batch
-
-    def unpack(self, file: IO[bytes]) -> Raw:
-        with self._open() as stream:
-            shutil.copyfileobj(stream, file, _PIECE)
-        return self.raw
-
-    @contextlib.contextmanager
-    def _open(self) -> Generator[IO[bytes], None, None]:
-        with zipfile.ZipFile(self.path) as archive, archive.open(self.entry) as stream:
-            yield stream
+def _safetensors_type(code: str) -> np.dtype:
+    if plain := re.fullmatch(r"([FIU])(8|16|32|64)", code):
+        return np.dtype(f"<{plain[1].lower()}{int(plain[2]) // 8}")
+    return np.dtype({"BF16": "<u2", "BOOL": "?"}.get(code, "V1"))  # no kernel reads the others

@@ -1,143 +1,132 @@
 """Parquet and Arrow IPC (Feather)."""
 
-import functools
+import dataclasses
+import io
 import mmap
 import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from bregma._frontends.files.errors import Refusal, listing
-from bregma._frontends.files.sources import MAX_ROW, Source
+from bregma._frontends.files.errors import Refusal
+from bregma._frontends.files.places import Place
 from bregma._support.extras import require
 
-from .columns import Kind, Scan, Table, choose, from_column
-from .request import Request
+from .request import Part, Request
+from .schemas import Typed
+from .tables import pa, part_of
 
-pa = require("pyarrow", "arrow")
-
-_PARQUET_PAGES_BYTES = 2 << 20  # a column's dictionary and one page of values
+_PAGES_BYTES = 2 << 20  # a Parquet column's dictionary and one page of values
+_LARGEST_HELD = 128 << 20  # of a row group or a record batch
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
 
 
-def open_parquet(path: str, request: Request) -> list[Source]:
-    with _parquet(path) as file:
-        schema, metadata = file.schema_arrow, file.metadata
-    groups = [metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)]
-    tables = _tables(schema, metadata.num_rows, functools.partial(_scan_parquet, path), request)
-    for table in tables:
-        table.held_bytes = min(max(groups, default=0), len(table.columns) * _PARQUET_PAGES_BYTES)
-    return [*tables]
+def open_parquet(place: Place, request: Request) -> Part:
+    file = _parquet(place)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    largest = max((group.total_byte_size for group in groups), default=0)
+    table = _Parquet(place=place, length=file.metadata.num_rows, largest_group=largest)
+    table.survey(file.schema_arrow)
+    return part_of(table, request)
 
 
-def _parquet(path: str) -> Any:
-    # With a buffer, pages are read as they are needed and not a whole row group at once.
-    return require("pyarrow.parquet", "arrow").ParquetFile(
-        pa.OSFile(path), buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-    )
+def _parquet(place: Place, **options: Any) -> Any:
+    parquet = require("pyarrow.parquet", "arrow")
+    options = {"pre_buffer": False, "page_checksum_verification": True} | options
+    return parquet.ParquetFile(place.open(1 << 12), **options)
 
 
-def _scan_parquet(path: str, columns: list[str], rows: int) -> Iterator[Any]:
-    with _parquet(path) as file:
-        yield from file.iter_batches(rows, columns=columns, use_threads=False)
+@dataclasses.dataclass(kw_only=True)
+class _Parquet(Typed):
+    largest_group: int
+
+    @property
+    def _fetches_groups(self) -> bool:
+        """Whether a row group comes in a few large requests, and not page by page."""
+        return self.place.remote and self.largest_group <= _LARGEST_HELD
+
+    def held_bytes(self, columns: int) -> int:
+        pages = min(self.largest_group, columns * _PAGES_BYTES)
+        return pages + self.largest_group * self._fetches_groups
+
+    def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
+        buffer = min(1 << 20 if self.place.remote else 1 << 16, self.largest_group // len(columns))
+        file = _parquet(self.place, buffer_size=buffer, pre_buffer=self._fetches_groups)
+        groups = range(file.num_row_groups)
+        step = (
+            max(1, _LARGEST_HELD // 8 // self.largest_group) if self.place.remote else len(groups)
+        )
+        for start in groups[::step]:
+            some = groups[start : start + step]
+            for batch in file.iter_batches(rows, some, columns, use_threads=False):
+                yield pa.Table.from_batches([batch])
 
 
-def open_ipc(path: str, request: Request) -> list[Source]:
-    pages, reader, batches = _ipc(path)
-    before = pa.total_allocated_bytes()
-    first = next(batches, None)
-    decompressed = max(0, pa.total_allocated_bytes() - before)
-    rows, size = (0, 0) if first is None else (first.num_rows, first.nbytes)
-    # Counting the rows would mean decompressing them all, so the first batch stands for the rest.
-    count = getattr(reader, "num_record_batches", None)
-    guess = rows * (count or max(1, round(len(pages) / max(1, size))))
-    tables = _tables(reader.schema, guess, functools.partial(_scan_ipc, path), request)
-    for table in tables:
-        table.estimated, table.held_bytes = count not in (0, 1), 2 * decompressed
-    return [*tables]
-
-
-def _ipc(path: str) -> tuple[mmap.mmap, Any, Iterator[Any]]:
-    with open(path, "rb") as file:
-        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if not pages[-8:].endswith(_END_OF_STREAM):
+def open_ipc(place: Place, request: Request) -> Part:
+    end = bytearray(min(8, place.status.size))
+    place.read([place.status.size - len(end)], [end])
+    if not end.endswith(_END_OF_STREAM):
         raise Refusal("is truncated or no Arrow file, since it lacks the closing mark")
-    if pages[:6] == b"ARROW1":
-        reader = pa.ipc.open_file(pa.py_buffer(pages))
-        return pages, reader, map(reader.get_batch, range(reader.num_record_batches))
-    reader = pa.ipc.open_stream(pa.py_buffer(pages))
-    return pages, reader, iter(reader)
+    table = _Ipc(place=place, length=0, is_stream=not end.endswith(b"ARROW1"))
+    reader = table.reader(_Batches(place.open().detach()))
+    if table.is_stream:  # counting its rows would mean reading them, so the first stand for all
+        first = next((batch for batch in reader if batch.num_rows), None)
+        table.estimated = first is not None
+        if first is not None:
+            table.batch_bytes = max(1, first.nbytes)
+            table.length = first.num_rows * max(1, round(place.status.size / table.batch_bytes))
+    else:
+        table.length = reader.count_rows()
+        table.batch_bytes = place.status.size // max(1, reader.num_record_batches)
+    table.survey(reader.schema)
+    return part_of(table, request)
 
 
-def _scan_ipc(path: str, columns: list[str], rows: int) -> Iterator[Any]:
-    pages, _, batches = _ipc(path)
-    for whole in batches:
-        batch = whole.select(columns)
-        batch.validate(full=True)
-        for start in range(0, batch.num_rows, rows):
-            yield batch.slice(start, rows)
-            if os.name == "posix":  # what is still in use comes back from the page cache
-                pages.madvise(mmap.MADV_DONTNEED)
-        del whole, batch
+@dataclasses.dataclass(kw_only=True)
+class _Ipc(Typed):
+    is_stream: bool
+    batch_bytes: int = 0
+
+    def reader(self, file: "_Batches") -> Any:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return (pa.ipc.open_stream if self.is_stream else pa.ipc.open_file)(file, options=options)
+
+    def held_bytes(self, columns: int) -> int:
+        return 2 * self.batch_bytes
+
+    def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
+        reader = self.reader(file := _Batches(self.place.open().detach()))
+        numbers = () if self.is_stream else range(reader.num_record_batches)
+        for whole in reader if self.is_stream else (reader.get_batch(i) for i in numbers):
+            batch = whole.select(columns)
+            batch.validate(full=True)
+            for start in range(0, batch.num_rows, rows):
+                yield pa.Table.from_batches([batch.slice(start, rows)])
+                file.release()
+            del whole, batch
 
 
-def _tables(schema: Any, rows: int, scan: Scan, request: Request) -> list[Table]:
-    if len(set(schema.names)) < len(schema.names):
-        raise Refusal(f"expected columns of different names, got {listing(schema.names)}")
-    types = dict(zip(schema.names, schema.types, strict=True))
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    kind_of = {of: _kind(of) for of in set(types.values())}
-    kinds = {name: "other" if name in index else kind_of[of] for name, of in types.items()}
-    tables = []
-    for columns in choose(kinds, request):
-        first = columns[0]
-        shape: tuple[int, ...]
-        sizes, leaf = _nesting(types[first])
-        if request.role == "ids" and not sizes:
-            shape, dtype = (), _dtype(leaf) if _kind(leaf) == "whole" else np.dtype(object)
-        elif wrong := [name for name in columns if kind_of[types[name]] == "other"]:
-            raise Refusal(f"expected numbers in column {wrong[0]!r}, got {types[wrong[0]]}")
-        elif sizes:
-            shape, dtype = _row_shape(sizes, scan([first], 1), first), _dtype(leaf)
-        else:
-            shape = (len(columns),) if len(columns) > 1 else ()
-            dtype = np.result_type(*map(_dtype, {types[name] for name in columns}))
-        if request.role == "logits" and dtype.kind != "f":
-            dtype = np.dtype(np.float64)  # as results will be, and a null needs a NaN
-        tables.append(Table(shape=(rows, *shape), dtype=dtype, columns=columns, scan=scan))
-    return tables
+class _Batches(io.BufferedReader):
+    """Arrow reads a record batch whole, so a large one is handed over as a map of a private copy.
 
+    A map of the file itself would kill the process if the file were cut short.
+    """
 
-def _nesting(of: Any) -> tuple[list[int | None], Any]:
-    """The length of each level of lists, None where the type leaves it open, and the leaf type."""
-    if isinstance(of, pa.FixedShapeTensorType):
-        return [None] * len(of.shape), of.value_type
-    of = getattr(of, "storage_type", of)
-    if not hasattr(of, "value_field"):
-        return [], of
-    sizes, leaf = _nesting(of.value_type)
-    return [getattr(of, "list_size", None), *sizes], leaf
+    _pages: mmap.mmap | None = None
 
+    def read(self, size: int | None = -1) -> Any:
+        start = self.tell()
+        size = min(size or 0, self.seek(0, os.SEEK_END) - self.seek(start))
+        if size <= _LARGEST_HELD:
+            return super().read(size)
+        with tempfile.TemporaryFile() as copy:
+            for done in range(0, size, 1 << 23):
+                copy.write(super().read(min(1 << 23, size - done)))
+            copy.flush()
+            self._pages = mmap.mmap(copy.fileno(), size, access=mmap.ACCESS_READ)
+        return self._pages
 
-def _kind(of: Any) -> Kind:
-    sizes, leaf = _nesting(of)
-    if pa.types.is_floating(leaf):
-        return "lists" if sizes else "decimals"
-    if pa.types.is_integer(leaf):
-        return "whole lists" if sizes else "whole"
-    return "other"
-
-
-def _dtype(leaf: Any) -> np.dtype:
-    return np.dtype(leaf.to_pandas_dtype())
-
-
-def _row_shape(sizes: list[int | None], rows: Iterator[Any], name: str) -> tuple[int, ...]:
-    known = tuple(size for size in sizes if size is not None)
-    if len(known) == len(sizes) or max(known, default=0) > MAX_ROW:
-        return known
-    for row in rows:
-        if not row.column(0).null_count:
-            return from_column(row.column(0), name).shape[1:]
-    raise Refusal(f"column {name!r} holds no list to tell the number of classes by")
+    def release(self) -> None:
+        """What is still in use comes back from the page cache."""
+        if self._pages is not None and os.name == "posix":
+            self._pages.madvise(mmap.MADV_DONTNEED)

@@ -1,128 +1,204 @@
-"""Tables: which columns hold the array, and how Arrow's batches become its rows."""
+"""The rule for tables: which columns are classes, which is the label, and which may be ids.
+
+A column is left out only on evidence: it is text, a pandas index, or whole numbers named as an id
+or a label beside decimal columns. Any other column that might be no class is refused.
+"""
 
 import collections
-import dataclasses
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from bregma._boundary.libraries import unwrap
-from bregma._boundary.names import ID, INDEX, LABEL
+from bregma._boundary.names import distinct_parts, in_words, meaning
 from bregma._frontends.files.errors import Refusal, listing
-from bregma._frontends.files.sources import Stream
+from bregma._support.options import option
 
+from .cells import Kind
 from .request import Request, matches
 
-Kind: TypeAlias = Literal["decimals", "whole", "counter", "lists", "whole lists", "other"]
-"""What a column holds. A counter is 0, 1, 2... or 1, 2, 3..., and `other` is usually text."""
-
-Scan: TypeAlias = Callable[[list[str], int], Iterator[Any]]
-"""Gives Arrow record batches of these columns, of about that many rows."""
+# Words for what pipelines write beside the classes.
+_TRUTH = frozenset({"class", "label", "target", "true"})
+_BOOKKEEPING = _TRUTH.union(
+    ("confidence", "entropy", "error", "loss", "margin", "max", "nll", "perplexity", "pred"),
+    ("prediction", "score", "uncertainty", "mask", "weight", "epoch", "fold", "seed", "split"),
+    ("step", "date", "duration", "latency", "time", "timestamp"),
+)
+_WHOLE = ("whole", "counter", "whole lists", "mixed")
+_FEW = 8  # names are spelled out in a key
+_LEAST_ROWS = 8  # fewer show a pattern by chance
+_MOST_VALUES = 1 << 14  # that are looked at
+_FAR = 1e3  # in nats. A class that leads by so much in every row is more likely a date or a size.
 
 
 def stem(name: str) -> str:
     """What numbered columns share: `logit_#` for `logit_0`, `logit_1`..."""
-    return re.sub(r"\d+", "#", name)
+    return re.sub(r"^-?[\d.]+$|\d+", "#", name)
 
 
-def choose(kinds: Mapping[str, Kind], request: Request) -> list[list[str]]:
-    """The columns of each array asked for: one column of lists, or one column per class."""
-    names = [name for name in kinds if name not in request.skip]
-    held = listing(names)
-    if request.key is not None:
-        if not (found := matches(request.key, names)):
-            raise Refusal(f"has no column {request.key!r}: set {request.option} to one of {held}")
-        lists = any(kinds[name].endswith("lists") for name in found)
-        return [[name] for name in found] if lists or request.role != "logits" else [found]
-    # Most names decide only for columns without decimals: "id" can also be a class, Indonesian.
-    data = [name for name in names if not INDEX.fullmatch(name)]
-    data = [n for n in data if kinds[n] in ("decimals", "lists") or not ID.fullmatch(n)]
-    if request.role == "labels":
-        return [_labels([name for name in data if kinds[name] != "other"], held)]
-    data = [n for n in data if kinds[n] in ("decimals", "lists") or not LABEL.fullmatch(n)]
-    return [_logits({name: kinds[name] for name in data}, held)]
-
-
-def _labels(numeric: list[str], held: str) -> list[str]:
-    for candidates in (numeric, [name for name in numeric if LABEL.fullmatch(name)]):
-        if len(candidates) == 1:
-            return candidates
-    raise Refusal(f"expected one column of class numbers: set labels_key= to one of {held}")
-
-
-def _logits(kinds: Mapping[str, Kind], held: str) -> list[str]:
-    def having(*wanted: Kind) -> list[str]:
-        return [name for name, kind in kinds.items() if kind in wanted]
-
-    numeric = having("decimals", "whole", "counter")
-    stems = collections.Counter(map(stem, numeric))
-    common, count = stems.most_common(1)[0] if stems else ("", 0)
-    if lists := having("lists") or (having("whole lists") if count < 2 else []):
-        if len(lists) == 1 and count < 2:
-            return lists
-        raise Refusal(
-            f"holds several arrays, in the columns {listing(lists + numeric)}: choose the logits "
-            "with key= (a pattern such as 'model_*' takes several)"
+def left_out(kinds: Mapping[str, Kind], named: bool) -> set[str]:
+    """The columns of which there is evidence that they are no class."""
+    decimals = [name for name, kind in kinds.items() if kind in ("decimals", "lists")]
+    siblings = set(map(stem, decimals)) if named else set()
+    return {
+        name
+        for name, kind in kinds.items()
+        if kind == "index"
+        or (kind == "text" and stem(name) not in siblings)
+        or (
+            decimals
+            and kind in _WHOLE
+            and (kind == "mixed" or meaning(name))
+            and stem(name) not in siblings
         )
-    if not numeric:
-        raise Refusal(f"expected a column of numbers or of lists, got {held}")
-    # A stray column that was read as a class would give a plausible wrong result.
-    if count > 1 and common != "column_#":  # made-up names, where there is no header, say nothing
-        classes = [name for name in kinds if stem(name) == common]
-        strays = [name for name in numeric if stem(name) != common]
-        reason = "is not named like the others"
+    }
+
+
+def choose(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[list[str]]:
+    """The columns of each array asked for: one column of lists, or one column per class.
+
+    If the table is not `named`, its column names are made up and say nothing.
+    """
+    kinds = {name: kind for name, kind in kinds.items() if name not in request.skip}
+    others = left_out(kinds, named)
+    remaining = [name for name in kinds if name not in others]
+    if request.key is None and request.role == "labels":
+        return [_label(kinds, request)]
+    if request.key is None:
+        _check_classes({name: kinds[name] for name in remaining}, named, list(kinds))
+        found = remaining
     else:
-        classes = numeric
-        strays = having("whole", "counter") if having("decimals") else having("counter")
-        reason = "counts the rows, or holds whole numbers beside decimals"
-    if strays and len(numeric) > 1:
+        found = _keyed(request, list(kinds), remaining)
+    if request.role == "labels" or any(kinds[name].endswith("lists") for name in found):
+        return [[name] for name in found]
+    return [in_class_order(found) if request.key is None or request.key[:1] == "*" else found]
+
+
+def _keyed(request: Request, names: list[str], remaining: list[str]) -> list[str]:
+    """`*` alone is every column that is not left out, and `*,!loss` all of those but `loss`."""
+    assert request.key is not None
+    first, *unwanted = request.key.split(",!")
+    if first == "*":
+        dropped = {name for key in unwanted for name in matches(key, names)}
+        found = [name for name in remaining if name not in dropped]
+    else:
+        found = matches(request.key, names)
+    if not found:
         raise Refusal(
-            f"column {strays[0]!r} may be an index or a label and no class, since it {reason}: "
-            f"name it with id_column=, or name the classes with key= (names with commas between, "
-            f"or a pattern with *) among {held}"
+            f"has no column {request.key!r}: set {request.option()} to one of {listing(names)}"
         )
-    return classes
+    return found
 
 
-@dataclasses.dataclass(kw_only=True)
-class Table(Stream):
-    """Columns of a Parquet, Arrow or CSV file."""
-
-    columns: list[str]
-    scan: Scan
-
-    def batches(self, rows: int) -> Generator[np.ndarray, None, None]:
-        for batch in self.scan(self.columns, rows):
-            if not batch.num_rows:
-                continue
-            values = self._values(batch)
-            if values.shape[1:] != self.shape[1:]:
-                raise Refusal(
-                    f"expected rows of one shape in column {self.columns[0]!r}, got "
-                    f"{self.shape[1:]} and then {values.shape[1:]}"
-                )
-            yield values
-
-    def _values(self, batch: Any) -> np.ndarray:
-        if len(self.columns) > 1:
-            tensor = batch.select(self.columns).to_tensor(null_to_nan=True, row_major=False)
-            return np.asarray(tensor.to_numpy(), self.dtype)
-        column = batch.column(self.columns[0])
-        if self.dtype.hasobject:
-            return np.array(column.cast("large_string").fill_null("").to_pylist(), object)
-        if column.null_count == len(column) and self.dtype.kind == "f":
-            return np.full((len(column), *self.shape[1:]), np.nan, self.dtype)
-        values = from_column(column, self.columns[0])
-        if self.dtype.kind != "f" and values.dtype.kind == "f":
-            raise Refusal(f"column {self.columns[0]!r} has missing values: fill them in")
-        return values
+def class_numbers(columns: Sequence[str]) -> list[int] | None:
+    """The numbers in names such as `logit_0`, if they are all that differs and leave no gap."""
+    if len(set(map(stem, columns))) > 1:
+        return None
+    parts = columns if stem(columns[0]) == "#" else distinct_parts(list(columns))
+    if not all(re.fullmatch(r"-?\d{1,18}(\.0)?", part) for part in parts):
+        return None
+    numbers = [int(part.removesuffix(".0")) for part in parts]
+    return numbers if len(set(numbers)) == len(numbers) > max(numbers) - min(numbers) else None
 
 
-def from_column(column: Any, name: str) -> np.ndarray:
-    """One Arrow array as the library's functions would read it."""
-    try:
-        return np.asarray(unwrap(column, f"column {name!r}").data)
-    except (TypeError, ValueError) as error:
-        raise Refusal(str(error)) from error
+def in_class_order(columns: list[str]) -> list[str]:
+    numbers = class_numbers(columns)
+    return (
+        columns if numbers is None else [c for _, c in sorted(zip(numbers, columns, strict=True))]
+    )
+
+
+def _label(kinds: Mapping[str, Kind], request: Request) -> list[str]:
+    """The one column that is named as a label or, failing that, the only one of numbers."""
+    named = [name for name in kinds if meaning(name) == "label"]
+    numbers = [name for name, kind in kinds.items() if kind not in ("text", "index", "empty")]
+    found = named or [name for name in numbers if meaning(name) != "id" or _bookkeeping(name)]
+    if len(found) == 1 and _bookkeeping(found[0]) <= _TRUTH:
+        return found
+    raise Refusal(
+        f"expected one column of class numbers: set {request.option()} to one of "
+        f"{listing(list(kinds))}"
+    )
+
+
+def _bookkeeping(name: str) -> frozenset[str]:
+    return _BOOKKEEPING.intersection(re.findall(r"[a-z]+", in_words(name)))
+
+
+def _check_classes(kinds: Mapping[str, Kind], named: bool, held: list[str]) -> None:
+    if not kinds:
+        raise Refusal(f"expected a column of numbers or of lists, got {listing(held)}")
+    lists = [name for name, kind in kinds.items() if kind.endswith("lists")]
+    if lists and len(kinds) > 1:
+        plain = [name for name in kinds if name not in lists]
+        choices = [option("key", name) for name in lists[:3]]
+        choices += [_key(plain, lists)] if len(plain) > 1 else []
+        raise Refusal(
+            f"holds several arrays, in the columns {listing(list(kinds))}: choose the logits with "
+            f"{' or '.join(choices)} (a pattern such as 'model_*' takes several)"
+        )
+    if doubts := dict(reversed(list(_doubts(kinds, named)))):
+        raise doubtful(list(kinds), {name: doubts[name] for name in kinds if name in doubts})
+
+
+def _doubts(kinds: Mapping[str, Kind], named: bool) -> Iterator[tuple[str, str]]:
+    """The columns that might be no class, with the reasons."""
+    stems = collections.Counter(map(stem, kinds))
+    common, count = stems.most_common(1)[0]
+    if named and count > 1:
+        yield from ((n, "is not numbered like the others") for n in kinds if stem(n) != common)
+        return
+    decimals = not {"decimals", "lists"}.isdisjoint(kinds.values())
+    words = {name: _bookkeeping(name) if named else frozenset() for name in kinds}
+    shared = frozenset.intersection(*words.values()) if decimals else frozenset()
+    for name, kind in kinds.items():
+        if kind == "empty":
+            yield name, "is empty in the first rows"
+        elif kind == "counter":
+            yield name, "counts the rows"
+        elif kind in _WHOLE and decimals:
+            yield name, "holds whole numbers beside decimals"
+        elif words[name] - shared or (kind in _WHOLE and meaning(name)):
+            yield name, "is named like something else"
+
+
+def doubtful(columns: list[str], reasons: Mapping[str, str]) -> Refusal:
+    name, reason = next(iter(reasons.items()))
+    classes = [column for column in columns if column not in reasons]
+    without = f"pass {_key(classes, list(reasons))} to leave it out, or" if classes else "pass"
+    return Refusal(
+        f"column {name!r} may be no class, since it {reason}: {without} {_key(columns, [])} if it "
+        "is one"
+    )
+
+
+def _key(columns: list[str], unwanted: list[str]) -> str:
+    """The option that takes just these columns."""
+    if len(columns) <= _FEW and not any("," in name for name in columns):
+        return option("key", ",".join(in_class_order(columns)))
+    pattern = stem(columns[0]).replace("#", "*")
+    if pattern != "*" and class_numbers(columns) and not matches(pattern, unwanted):
+        return option("key", pattern)
+    return option("key", ",!".join(["*", *unwanted]))
+
+
+def check_values(columns: list[str], rows: np.ndarray, beside: np.ndarray | None) -> None:
+    """Refuse a column whose first `rows` stand out, also against another member's `beside` them."""
+    reasons = {}
+    rows = rows[: max(_LEAST_ROWS, _MOST_VALUES // len(columns))]
+    known = np.isfinite(rows)
+    with np.errstate(invalid="ignore", over="ignore"):
+        fractional = (known & (rows != np.floor(rows))).any(axis=0)
+        varying = (known & (rows != rows[:1])).any(axis=0) & (len(rows) >= _LEAST_ROWS)
+        lead = rows.max(axis=1, initial=-np.inf) - np.sort(rows, axis=1)[:, -2]
+        top = rows.argmax(axis=1)
+        if len(rows) > 1 and (lead > _FAR).all() and (top == top[0]).all() and known.all():
+            reasons[columns[top[0]]] = "is far above all the others"
+    if class_numbers(columns) is None:
+        for at in np.flatnonzero(varying & ~fractional & fractional.any()):
+            reasons[columns[at]] = "holds whole numbers beside decimals"
+    if beside is not None and not (same := (rows == beside[: len(rows)]).all(axis=0)).all():
+        for at in np.flatnonzero(same & varying & fractional):
+            reasons[columns[at]] = "is the same in two members"
+    if reasons:
+        raise doubtful(columns, reasons)

@@ -4,28 +4,38 @@ import collections
 import csv
 import dataclasses
 import functools
-import re
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
 
-from bregma._frontends.files.errors import Refusal
+import numpy as np
 
-from .columns import Kind, stem
+from bregma._boundary.names import meaning
+from bregma._frontends.files.errors import Empty, Refusal
+from bregma._support.options import option
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
-_SEPARATORS = "\t;|, "
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.I | re.A)
-# Also numbers in a dress that is refused, such as 12% or (1.5): never to be passed over as text.
-_NUMBER_LIKE = re.compile(r"\W*\d[\d.,'\s]*(e\W?\d+)?\W*", re.I)
-_WHOLE = re.compile(r"[+-]?\d+", re.A)
+from .cells import INTEGER, MISSING, NUMBER, Kind, kind_of, number
+
+_SEPARATORS = "\t;,| "
+_FIRST_COLUMNS = 64  # are enough to tell a header from a row
 
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
     separator: str
+    """A space stands for any run of spaces."""
     decimal: str
-    skip: int
+    above: list[str]
     """The lines above the data."""
+    named: bool
+    """Whether the last of them is a header."""
     kinds: dict[str, Kind]
     """Every column, in order."""
+    unused: list[str]
+    """Columns without a name or any value, as a separator at the end of each line makes."""
+    numeric_header: bool
+    """Whether the header would pass for a row of values, though no other row looks like it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,102 +46,151 @@ class _Row:
 
     @functools.cached_property
     def numbers(self) -> list[str]:
-        return [cell for cell in self.cells if _NUMBER.fullmatch(cell)]
+        return list(filter(NUMBER.fullmatch, self.cells))
+
+
+def reader(lines: Iterable[str], separator: str) -> Any:
+    """Python's CSV reader, for what Arrow's cannot do: tell lines, or take rows of any length."""
+    if separator == " ":
+        return csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator)
 
 
 def sniff(lines: list[str], header: bool | None) -> Dialect:
     """Read the layout from `lines`, or refuse where two readings are plausible."""
-    if any("\0" in line for line in lines):
-        raise Refusal("is no UTF-8 text (it may be UTF-16): save it as CSV in UTF-8")
     separator, rows = _split(lines)
     widths = collections.Counter(len(row.cells) for row in rows if row.numbers)
     if not widths:
-        raise Refusal("expected rows of numbers, and its first lines hold none")
+        raise (Empty if len(rows) < 2 else Refusal)(
+            "expected rows of numbers, and its first lines hold none"
+        )
     width = widths.most_common(1)[0][0]
     start = _table_start(rows, width)
     top, below = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == width]
     if header is None:
         header = _is_header(top, below)
-    data = below if header else [top, *below]
+    data = [row for row in below if row.cells != top.cells] if header else [top, *below]
     names = _names(top.cells if header else [f"column_{i + 1}" for i in range(width)])
     columns = list(zip(*(row.cells for row in data), strict=True)) or [()] * width
-    kinds = dict(zip(names, map(_kind, columns), strict=True))
-    if header:
-        _keep_numbered_together(kinds)
+    kinds: dict[str, Kind] = {}
+    for name, cells in zip(names, columns, strict=True):
+        means = meaning(name)
+        kinds[name] = "index" if means == "index" else kind_of(cells, named=bool(means))
+    blank = (
+        not cell and kinds[name] == "empty" for name, cell in zip(names, top.cells, strict=True)
+    )
+    unused = list(itertools.compress(names, blank))
     commas = any("," in cell for row in data for cell in row.numbers)
-    skip = top.last_line if header else top.first_line - 1
-    return Dialect(separator, "," if commas else ".", skip, kinds)
+    # Blank rows just above the first numbers may be instances, so they are left to the parser.
+    skip = max((row.last_line for row in rows[: start + header]), default=0)
+    numeric = header and bool(top.numbers) and not any(map(_integers, data))
+    return Dialect(separator, "," if commas else ".", lines[:skip], header, kinds, unused, numeric)
 
 
 def _split(lines: list[str]) -> tuple[str, list[_Row]]:
-    """The first separator that parts most of the rows and sets a number free, and those rows."""
-    for separator in _SEPARATORS:
-        if sum(separator in line for line in lines) * 2 >= sum(bool(x.strip()) for x in lines):
-            rows = _rows(lines, separator)
-            if any(len(row.cells) > 1 and row.numbers for row in rows):
-                return separator, rows
-    return ",", _rows(lines, ",")
+    """The separator that sets the most decimals free, or else the most numbers, and the rows."""
+    filled = sum(not line.isspace() for line in lines)
+    readings = {
+        separator: _rows(lines, separator)
+        for separator in _SEPARATORS
+        if sum(separator in line for line in lines) * 2 >= filled
+    }
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [row for row in readings[separator] if len(row.cells) > 1]
+        numbers = [cell for row in rows for cell in row.numbers[:_FIRST_COLUMNS]]
+        return sum(not INTEGER.fullmatch(cell) for cell in numbers), len(numbers)
+
+    best = max(readings, key=merit, default=",")
+    return (best, readings[best]) if readings and any(merit(best)) else (",", _rows(lines, ","))
 
 
 def _rows(lines: list[str], separator: str) -> list[_Row]:
-    reader = csv.reader(lines, delimiter=separator)
+    records = reader(lines, separator)
     rows, line = [], 1
     try:
-        for cells in reader:
+        for cells in records:
             if any(stripped := [cell.strip() for cell in cells]):
-                rows.append(_Row(line, reader.line_num, stripped))
-            line = reader.line_num + 1
+                rows.append(_Row(line, records.line_num, stripped))
+            line = records.line_num + 1
     except csv.Error:
-        return []  # a cell of more than 128 KB: this is not the separator
+        pass  # a cell of more than 128 KB ends the sample
     return rows
 
 
 def _table_start(rows: list[_Row], width: int) -> int:
     """The header or, without one, the first row of data. Above it stand only titles."""
-    for i, row in enumerate(rows):
-        filled = sum(map(bool, row.cells))
-        if len(row.cells) == width and row.numbers:
-            above = rows[i - 1] if i else None
-            if above and len(above.cells) == width and _names_columns(above, row, rows[i + 1 :]):
-                return i - 1
-            return i
-        if len(row.numbers) * 2 > filled > 1:
+    first = next(i for i, row in enumerate(rows) if len(row.cells) == width and row.numbers)
+    for row in rows[:first]:
+        if len(row.numbers) * 2 > sum(map(bool, row.cells)) > 1:
             raise Refusal(f"expected {width} cells on line {row.first_line}, got {len(row.cells)}")
-    raise Refusal("expected rows of numbers, and its first lines hold none")
+    last = max(i for i, cell in enumerate(rows[first].cells) if cell)
+    top, *below = rows[first:]
+    if _counts(top) and len(top.numbers) > 2 and _stands_out(top, below):
+        return first
+    # Rows whose values are all missing may stand between the header and the first numbers.
+    for i in reversed(range(first)):
+        if len(rows[i].cells) == width and rows[i].cells[last] not in MISSING:
+            return i
+    return next((i for i in range(first) if _lacks_values(rows[i], rows[first])), first)
 
 
-def _names_columns(above: _Row, row: _Row, below: list[_Row]) -> bool:
-    """Whether `above` is the header of `row`, and no title with commas or padded with them."""
-    last = max(i for i, cell in enumerate(row.cells) if cell)
-    numbered = len(row.numbers) > 2 and row.numbers == [*map(str, range(len(row.numbers)))]
-    unlike_data = below and not any(_WHOLE.fullmatch(x) for r in below for x in r.numbers[-2:])
-    return bool(above.cells[last]) and not (numbered and unlike_data)
+def _lacks_values(row: _Row, like: _Row) -> bool:
+    """Whether `row` is a row like that one, but for missing values, and no padded title."""
+    pairs = zip(row.cells, like.cells, strict=False)
+    missing = all(cell in MISSING for cell, other in pairs if NUMBER.fullmatch(other))
+    return len(row.cells) == len(like.cells) and missing
 
 
 def _is_header(top: _Row, below: list[_Row]) -> bool:
-    first_column = _kind(tuple(row.cells[0].removesuffix(".0") for row in below))
-    if not top.numbers or (not top.cells[0] and first_column == "counter"):
-        return True
-    if not all(map(_WHOLE.fullmatch, top.numbers)) or not below:
+    if not top.numbers:
+        return not (below and _lacks_values(top, max(below, key=lambda row: len(row.numbers))))
+    values = list(map(number, top.numbers))
+    rows = [row for row in below if row.cells != top.cells]
+    if len(set(values)) < len(values):
         return False
+    whole = all(value % 1 == 0 for value in values)
+    if not rows:  # pandas writes such a header for a part without rows
+        return _counts(top) and len(values) > 1 and not below and top.numbers[0] == "0"
+    corner = kind_of((row.cells[0] for row in rows), named=True)
+    if not top.cells[0] and corner == "counter":  # the corner above a pandas index
+        return True
+    if whole and corner in ("whole", "counter") and meaning(top.cells[0]):
+        return True
     # pandas names unnamed columns 0, 1, 2..., which is also a row of numbers.
-    numeric = [i for i, cell in enumerate(below[0].cells) if _NUMBER.fullmatch(cell)]
-    numbered = [i for i, cell in enumerate(top.cells) if _WHOLE.fullmatch(cell)]
-    values = [int(top.cells[i]) for i in numbered]
-    if values != sorted(set(values)) or values[0] < 0:
-        return False
-    if any(i not in numbered and i < numbered[0] for i in numeric):  # above an index column
+    if _counts(top) and not any(map(_integers, rows)):
         return True
-    counting = values in (list(range(len(values))), list(range(1, len(values) + 1)))
-    whole_below = any(_WHOLE.fullmatch(row.cells[i]) for row in below for i in numbered)
-    if counting and not whole_below:
-        return True
-    if (counting and len(values) > 1) or not whole_below:
+    gapless = _integers(top) and 1 < len(values) > max(values) - min(values)
+    if gapless or _stands_out(top, rows) or (whole and meaning(top.cells[0]) == "id"):
         raise Refusal(
             f"line {top.first_line} could be a header of class numbers or a row of values: pass "
-            "header=True or header=False"
+            f"{option('header', True)} or {option('header', False)}"
         )
     return False
+
+
+def _integers(row: _Row) -> bool:
+    return bool(row.numbers) and all(map(INTEGER.fullmatch, row.numbers))
+
+
+def _counts(row: _Row) -> bool:
+    counters = (range(first, first + len(row.numbers)) for first in (0, 1))
+    return any(row.numbers == list(map(str, counter)) for counter in counters)
+
+
+def _stands_out(top: _Row, below: list[_Row]) -> bool:
+    """Whether its numbers are far rounder than those of every other row, as names would be."""
+    others = [row for row in below if row.numbers and row.cells != top.cells]
+    if _integers(top):
+        return bool(others) and not any(map(_integers, others))
+    return bool(others) and min(map(_decimals, others)) > 3 * _decimals(top)
+
+
+def _decimals(row: _Row) -> int:
+    """The most digits that any of its numbers needs after the point."""
+    values = [abs(value) for value in map(number, row.numbers[:_FIRST_COLUMNS])]
+    fractions = [value for value in values if math.isfinite(value) and value % 1]
+    return max((len(np.format_float_positional(x).partition(".")[2]) for x in fractions), default=0)
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -145,22 +204,3 @@ def _names(cells: list[str]) -> list[str]:
     if repeated:
         raise Refusal(f"expected columns of different names, got {repeated[0]!r} twice")
     return names
-
-
-def _kind(cells: tuple[str, ...]) -> Kind:
-    present = [cell for cell in cells if cell not in MISSING]
-    words = sum(not (_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell)) for cell in present)
-    if not present or words * 2 > len(present):
-        return "other"
-    if not all(map(_WHOLE.fullmatch, present)):
-        return "decimals"
-    counters = ([*map(str, range(first, first + len(present)))] for first in (0, 1))
-    return "counter" if len(present) > 2 and present in counters else "whole"
-
-
-def _keep_numbered_together(kinds: dict[str, Kind]) -> None:
-    """A column named like the classes is one, whatever its first cells hold."""
-    stems = {stem(name) for name, kind in kinds.items() if kind == "decimals"}
-    for name, kind in kinds.items():
-        if kind == "other" and stem(name) in stems and not name.startswith("(column "):
-            kinds[name] = "decimals"

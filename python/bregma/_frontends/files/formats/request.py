@@ -1,30 +1,64 @@
-"""Which of a file's arrays is wanted."""
+"""What is wanted from a file, and what was found in it."""
 
 import dataclasses
 import fnmatch
-import re
+import posixpath
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
+from bregma._boundary.names import meaning, natural
 from bregma._frontends.files.errors import Refusal, listing
-from bregma._frontends.files.sources import Source
+from bregma._frontends.files.places import Place
+from bregma._frontends.files.sources import Source, Unreadable
+from bregma._support.options import option
+
+
+@dataclasses.dataclass
+class Part:
+    """What one file holds of a member, of all members, or of the labels."""
+
+    sources: list[Source]
+    """The arrays that were asked for."""
+    names: list[str] = dataclasses.field(default_factory=list)
+    """All its arrays or columns. A bare array has no name."""
+    others: dict[str, Source] = dataclasses.field(default_factory=dict)
+    """Arrays or columns beside them, which may identify the instances or name the classes."""
+    ids: dict[str, Source] = dataclasses.field(default_factory=dict)
+    """Those of `others` that are read along with the sources."""
+    versions: dict[Place, str] = dataclasses.field(default_factory=dict)
+    """That of each file that it draws on, when it was opened."""
+
+    @property
+    def place(self) -> Place:
+        return self.sources[0].place
+
+    @property
+    def table(self) -> Any:
+        """The `Table` that its sources are columns of, or None. Only tables need pyarrow."""
+        return getattr(self.sources[0], "table", None)
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What to take from a file. `header` and `sparse` are as in `score_files`."""
+    """What to take from a file. `id_column`, `header` and `sparse` are as in `score_files`."""
 
-    role: Literal["logits", "labels", "ids"] = "logits"
+    role: Literal["logits", "labels"] = "logits"
     key: str | None = None
-    skip: tuple[str, ...] = ()
-    """Names that are known to hold something else."""
+    id_column: str | None = None
+    labels_key: str | None = None
     header: bool | None = None
     sparse: bool = False
+    like: Source | None = None
+    """What an earlier part of the same whole gave. A later one may be too short to judge alone."""
 
     @property
-    def option(self) -> str:
+    def skip(self) -> tuple[str | None, ...]:
+        """Names that are known to hold something else."""
+        return self.id_column, self.labels_key
+
+    def option(self, key: str | None = None) -> str:
         """How the user gives `key`."""
-        return {"logits": "key=", "labels": "labels_key=", "ids": "id_column="}[self.role]
+        return option("key" if self.role == "logits" else "labels_key", key)
 
 
 def matches(key: str, names: Iterable[str]) -> list[str]:
@@ -36,37 +70,60 @@ def matches(key: str, names: Iterable[str]) -> list[str]:
     if key in known:
         return [key]
     found = [
-        [part] if part in known else sorted(fnmatch.filter(known, part), key=_natural)
+        [part] if part in known else sorted(fnmatch.filter(known, part), key=natural)
         for part in (part.strip().lstrip("/") for part in key.split(","))
     ]
     return list(dict.fromkeys(name for names in found for name in names)) if all(found) else []
 
 
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def pick(arrays: Mapping[str, Source], request: Request) -> dict[str, Source]:
+def pick(arrays: Mapping[str, Source], request: Request) -> Part:
     """The arrays that the key names or, without one, the only array that fits the role."""
-    held = listing([f"{name} {array.shape} {array.type_name}" for name, array in arrays.items()])
+    if list(arrays) == [""]:  # a bare array has no name for a key to match
+        return Part([arrays[""]])
+    names = _names(arrays, request)
+    group = posixpath.dirname(names[0])
+    others = {
+        name if name == request.id_column else posixpath.basename(name): array
+        for name, array in arrays.items()
+        if name == request.id_column
+        or (name not in names and posixpath.dirname(name) == group and _names_things(name, array))
+    }
+    return Part([arrays[name] for name in names], list(arrays), others)
+
+
+def _names_things(name: str, array: Source) -> bool:
+    base = posixpath.basename(name)
+    named = meaning(base) in ("id", "label") or base == "classes" or base in array.dimensions
+    return (named and array.dtype.kind != "V") or array.dtype.kind in "SUTO"
+
+
+def _names(arrays: Mapping[str, Source], request: Request) -> list[str]:
     if not arrays:
         raise Refusal("holds no array")
-    if request.key is not None:
-        if names := matches(request.key, (name for name in arrays if name not in request.skip)):
-            return {name: arrays[name] for name in names}
-        raise Refusal(f"holds no array {request.key!r}: set {request.option} to one of {held}")
+    held = listing([f"{name} {array.shape} {array.type_name}" for name, array in arrays.items()])
     others = {name: array for name, array in arrays.items() if name not in request.skip}
-    fitting = {name: a for name, a in others.items() if a.shape and _fits(a, request.role)}
-    for candidates in (others, fitting):
+    if request.key is not None:
+        if names := matches(request.key, others):
+            return names
+        raise Refusal(f"holds no array {request.key!r}: set {request.option()} to one of {held}")
+    # One array under several names counts once, and one that labels an axis not at all.
+    axes = {name for array in arrays.values() for name in array.dimensions}
+    distinct = {id(a): name for name, a in others.items() if posixpath.basename(name) not in axes}
+    fitting = [name for name in distinct.values() if _fits(arrays[name], request.role)]
+    for candidates in (list(others), fitting):
         if len(candidates) == 1:
             return candidates
-    several = request.role == "logits" and len({a.shape for a in fitting.values()}) == 1
+    several = request.role == "logits" and len({arrays[name].shape for name in fitting}) == 1
     raise Refusal(
-        f"holds several arrays, {held}: choose the {request.role} with {request.option}"
+        f"holds several arrays, {held}: choose the {request.role} with {request.option()}"
         + (" (a pattern such as '*' takes several, as one member each)" if several else "")
     )
 
 
 def _fits(array: Source, role: str) -> bool:
+    if isinstance(array, Unreadable):
+        return array.eligible
     floating = array.bfloat16 or array.dtype.kind == "f"
-    return floating if role == "logits" else not floating and array.dtype.kind in "iub"
+    return bool(array.shape) and (
+        floating if role == "logits" else not floating and array.dtype.kind in "iub"
+    )

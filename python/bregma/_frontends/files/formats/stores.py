@@ -1,117 +1,146 @@
-"""HDF5 and Zarr: trees of chunked arrays."""
+"""What HDF5 and Zarr share: chunks, fill values, and the packing that NetCDF and xarray apply."""
 
-import contextlib
+import abc
+import base64
 import dataclasses
-import functools
 import math
-import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bregma._boundary.description import Input
+from bregma._frontends.files import sources
 from bregma._frontends.files.errors import Refusal
-from bregma._frontends.files.sources import Chunked, Raw, Source
-from bregma._support.extras import require
+from bregma._frontends.files.sources import Raw, Scratch, Source
+from bregma._support.options import option
+from bregma._support.shapes import Index, Shape, block_shape, blocks
 
-from .request import Request, pick
-
-
-def open_hdf5(path: str, request: Request) -> list[Source]:
-    h5py = require("h5py", "hdf5")
-    found: dict[str, Any] = {}
-    with h5py.File(path, "r") as file:
-        file.visititems(lambda name, item: found.update({name: item}))
-        arrays = {
-            name: _from_hdf5(path, name, item)
-            for name, item in found.items()
-            if isinstance(item, h5py.Dataset) and item.shape is not None
-        }
-        picked = pick(arrays, request)
-        for name, array in picked.items():
-            if not (dataset := found[name]).is_virtual:
-                if dataset.chunks:
-                    counts = dataset.id.get_num_chunks(), _chunk_count(array.shape, dataset.chunks)
-                else:
-                    counts = min(dataset.id.get_storage_size(), 1), min(dataset.size, 1)
-                _refuse_gaps(*counts, dataset.fillvalue, request)
-    return [*picked.values()]
+_LONG_RUN = 16
 
 
-def _from_hdf5(path: str, name: str, dataset: Any) -> Source:
-    shape, dtype = dataset.shape, dataset.dtype
-    in_one_piece = dataset.id.get_offset() is not None and dataset.id.get_storage_size() > 0
-    if in_one_piece and dtype.kind == "f" and _is_ieee(dataset):
-        return Raw(shape=shape, dtype=dtype, offset=dataset.id.get_offset())
-    grain = dataset.chunks or (1,) * len(shape)
-    opener = functools.partial(_dataset, path, name, math.prod(grain) * dtype.itemsize)
-    return Chunked(shape=shape, dtype=dtype, grain=grain, open=opener)
+class Packing(NamedTuple):
+    """How stored numbers become values, by the CF conventions."""
+
+    missing: tuple[float, ...] = ()
+    scale: float | None = None
+    offset: float | None = None
+    unsigned: bool = False
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any]) -> "Packing":
+        def numbers(*names: str) -> list[float]:
+            found = [attributes[name] for name in names if attributes.get(name) is not None]
+            return [number for value in found for number in np.ravel(_number(value)).tolist()]
+
+        missing = [n for n in numbers("_FillValue", "missing_value") if not math.isnan(n)]
+        scale, offset = (next(iter(numbers(n)), None) for n in ("scale_factor", "add_offset"))
+        return cls(tuple(missing), scale, offset, attributes.get("_Unsigned") in ("true", b"true"))
+
+    def dtype(self, stored: np.dtype) -> np.dtype:
+        if self == Packing() or (stored.kind == "f" and self.scale is self.offset is None):
+            return stored
+        return np.dtype(np.float64)
+
+    def unpack(self, stored: np.ndarray) -> np.ndarray:
+        if self == Packing():
+            return stored
+        numbers = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
+        values = numbers.astype(self.dtype(stored.dtype))
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
+        for missing in self.missing:
+            values[stored == missing] = np.nan
+        return values
 
 
-def _is_ieee(dataset: Any) -> bool:
-    """HDF5 can store floats of any layout, such as bfloat16, and converts them as it reads."""
-    return dataset.id.get_type() == require("h5py", "hdf5").h5t.py_create(dataset.dtype)
+def _number(value: Any) -> Any:
+    """xarray writes a float's fill value into Zarr's JSON as eight bytes in base 64."""
+    if isinstance(value, str) and value.endswith("="):
+        return np.frombuffer(base64.b64decode(value), "<f8")
+    return np.asarray(value, np.float64)
 
 
-@contextlib.contextmanager
-def _dataset(path: str, name: str, chunk_bytes: int) -> Iterator[Any]:
-    # No chunk is needed twice. But without room for one, HDF5 reads it a few values at a time.
-    with require("h5py", "hdf5").File(path, "r", rdcc_nbytes=chunk_bytes) as file:
-        yield file[name]
+@dataclasses.dataclass(kw_only=True)
+class Chunked(Source):
+    """An array that its library slices, decoding every chunk that a slice touches."""
+
+    name: str
+    grain: Shape
+    packing: Packing
+    unwritten: Any = None
+    """A chunk that holds only this is taken never to have been written. None takes all as data."""
+
+    @abc.abstractmethod
+    def read(self, index: Index) -> np.ndarray:
+        """The stored values."""
+
+    def blocks(self, steps: Shape, scratch: Scratch) -> Iterator[np.ndarray]:
+        whole_chunks = all(map(int.__ge__, steps, map(min, self.grain, self.shape)))
+        if whole_chunks or self.dtype.kind in "OT":
+            return map(self._values, blocks(self.shape, steps))
+        most = sources.BLOCK_BYTES // self.dtype.itemsize
+        with scratch.appending() as file:
+            raw = Raw(place=self.place, shape=self.shape, dtype=self.dtype, offset=file.tell())
+            for index in blocks(self.shape, block_shape(self.shape, most, self.grain)):
+                raw.write(file, index, self._values(index))
+        return raw.blocks_in(scratch, steps)
+
+    def _values(self, index: Index) -> np.ndarray:
+        stored = self.read(index)
+        if self.unwritten is not None:
+            self._check_chunks(stored, index)
+        return self.packing.unpack(stored)
+
+    def _check_chunks(self, stored: np.ndarray, index: Index) -> None:
+        """Look at the first value of each chunk that starts here, and if need be at the rest."""
+        sizes = list(zip(index, self.grain, strict=True))
+        corners = stored[tuple(slice(-at.start % size, None, size) for at, size in sizes)]
+        for found in np.argwhere(corners == self.unwritten).tolist():
+            starts = [(i - at.start // -n) * n for i, (at, n) in zip(found, sizes, strict=True)]
+            chunk = tuple(slice(a, a + n) for a, n in zip(starts, self.grain, strict=True))
+            if (self.read(chunk) == self.unwritten).all():
+                where = f"the chunk of {self.name or 'its array'} at {tuple(starts)}"
+                raise unwritten(where, self.unwritten)
 
 
-def open_zarr(path: str, request: Request) -> list[Source]:
-    zarr = require("zarr", "zarr")
-    root = _store(path)
-    bare = isinstance(root, zarr.Array)
-    nodes = [("", root)] if bare else sorted(root.members(max_depth=None), key=lambda node: node[0])
-    found = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
-    arrays = {
-        name: Chunked(
-            shape=array.shape,
-            dtype=array.dtype,
-            grain=array.chunks,
-            open=functools.partial(_array, path, name),
-        )
-        for name, array in found.items()
-    }
-    if bare:  # it has no name for a key to match
-        request = dataclasses.replace(request, key=request.key if request.role == "ids" else None)
-    picked = pick(arrays, request)
-    for array in map(found.__getitem__, picked if request.role == "logits" else ()):
-        total = _chunk_count(array.shape, array.shards or array.chunks)
-        _refuse_gaps(_zarr_chunks(path, array), total, array.fill_value, request)
-    return [*picked.values()]
+def check_rows_written(
+    source: Source, block: np.ndarray, axis: int, binary: bool, input: Input
+) -> None:
+    """Refuse a row of classes, along `axis`, that holds only what is read where nothing is written.
+
+    With one number per instance a run of instances stands for the row. It must be longer for
+    probabilities and integers, of which any one may well be 0.
+    """
+    rows = np.moveaxis(block, axis, -1)
+    if binary:
+        run = _LONG_RUN if input == "probs" or source.dtype.kind != "f" else 2
+        if rows.shape[-1] < run:
+            return
+        rows = np.lib.stride_tricks.sliding_window_view(rows, run, axis=-1)
+    for fill in source.suspect_values:
+        if (rows[rows[..., 0] == fill] == fill).all(axis=-1).any():
+            raise unwritten("a run of instances" if binary else "a row", fill)
 
 
-def _store(path: str) -> Any:
-    zarr = require("zarr", "zarr")
-    return zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-
-
-@contextlib.contextmanager
-def _array(path: str, name: str) -> Iterator[Any]:
-    yield _store(path)[name] if name else _store(path)
-
-
-def _zarr_chunks(path: str, array: Any) -> int:
-    """The files of chunks. Zarr's own count walks the whole grid, however large it claims to be."""
-    return sum(
-        name.lstrip("c.")[:1].isdigit() or name == "c"
-        for _, _, names in os.walk(os.path.join(path, array.path))
-        for name in names
-    )
-
-
-def _chunk_count(shape: tuple[int, ...], chunk: tuple[int, ...]) -> int:
+def chunk_count(shape: Shape, chunk: Shape) -> int:
     return math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
 
 
-def _refuse_gaps(stored: int, total: int, fill: Any, request: Request) -> None:
-    """Both libraries read a missing chunk as the fill value, which would pass for agreement."""
-    if stored < total and not request.sparse:
+def unwritten(what: str, fill: Any) -> Refusal:
+    """Both libraries read what is missing as the fill value, which would pass for agreement."""
+    return Refusal(
+        f"{what} holds only the fill value {np.asarray(fill).item()!r}, so it may never have been "
+        f"written: write it again, or pass {option('sparse', True)} if that is meant"
+    )
+
+
+def check_stored(stored: int, total: int) -> None:
+    if stored < total:
         raise Refusal(
             f"holds {stored:,} of the {total:,} chunks that its header promises, so it may be "
-            f"truncated or unfinished: write it again, or pass sparse=True if the rest are meant "
-            f"to be {np.asarray(0 if fill is None else fill)}"
+            f"truncated or unfinished: write it again, or pass {option('sparse', True)} if the "
+            "rest are meant to hold the fill value"
         )

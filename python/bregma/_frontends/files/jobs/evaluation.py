@@ -2,14 +2,23 @@
 
 import dataclasses
 import os
+import pathlib
 from typing import Any
 
+from bregma._frontends.files.places import Place
 from bregma._frontends.files.streaming import Columns
 from bregma._measures.metrics import detection, selection
 from bregma._measures.thresholds.threshold import Threshold, direction
-from bregma._support.atomic import replacing
 from bregma._support.extras import require
 from bregma._support.tables import table
+
+_MARK = "bregma evaluate"
+
+
+def is_picture(file: Place) -> bool:
+    """Whether `Evaluation.draw` wrote it."""
+    with file.open() as stream:
+        return _MARK.encode() in stream.read(1 << 26)
 
 
 def check_picture(path: str) -> None:
@@ -72,7 +81,7 @@ class Evaluation:
             ]
         return "\n".join(lines)
 
-    def draw(self, path: str) -> None:
+    def draw(self, path: pathlib.Path) -> None:
         """With labels, two curves for each measure; with shifted data, the first's histograms."""
         from bregma._frontends.plot import decisions as plot
 
@@ -90,8 +99,9 @@ class Evaluation:
             sets = {"in-domain": self.inside, **self.shifted}
             threshold = Threshold.fit(fitting[name], self.keep, measure=name)
             plot.scores({title: of[name] for title, of in sets.items()}, threshold, ax=axes[-1])
-        with replacing(path) as temporary:
-            figure.savefig(temporary, dpi=150)
+        jpeg = path.suffix.lower() == ".jpg"
+        marks = {"pil_kwargs": {"comment": _MARK}} if jpeg else {"metadata": {"Creator": _MARK}}
+        figure.savefig(path, dpi=150, **marks)
 
 
 def _cells(figures: dict[str, Any]) -> dict[str, str]:

@@ -1,0 +1,139 @@
+"""CSV, parsed by Arrow a block of lines at a time."""
+
+import dataclasses
+import io
+import operator
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from bregma._boundary.columns import from_arrow
+from bregma._frontends.files.errors import Refusal
+from bregma._frontends.files.places import Place
+from bregma._support.extras import require
+from bregma._support.threads import get_threads
+
+from . import csv_faults as faults
+from .cells import MISSING
+from .dialect import Dialect, reader, sniff
+from .lines import block_size, first_lines, line_length, next_line, open_text
+from .request import Part, Request
+from .tables import Table, pa, part_of
+
+arrow = require("pyarrow.csv", "csv")
+
+_MOST_COLUMNS = 4000  # Arrow takes 7 kB and 15 µs for each column of each block
+_SUMMARY = re.compile(rb"\W*(grand )?(totals?|sum|mean|average)\b\W*?[\t;|,]", re.I)
+
+
+def open_csv(place: Place, request: Request) -> Part:
+    lines = first_lines(place)
+    earlier = getattr(request.like, "table", None)
+    if isinstance(earlier, _Csv) and earlier.dialect.named and lines[:1] == earlier.dialect.above:
+        dialect = earlier.dialect
+    else:
+        dialect = sniff(lines, request.header)
+    rows = lines[len(dialect.above) :]
+    length = line_length(rows)
+    table = _Csv(
+        place=place,
+        kinds={name: kind for name, kind in dialect.kinds.items() if name not in dialect.unused},
+        length=len(rows) and max(len(rows), place.status.size // length - len(dialect.above)),
+        estimated=True,
+        named=dialect.named,
+        dialect=dialect,
+        line_length=length,
+    )
+    return part_of(table, request)
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Csv(Table):
+    dialect: Dialect
+    line_length: int
+
+    def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:
+        size = block_size(rows, self.line_length)
+        blanks = faults.Blanks(self.dialect)
+        line, total, count, last = len(self.dialect.above) + 1, 0.0, 0, None
+        with open_text(self.place, size) as file:
+            for _ in self.dialect.above:
+                next_line(file)
+            while block := _block(file, size):
+                lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                if data := blanks.trimmed(block, line):
+                    table = _parse(data, line, self.dialect, numbers, ids)
+                    if table.num_rows != lines or table.column(0).null_count:
+                        faults.find_lost_rows(data, line, self.dialect)
+                    if self.dialect.numeric_header:
+                        faults.find_header(data, line, self.dialect)
+                    if numbers:
+                        values = np.asarray(from_arrow(table.column(numbers[0]), "values"))
+                        values = values.reshape(len(values), -1)[:, 0]
+                        total, count = total + float(np.nansum(values)), count + len(values)
+                        last = data[data.rfind(b"\n", 0, -1) + 1 :], values[-1]
+                    yield table
+                line += lines
+        self.doubt = blanks.doubt()
+        if last and (word := _SUMMARY.match(last[0])):
+            faults.check_last_row(word[2].decode(), last[1], total, count)
+
+
+def _block(file: IO[str], size: int) -> bytes:
+    """Whole lines, which do not end within quotes."""
+    parts = [file.read(size), next_line(file)]
+    quotes = sum(part.count('"') for part in parts if '"' in part)
+    while quotes % 2 and len(parts) < 10_000 and (line := next_line(file)):
+        parts.append(line)
+        quotes += line.count('"')
+    return "".join(parts).encode(errors="surrogateescape")
+
+
+def _parse(data: bytes, line: int, dialect: Dialect, numbers: list[str], ids: list[str]) -> Any:
+    if dialect.separator == " ":
+        data = b"\n".join(b" ".join(row.split()) for row in data.split(b"\n"))
+    types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(ids, pa.string())
+    types |= dict.fromkeys(dialect.unused, pa.null())
+    try:
+        if len(numbers) > _MOST_COLUMNS:
+            return _read_wide(data, dialect, numbers, ids)
+        return _read(data, list(dialect.kinds), types, dialect)
+    except ValueError as error:
+        tidy = b"\n".join(row if row.strip() else b"" for row in data.split(b"\n"))
+        if tidy != data:  # lines of spaces are blank lines too
+            return _parse(tidy, line, dialect, numbers, ids)
+        faults.find(data, line, dialect, numbers)
+        raise Refusal(f"could not be read as CSV, from line {line}: {error}") from error
+
+
+def _read_wide(data: bytes, dialect: Dialect, numbers: list[str], ids: list[str]) -> Any:
+    """A table with one list for each row, whose numbers Arrow parses as one long column."""
+    positions = {name: i for i, name in enumerate(dialect.kinds)}
+    classes = operator.itemgetter(*map(positions.get, numbers))
+    cells, rest = [], []
+    for row in filter(None, reader(io.StringIO(data.decode(errors="replace")), dialect.separator)):
+        if len(row) != len(positions) or any(row[positions[name]] for name in dialect.unused):
+            raise ValueError("a row has other cells than the first")
+        cells.append("\n".join(cell or "nan" for cell in classes(row)))
+        rest.append([row[positions[name]] for name in ids])
+    [values] = _read("\n".join(cells).encode(), [""], {"": pa.float64()}, dialect).columns
+    lists = pa.FixedSizeListArray.from_arrays(values.combine_chunks(), len(numbers))
+    return pa.table([lists, *zip(*rest, strict=True)], [numbers[0], *ids])
+
+
+def _read(data: bytes, names: list[str], types: dict[str, Any], dialect: Dialect) -> Any:
+    piece = max(1 << 20, len(data) // get_threads() + 1)
+    return arrow.read_csv(
+        pa.py_buffer(data),
+        arrow.ReadOptions(column_names=names, use_threads=piece < len(data), block_size=piece),
+        arrow.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in data),
+        arrow.ConvertOptions(
+            include_columns=list(types),
+            column_types=types,
+            null_values=MISSING,
+            decimal_point=dialect.decimal,
+            check_utf8=False,
+        ),
+    )

@@ -1,0 +1,212 @@
+"""What all formats of tables share: from their columns, in Arrow's batches, to arrays."""
+
+import abc
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bregma._boundary.columns import from_arrow
+from bregma._boundary.names import meaning
+from bregma._frontends.files.errors import Empty, Refusal
+from bregma._frontends.files.places import Place
+from bregma._frontends.files.sources import MAX_ROW, Stream
+from bregma._support.extras import require
+from bregma._support.shapes import Shape
+
+from .cells import Kind
+from .columns import choose
+from .request import Part, Request
+
+pa = require("pyarrow", "arrow")
+
+
+@dataclasses.dataclass(kw_only=True)
+class Table(abc.ABC):
+    """A file of named columns."""
+
+    place: Place
+    kinds: dict[str, Kind]
+    """Every column, in order."""
+    types: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Their Arrow types. Without them, columns are read as float64 or as text."""
+    length: int
+    estimated: bool = False
+    ranges: dict[str, range] = dataclasses.field(default_factory=dict)
+    """A pandas index that is stored only as its start and step."""
+    named: bool = True
+    """Whether the file names its columns. If not, the names are made up."""
+    doubt: Refusal | None = None
+    """Set by a scan that dropped last rows which may be instances. Only another file can tell."""
+
+    @abc.abstractmethod
+    def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:
+        """Arrow tables with these columns, of any length, though best of about so many rows."""
+
+    def held_bytes(self, columns: int) -> int:
+        """About how much its library holds while it reads, however few rows are asked for."""
+        return 0
+
+    def blocks(self, sources: Sequence["Columns"], rows: int) -> Iterator[list[Any]]:
+        """The same `rows` rows of several of its arrays at a time, from one pass over the file."""
+        numbers = [name for source in sources if not source.is_id for name in source.columns]
+        ids = [source.columns[0] for source in sources if source.is_id]
+        held: list[Any] = []
+        count = 0
+        for batch in self.scan(numbers, ids, rows):
+            held.append(batch)
+            count += batch.num_rows
+            del batch  # so that it is freed before the next is decoded
+            while count >= rows:
+                joined = held.pop() if len(held) == 1 else pa.concat_tables(held)
+                held, count = [joined.slice(rows)] * (count > rows), count - rows
+                yield [source.values(joined.slice(0, rows)) for source in sources]
+                del joined
+        if count:
+            yield [source.values(pa.concat_tables(held)) for source in sources]
+
+
+@dataclasses.dataclass(kw_only=True)
+class Columns(Stream):
+    """An array in a table: one column of lists, one column per class, or the ids."""
+
+    table: Table
+    is_id: bool = False
+    """Ids stay Arrow's columns, which are quicker to compare than Python's strings."""
+
+    def rows(self, count: int) -> Iterator[np.ndarray]:
+        return (values for [values] in self.table.blocks([self], count))
+
+    def values(self, rows: Any) -> Any:
+        name = self.columns[0]
+        if self.is_id:
+            return rows.column(name)
+        if 1 < len(self.columns) <= rows.num_columns:  # else the scan gave them as one list
+            chosen = rows.select(self.columns)
+            if self._schema is not None:
+                chosen = chosen.cast(self._schema, safe=False)
+            return chosen.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        column = rows.column(name)
+        if column.null_count == len(column) and self.dtype.kind == "f":
+            return np.full((len(column), *self.shape[1:]), np.nan, self.dtype)
+        values = _array(column, name)
+        if self.dtype.kind != "f" and values.dtype.kind == "f":
+            raise Refusal(f"column {name!r} has missing values: fill them in")
+        if values.shape[1:] != self.shape[1:]:
+            raise Refusal(
+                f"expected rows of one shape in column {name!r}, got {self.shape[1:]} and then "
+                f"{values.shape[1:]}"
+            )
+        return values.astype(self.dtype, copy=False)
+
+    @functools.cached_property
+    def _schema(self) -> Any:
+        """One type for all classes, or None if they have it already."""
+        common = pa.from_numpy_dtype(self.dtype)
+        if all(self.table.types.get(name, common) == common for name in self.columns):
+            return None
+        return pa.schema([(name, common) for name in self.columns])
+
+
+def _array(column: Any, name: str) -> np.ndarray:
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64())
+    try:
+        return np.asarray(from_arrow(column, f"column {name!r}"))
+    except (TypeError, ValueError) as error:
+        raise Refusal(str(error)) from error
+
+
+def part_of(table: Table, request: Request) -> Part:
+    """The arrays that `request` asks for, and the columns that may identify their rows."""
+    if not table.length:
+        raise Empty("has no rows")
+    kinds = table.kinds
+    if isinstance(request.like, Columns) and kinds.keys() == request.like.table.kinds.keys():
+        kinds = request.like.table.kinds
+    chosen = choose(kinds, request, table.named)
+    taken = {name for columns in chosen for name in columns}
+    others = {
+        name: Columns(
+            **_sized(table, ()), dtype=_id_type(table.types.get(name)), columns=[name], is_id=True
+        )
+        for name, kind in kinds.items()
+        if name not in taken
+        and (name == request.id_column or _may_identify(name, kind, table.types.get(name)))
+    }
+    stored = [name for name in kinds if name not in table.ranges]
+    return Part([_numbers(table, columns, request) for columns in chosen], stored, {**others})
+
+
+def _may_identify(name: str, kind: Kind, of: Any) -> bool:
+    if of is not None and (pa.types.is_nested(of) or pa.types.is_null(of)):
+        return False
+    blobs = of is not None and str(of).endswith("binary")  # such as whole images
+    if meaning(name) is not None:
+        return meaning(name) != "prediction"
+    return kind == "index" or (kind in ("text", "mixed") and not blobs)
+
+
+def _sized(table: Table, row: Shape) -> dict[str, Any]:
+    shape = (table.length, *row)
+    return {"place": table.place, "table": table, "shape": shape, "estimated": table.estimated}
+
+
+def _id_type(of: Any) -> np.dtype:
+    return np.dtype(of.to_pandas_dtype() if of is not None and pa.types.is_integer(of) else object)
+
+
+def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
+    types = {table.types.get(name, pa.float64()): name for name in columns}
+    for of, name in types.items():
+        wordy = request.role == "labels" and table.kinds[name] == "text"
+        if wordy or not (is_number(nesting(of)[1]) or pa.types.is_null(of)):
+            raise Refusal(
+                f"expected {'numbers' if request.role == 'logits' else 'class numbers'} in column "
+                f"{name!r}, got {'text' if wordy else of}: convert it, or choose another with "
+                f"{request.option()}"
+            )
+    dtype = np.result_type(*(_dtype(nesting(of)[1]) for of in types))
+    if request.role == "logits" and dtype.kind != "f":
+        dtype = np.dtype(np.float64)  # as results will be, and a null needs a NaN
+    if len(columns) == 1:
+        row = _row_shape(table, columns[0], request)
+    else:
+        row, dtype = (len(columns),), np.promote_types(dtype, np.float32)
+    return Columns(**_sized(table, row), dtype=dtype, columns=columns)
+
+
+def _dtype(leaf: Any) -> np.dtype:
+    native = pa.types.is_floating(leaf) or pa.types.is_integer(leaf)
+    return np.dtype(leaf.to_pandas_dtype() if native else np.float64)
+
+
+def is_number(of: Any) -> bool:
+    return bool(pa.types.is_floating(of) or pa.types.is_integer(of) or pa.types.is_decimal(of))
+
+
+def nesting(of: Any) -> tuple[list[int | None], Any]:
+    """The length of each level of lists, None where the type leaves it open, and the leaf type."""
+    if isinstance(of, pa.FixedShapeTensorType):
+        return [None] * len(of.shape), of.value_type
+    of = getattr(of, "storage_type", of)
+    if not hasattr(of, "value_field"):
+        return [], of
+    sizes, leaf = nesting(of.value_type)
+    return [getattr(of, "list_size", None), *sizes], leaf
+
+
+def _row_shape(table: Table, name: str, request: Request) -> Shape:
+    sizes = nesting(table.types.get(name))[0]
+    known = tuple(size for size in sizes if size is not None)
+    if len(known) == len(sizes) or math.prod(known) > MAX_ROW:
+        return known
+    for rows in table.scan([name], [], 16):
+        if len(present := rows.column(name).drop_null()):
+            return _array(present.slice(0, 1), name).shape[1:]
+    if request.like is None:
+        raise Refusal(f"column {name!r} holds no list to tell the number of classes by")
+    return request.like.shape[1:]
