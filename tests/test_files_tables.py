@@ -186,6 +186,16 @@ def test_a_json_field_that_comes_late():
     assert "'bird' may be a class" in refusal("score", *paths)
 
 
+def test_json_with_masks_and_nan():
+    z = Z.copy()
+    z[:, 3, 0], z[0, 130, 1], z[1, 140, 2] = -np.inf, np.nan, -np.inf
+    dumped = ["".join(json.dumps({"z": row}) + "\n" for row in m.tolist()) for m in z]
+    assert_array_equal(scores(texts(*dumped, ending="jsonl")), bg.bregman_information(z))
+    assert "no JSON (Expecting value) on line 151" in refusal(
+        "score", *texts(*(d + "oops" for d in dumped), ending="jsonl")
+    )
+
+
 def test_json_that_starts_with_whole_numbers():
     z = np.concatenate([np.round(Z[:, :120]), Z[:, 120:]], axis=1)
     dumped = ["".join(json.dumps({"z": row}) + "\n" for row in m.tolist()) for m in z]
@@ -207,6 +217,11 @@ class TestIds:
             assert re.search("same instances in the same order.*at row 1:.*--by-position", message)
         expected = bg.bregman_information([Z[0], Z[1, SHUFFLED]])
         assert_array_equal(scores(paths, by_position=True), expected)
+
+    def test_ids_that_only_count_do_not_vouch_for_the_order(self, ending):
+        files = np.array([f"{i}.png" for i in IDS])
+        tables = ({"id": range(ROWS), "file": f} | classes(Z[0]) for f in (files, files[SHUFFLED]))
+        assert "'file' is" in refusal("score", *members(ending, *tables))
 
     def test_two_parts_of_one_model(self, ending):
         paths = members(ending, {"id": IDS} | classes(Z[0]), {"id": IDS + 1} | classes(Z[1]))
@@ -258,7 +273,7 @@ def test_a_pandas_index_shows_a_shuffle(ending):
     for i, frame in enumerate([*frames, frames[1].iloc[SHUFFLED]]):
         getattr(frame, f"to_{ending}")(f"{i}.{ending}")
     assert_array_equal(scores([f"0.{ending}", f"1.{ending}"]), EXPECTED)
-    assert "'the index' is" in refusal("score", f"0.{ending}", f"2.{ending}")
+    assert "'(index)' is" in refusal("score", f"0.{ending}", f"2.{ending}")
 
 
 @pytest.mark.parametrize("ending", FORMATS)
@@ -287,6 +302,10 @@ class TestNoRowIsLost:
         holed[:, [0, 5, -1]] = np.nan
         paths = texts(*("id,cat,dog,bird\n" + lines(z, "r{},").replace("nan", "") for z in holed))
         assert_array_equal(scores(paths), bg.bregman_information(holed))
+
+    def test_a_broken_first_row_is_no_header(self):
+        paths = texts(*["id,z\nr,#DIV/0!\n" + lines(Z[0, :, :1], "r{},")] * 2)
+        assert "on line 2, got '#DIV/0!'" in refusal("score", *paths, "--binary")
 
     def test_empty_last_rows(self):
         clean, padded = ([f"cat,dog,bird\n{lines(z)}{end}" for z in Z] for end in ("", ",,\n,,\n"))

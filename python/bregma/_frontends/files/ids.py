@@ -1,5 +1,6 @@
 """Ids: what identifies the instances in a file, and whether several files agree on it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -16,8 +17,9 @@ from .sources import Source
 Ids: TypeAlias = Mapping[str, Any]
 """A block of each, as a NumPy array or an Arrow column."""
 
-_INDEX = "the index"
+_INDEX = "(index)"
 _FIRST_ROWS = 1000
+_TIME = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def identifying(part: Part, instances: Shape, id_column: str | None) -> dict[str, Source]:
@@ -81,12 +83,18 @@ class Matcher:
             and (name in varying or left[name] == right[name] or not left[name][1:])
         ]
         ids = [(name, name) for name in shared if meaning(name) == "id"]
-        if any(name in varying for name, _ in ids):
+        # Ids that merely count the rows may have been given out after a shuffle.
+        counters = [[str(i) for i in range(start, start + _FIRST_ROWS)] for start in (0, 1)]
+        counting = [n for n in left if any(left[n] == c[: len(left[n])] for c in counters)]
+        if any(name in varying and name not in counting for name, _ in ids):
             return ids
         own = [[n for n in side if meaning(n) == "id" and n in varying] for side in (left, right)]
-        if len(own[0]) == len(own[1]) == 1:  # each file has its own name for them
+        if len(own[0]) == len(own[1]) == 1 and own[0] != own[1]:  # each file has its own name for them
             return [*ids, (own[0][0], own[1][0])]
         distinct = [name for name in shared if 1 < len(set(left[name])) == len(left[name])]
+        # Times may be those of each member's run, and each writer has its own way to spell them.
+        times = [n for n in distinct if _TIME.match(left[n][0]) and set(left[n]).isdisjoint(right[n])]
+        shared = [name for name in shared if name not in times]
         return [(n, n) for n in shared if n == _INDEX or meaning(n) or n in distinct]
 
 
@@ -115,7 +123,7 @@ def _alike(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _without_point(text: np.ndarray) -> np.ndarray:
-    return np.array([item.strip().removesuffix(".0") for item in text.tolist()], object)
+    return np.array([re.sub(r"[.,]0$", "", item.strip()) for item in text.tolist()], object)
 
 
 def _counts(index: np.ndarray, row: int) -> np.ndarray:

@@ -128,11 +128,22 @@ def _table_start(rows: list[_Row], width: int) -> int:
     top, *below = rows[first:]
     if _counts(top) and len(top.numbers) > 2 and _stands_out(top, below):
         return first
-    # Rows whose values are all missing may stand between the header and the first numbers.
-    for i in reversed(range(first)):
-        if len(rows[i].cells) == width and rows[i].cells[last] not in MISSING:
-            return i
+    # Rows with missing or broken values may stand between the header and the first numbers.
+    full = [
+        i
+        for i in range(first)
+        if len(rows[i].cells) == width and rows[i].cells[last] not in MISSING
+    ]
+    while len(full) > 1 and _is_above(rows[full[-2]], rows[full[-1]]):
+        full.pop()
+    if full:
+        return full[-1]
     return next((i for i in range(first) if _lacks_values(rows[i], rows[first])), first)
+
+
+def _is_above(upper: _Row, lower: _Row) -> bool:
+    """Whether `upper` is right above `lower`, and has no phrases, as a title with commas would."""
+    return upper.last_line + 1 == lower.first_line and not any(" " in cell for cell in upper.cells)
 
 
 def _lacks_values(row: _Row, like: _Row) -> bool:

@@ -1,5 +1,6 @@
 """JSON Lines: one object for each row."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
@@ -19,18 +20,12 @@ arrow = require("pyarrow.json", "arrow")
 
 
 def open_json_lines(place: Place, request: Request) -> Part:
-    lines = [line for line in first_lines(place) if line.strip()]
-    if not lines:
+    lines = first_lines(place)
+    if all(map(str.isspace, lines)):
         raise Empty("has no rows")
-    try:
-        one_object = isinstance(json.loads(lines[0]), dict)
-    except ValueError:
-        one_object = False
-    if not one_object:
-        raise Refusal(
-            "expected JSON Lines, with one object on each line: in pandas, save it with "
-            'to_json(orient="records", lines=True)'
-        )
+    first = next(_object(text, at) for at, text in enumerate(lines, 1) if not text.isspace())
+    if not lines[1:] and all(isinstance(value, dict) for value in first.values()):
+        raise Refusal('holds no rows: in pandas, use to_json(orient="records", lines=True)')
     length = line_length(lines)
     table = _JsonLines(
         place=place,
@@ -39,7 +34,11 @@ def open_json_lines(place: Place, request: Request) -> Part:
         line_length=length,
         keyed=request.key is not None,
     )
-    table.schema = _parse("".join(lines), None).schema
+    found = _parse("".join(lines), None, 1).schema  # Arrow takes some text for times
+    table.schema = pa.schema(
+        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+        for field in found
+    )
     table.survey(table.schema)
     part = part_of(table, request)
     # A writer may give 1.0 as 1, so later rows may hold decimals where the first do not.
@@ -61,13 +60,36 @@ def _widened(of: Any) -> Any:
     return pa.float64() if is_number(of) or pa.types.is_null(of) else of
 
 
-def _parse(text: str, schema: Any) -> Any:
+def _parse(text: str, schema: Any, line: int) -> Any:
+    """The columns of `schema`, and any others. `text` starts on `line`."""
     data = text.encode(errors="surrogateescape")
-    return arrow.read_json(
-        pa.py_buffer(data),
-        arrow.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        arrow.ParseOptions(explicit_schema=schema),
-    )
+    with contextlib.suppress(pa.ArrowInvalid):
+        return arrow.read_json(
+            pa.py_buffer(data),
+            arrow.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow.ParseOptions(explicit_schema=schema),
+        )
+    # Python's parser is slower. But it reads the NaN and -Infinity that it writes, and tells lines.
+    rows = [_object(row, at) for at, row in enumerate(text.split("\n"), line) if row.strip()]
+    types = dict.fromkeys(name for row in rows for name in row)
+    types |= dict(zip(schema.names, schema.types, strict=True)) if schema else {}
+    columns = {}
+    for name, of in types.items():
+        try:
+            columns[name] = pa.array([row.get(name) for row in rows], of)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Refusal(f"expected values of one type under {name!r} ({error})") from None
+    return pa.table(columns)
+
+
+def _object(text: str, line: int) -> dict[str, Any]:
+    try:
+        if isinstance(row := json.loads(text), dict):
+            return row
+        cause = f"a {type(row).__name__}"
+    except json.JSONDecodeError as error:
+        cause = f"text that is no JSON ({error.msg})"
+    raise Refusal(f"expected JSON Lines, with an object on each line, got {cause} on line {line}")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -79,11 +101,13 @@ class _JsonLines(Typed):
     def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
         size = block_size(rows, self.line_length)
         schema = pa.schema(map(self.schema.field, columns))
+        line = 1
         with open_text(self.place, size) as file:
             while text := file.read(size) + next_line(file):
+                first, line = line, line + text.count("\n")
                 if text.isspace():
                     continue
-                table = _parse(text, schema)
+                table = _parse(text, schema, first)
                 for field in table.schema:
                     late = field.name not in self.schema.names and is_number(nesting(field.type)[1])
                     if late and not self.keyed:
