@@ -215,13 +215,13 @@ class TestMachines:
 
     def test_more_members_than_open_files(self, tmp_path):
         forms = ["packed.npz", "packed_fortran.npz", "packed.h5", "lists.parquet", "packed.feather"]
-        z = logits(200, 30, 4)
-        paths = [f"{i}{forms[i % 5]}" for i in range(200)]
+        z = logits(500, 30, 4)
+        paths = [f"{i}{forms[i % 5]}" for i in range(500)]
         for i, path in enumerate(paths):
             ONE_MEMBER[forms[i % 5]](path, z[i])
         limit = (
-            "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n"
-            "from bregma._frontends.files import sources; sources.BLOCK_BYTES = 40_000"
+            "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (80, 80))\n"
+            "from bregma._frontends.files import sources; sources.BLOCK_BYTES = 100_000"
         )
         assert apart("score", *paths, "-o", "out.npy", before=limit).stderr == b""
         assert_array_equal(np.load("out.npy"), bg.bregman_information(z))

@@ -1,5 +1,6 @@
 """Arrays are matched by position, so the names on their axes must not say otherwise."""
 
+import functools
 import os
 import re
 import string
@@ -29,6 +30,7 @@ def in_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).casefold()
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def meaning(name: str) -> Meaning | None:
     """What a column of this name usually holds, if that is no class."""
     words = in_words(name)

@@ -89,11 +89,15 @@ class Matcher:
         if any(name in varying and name not in counting for name, _ in ids):
             return ids
         own = [[n for n in side if meaning(n) == "id" and n in varying] for side in (left, right)]
-        if len(own[0]) == len(own[1]) == 1 and own[0] != own[1]:  # each file has its own name for them
+        if (
+            len(own[0]) == len(own[1]) == 1 and own[0] != own[1]
+        ):  # each file has its own name for them
             return [*ids, (own[0][0], own[1][0])]
         distinct = [name for name in shared if 1 < len(set(left[name])) == len(left[name])]
         # Times may be those of each member's run, and each writer has its own way to spell them.
-        times = [n for n in distinct if _TIME.match(left[n][0]) and set(left[n]).isdisjoint(right[n])]
+        times = [
+            n for n in distinct if _TIME.match(left[n][0]) and set(left[n]).isdisjoint(right[n])
+        ]
         shared = [name for name in shared if name not in times]
         return [(n, n) for n in shared if n == _INDEX or meaning(n) or n in distinct]
 

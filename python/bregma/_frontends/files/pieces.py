@@ -113,6 +113,8 @@ def _steps(shard: Shard) -> Shape:
     if all(isinstance(source, Raw) and not source.place.remote for source in every):
         budget = min(budget, max(8, shard.members) * _CACHED_BYTES)
     most = min(budget // size, _MOST_IDS if any(p.ids for p in shard.parts) else _MOST_INSTANCES)
+    if len(every[0].columns) > 1 and shard.instance_axes == [0]:
+        most = max(most, shard.parts[0].table.least_rows())
     steps = block_shape(shape, most)
     chunked = [source for source in every if isinstance(source, Chunked)]
     if chunked and steps[1:] == shape[1:] and steps != shape:
@@ -128,7 +130,7 @@ def _too_large_together(shard: Shard) -> bool:
     tables: list[Any] = [source for source in shard.sources if source.columns]
     size = sum(math.prod(source.shape) * source.dtype.itemsize for source in tables)
     held = sum(source.table.held_bytes(len(source.columns)) for source in tables)
-    return len(shard.inputs) > 1 and held > _MOST_HELD_BYTES and size > 2 * _MOST_HELD_BYTES
+    return len(shard.inputs) > 1 and held > _MOST_HELD_BYTES and size > 8 * _MOST_HELD_BYTES
 
 
 def _pieces(

@@ -1,10 +1,12 @@
 """Parquet and Arrow IPC (Feather)."""
 
+import contextlib
 import dataclasses
 import io
 import mmap
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,48 +20,76 @@ from .tables import pa, part_of
 
 _PAGES_BYTES = 2 << 20  # a Parquet column's dictionary and one page of values
 _LARGEST_HELD = 128 << 20  # of a row group or a record batch
+_PAGE_ROWS, _GROUP_ROWS = 1 << 13, 1 << 18
+_FETCHED = 16 << 20
+_DESCRIPTORS = threading.Semaphore(64)
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
 
 
 def open_parquet(place: Place, request: Request) -> Part:
-    file = _parquet(place)
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    largest = max((group.total_byte_size for group in groups), default=0)
-    table = _Parquet(place=place, length=file.metadata.num_rows, largest_group=largest)
+    file = _parquet(place.open(1 << 12))
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    table = _Parquet(
+        place=place,
+        length=file.metadata.num_rows,
+        largest_group=max((group.total_byte_size for group in groups), default=0),
+        longest_group=max((group.num_rows for group in groups), default=0),
+    )
     table.survey(file.schema_arrow)
     return part_of(table, request)
 
 
-def _parquet(place: Place, **options: Any) -> Any:
-    parquet = require("pyarrow.parquet", "arrow")
+def _parquet(file: Any, **options: Any) -> Any:
     options = {"pre_buffer": False, "page_checksum_verification": True} | options
-    return parquet.ParquetFile(place.open(1 << 12), **options)
+    return require("pyarrow.parquet", "arrow").ParquetFile(file, **options)
+
+
+@contextlib.contextmanager
+def _opened(place: Place) -> Iterator[Any]:
+    """Arrow's own file is twice as fast as ours, but it holds one of the process's descriptors."""
+    if place.remote or not _DESCRIPTORS.acquire(blocking=False):
+        yield place.open(1 << 12)
+        return
+    try:
+        with pa.OSFile(place.path) as file:
+            yield file
+    finally:
+        _DESCRIPTORS.release()
 
 
 @dataclasses.dataclass(kw_only=True)
 class _Parquet(Typed):
     largest_group: int
+    longest_group: int
 
     @property
     def _fetches_groups(self) -> bool:
         """Whether a row group comes in a few large requests, and not page by page."""
         return self.place.remote and self.largest_group <= _LARGEST_HELD
 
+    def least_rows(self) -> int:
+        return _PAGE_ROWS
+
     def held_bytes(self, columns: int) -> int:
         pages = min(self.largest_group, columns * _PAGES_BYTES)
         return pages + self.largest_group * self._fetches_groups
 
     def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
-        buffer = min(1 << 20 if self.place.remote else 1 << 16, self.largest_group // len(columns))
-        file = _parquet(self.place, buffer_size=buffer, pre_buffer=self._fetches_groups)
-        groups = range(file.num_row_groups)
-        step = (
-            max(1, _LARGEST_HELD // 8 // self.largest_group) if self.place.remote else len(groups)
-        )
-        for start in groups[::step]:
-            some = groups[start : start + step]
-            for batch in file.iter_batches(rows, some, columns, use_threads=False):
-                yield pa.Table.from_batches([batch])
+        buffer = 1 << 20 if self.place.remote else 1 << 16
+        # Decoding a small row group whole is quicker, and holds less than each column's pages.
+        whole = len(columns) > 8 and self.longest_group <= min(_GROUP_ROWS, 32 * rows)
+        with _opened(self.place) as opened:
+            file = _parquet(
+                opened, buffer_size=buffer * (not whole), pre_buffer=self._fetches_groups
+            )
+            groups = range(file.num_row_groups)
+            # Arrow keeps all that it has fetched until the end of a call.
+            step = _FETCHED // max(1, self.largest_group) + 1 if self.place.remote else 1
+            for some in (groups[start : start + step] for start in groups[::step]):
+                if whole:
+                    yield from file.read_row_groups(some, columns, use_threads=False).to_batches()
+                else:
+                    yield from file.iter_batches(rows, some, columns, use_threads=False)
 
 
 def open_ipc(place: Place, request: Request) -> Part:
@@ -101,7 +131,7 @@ class _Ipc(Typed):
             batch = whole.select(columns)
             batch.validate(full=True)
             for start in range(0, batch.num_rows, rows):
-                yield pa.Table.from_batches([batch.slice(start, rows)])
+                yield batch.slice(start, rows)
                 file.release()
             del whole, batch
 

@@ -1,7 +1,7 @@
 """What a column holds, judged by its first cells as text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal[
@@ -17,6 +17,7 @@ NUMBER = re.compile(r"[+-]?((\d++([.,]\d*+)?|[.,]\d++)(e[+-]?\d++)?|inf(inity)?|
 INTEGER = re.compile(r"[+-]?\d++", re.A)
 # Numbers in a dress that is refused, such as 12% or (1.5), must not be passed over as text.
 _DRESSED = re.compile(r"\W*+\d(?:[\d.,']|\s(?=\d{3}))*+(e\W?\d++)?\W*+", re.I)
+_DECIMAL = re.compile(r"-?\d++\.\d++")
 _WORD = re.compile(r"\w")
 
 
@@ -24,8 +25,10 @@ def number(cell: str) -> float:
     return float(cell.replace(",", "."))
 
 
-def kind_of(cells: Iterable[str], named: bool) -> Kind:
+def kind_of(cells: Sequence[str], named: bool) -> Kind:
     """If the column is `named` as an id or a label, 1.0 is a whole number too."""
+    if cells and not named and all(map(_DECIMAL.fullmatch, cells[:4])):
+        return "decimals"
     present = [c for c in cells if c not in MISSING and c.lower() != "nan" and _WORD.search(c)]
     if not present:
         return "empty"

@@ -5,6 +5,7 @@ or a label beside decimal columns. Any other column that might be no class is re
 """
 
 import collections
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -31,6 +32,7 @@ _MOST_VALUES = 1 << 14  # that are looked at
 _FAR = 1e3  # in nats. A class that leads by so much in every row is more likely a date or a size.
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def stem(name: str) -> str:
     """What numbered columns share: `logit_#` for `logit_0`, `logit_1`..."""
     return re.sub(r"^-?[\d.]+$|\d+", "#", name)

@@ -5,7 +5,7 @@ import io
 import operator
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from bregma._support.threads import get_threads
 from . import csv_faults as faults
 from .cells import MISSING
 from .dialect import Dialect, reader, sniff
-from .lines import block_size, first_lines, line_length, next_line, open_text
+from .lines import block_size, count, first_lines, line_blocks, line_length
 from .request import Part, Request
 from .tables import Table, pa, part_of
 
@@ -55,40 +55,27 @@ class _Csv(Table):
     line_length: int
 
     def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:
-        size = block_size(rows, self.line_length)
-        blanks = faults.Blanks(self.dialect)
-        line, total, count, last = len(self.dialect.above) + 1, 0.0, 0, None
-        with open_text(self.place, size) as file:
-            for _ in self.dialect.above:
-                next_line(file)
-            while block := _block(file, size):
-                lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-                if data := blanks.trimmed(block, line):
-                    table = _parse(data, line, self.dialect, numbers, ids)
-                    if table.num_rows != lines or table.column(0).null_count:
-                        faults.find_lost_rows(data, line, self.dialect)
-                    if self.dialect.numeric_header:
-                        faults.find_header(data, line, self.dialect)
-                    if numbers:
-                        values = np.asarray(from_arrow(table.column(numbers[0]), "values"))
-                        values = values.reshape(len(values), -1)[:, 0]
-                        total, count = total + float(np.nansum(values)), count + len(values)
-                        last = data[data.rfind(b"\n", 0, -1) + 1 :], values[-1]
-                    yield table
-                line += lines
+        dialect, size = self.dialect, block_size(rows, self.line_length)
+        blanks = faults.Blanks(dialect)
+        line, total, done, last = len(dialect.above) + 1, 0.0, 0, None
+        for block in line_blocks(self.place, size, dialect.above, quoted=True):
+            lines = count(block, b"\n")
+            if data := blanks.trimmed(block, line):
+                table = _parse(data, line, dialect, numbers, ids)
+                if table.num_rows != lines or table.column(0).null_count:
+                    faults.find_lost_rows(data, line, dialect)
+                if dialect.numeric_header:
+                    faults.find_header(data, line, dialect)
+                if numbers:  # the first column's sum tells a last row of totals
+                    values = np.asarray(from_arrow(table.column(numbers[0]), "values"))
+                    values = values.reshape(len(values), -1)[:, 0]
+                    total, done = total + float(np.nansum(values)), done + len(values)
+                    last = data[data.rfind(b"\n", 0, -1) + 1 :], values[-1]
+                yield table
+            line += lines
         self.doubt = blanks.doubt()
         if last and (word := _SUMMARY.match(last[0])):
-            faults.check_last_row(word[2].decode(), last[1], total, count)
-
-
-def _block(file: IO[str], size: int) -> bytes:
-    """Whole lines, which do not end within quotes."""
-    parts = [file.read(size), next_line(file)]
-    quotes = sum(part.count('"') for part in parts if '"' in part)
-    while quotes % 2 and len(parts) < 10_000 and (line := next_line(file)):
-        parts.append(line)
-        quotes += line.count('"')
-    return "".join(parts).encode(errors="surrogateescape")
+            faults.check_last_row(word[2].decode(), last[1], total, done)
 
 
 def _parse(data: bytes, line: int, dialect: Dialect, numbers: list[str], ids: list[str]) -> Any:

@@ -18,7 +18,7 @@ from bregma._support.options import option
 from .cells import INTEGER, MISSING, NUMBER, Kind, kind_of, number
 
 _SEPARATORS = "\t;,| "
-_FIRST_COLUMNS = 64  # are enough to tell a header from a row
+_FIRST_COLUMNS, _LAST_ROWS = 64, 20  # of the sample are enough to judge by
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _split(lines: list[str]) -> tuple[str, list[_Row]]:
     }
 
     def merit(separator: str) -> tuple[int, int]:
-        rows = [row for row in readings[separator] if len(row.cells) > 1]
+        rows = [row for row in readings[separator] if len(row.cells) > 1][-_LAST_ROWS:]
         numbers = [cell for row in rows for cell in row.numbers[:_FIRST_COLUMNS]]
         return sum(not INTEGER.fullmatch(cell) for cell in numbers), len(numbers)
 
@@ -163,7 +163,7 @@ def _is_header(top: _Row, below: list[_Row]) -> bool:
     whole = all(value % 1 == 0 for value in values)
     if not rows:  # pandas writes such a header for a part without rows
         return _counts(top) and len(values) > 1 and not below and top.numbers[0] == "0"
-    corner = kind_of((row.cells[0] for row in rows), named=True)
+    corner = kind_of([row.cells[0] for row in rows], named=True)
     if not top.cells[0] and corner == "counter":  # the corner above a pandas index
         return True
     if whole and corner in ("whole", "counter") and meaning(top.cells[0]):

@@ -11,7 +11,7 @@ from bregma._frontends.files.places import Place
 from bregma._support.extras import require
 from bregma._support.options import option
 
-from .lines import block_size, first_lines, line_length, next_line, open_text
+from .lines import block_size, count, first_lines, line_blocks, line_length
 from .request import Part, Request
 from .schemas import Typed
 from .tables import is_number, nesting, pa, part_of
@@ -34,7 +34,9 @@ def open_json_lines(place: Place, request: Request) -> Part:
         line_length=length,
         keyed=request.key is not None,
     )
-    found = _parse("".join(lines), None, 1).schema  # Arrow takes some text for times
+    found = _parse(
+        "".join(lines).encode(errors="surrogateescape"), None, 1
+    ).schema  # Arrow takes some text for times
     table.schema = pa.schema(
         field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
         for field in found
@@ -60,9 +62,8 @@ def _widened(of: Any) -> Any:
     return pa.float64() if is_number(of) or pa.types.is_null(of) else of
 
 
-def _parse(text: str, schema: Any, line: int) -> Any:
-    """The columns of `schema`, and any others. `text` starts on `line`."""
-    data = text.encode(errors="surrogateescape")
+def _parse(data: bytes, schema: Any, line: int) -> Any:
+    """The columns of `schema`, and any others. `data` starts on `line`."""
     with contextlib.suppress(pa.ArrowInvalid):
         return arrow.read_json(
             pa.py_buffer(data),
@@ -70,7 +71,8 @@ def _parse(text: str, schema: Any, line: int) -> Any:
             arrow.ParseOptions(explicit_schema=schema),
         )
     # Python's parser is slower. But it reads the NaN and -Infinity that it writes, and tells lines.
-    rows = [_object(row, at) for at, row in enumerate(text.split("\n"), line) if row.strip()]
+    lines = data.decode(errors="replace").split("\n")
+    rows = [_object(text, at) for at, text in enumerate(lines, line) if text.strip()]
     types = dict.fromkeys(name for row in rows for name in row)
     types |= dict(zip(schema.names, schema.types, strict=True)) if schema else {}
     columns = {}
@@ -101,18 +103,17 @@ class _JsonLines(Typed):
     def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
         size = block_size(rows, self.line_length)
         schema = pa.schema(map(self.schema.field, columns))
-        line = 1
-        with open_text(self.place, size) as file:
-            while text := file.read(size) + next_line(file):
-                first, line = line, line + text.count("\n")
-                if text.isspace():
-                    continue
-                table = _parse(text, schema, first)
-                for field in table.schema:
-                    late = field.name not in self.schema.names and is_number(nesting(field.type)[1])
-                    if late and not self.keyed:
-                        raise Refusal(
-                            f"{field.name!r} may be a class, but the first rows lack it: give it "
-                            f"as null there, or name the classes with {option('key')}"
-                        )
-                yield table.select(columns)
+        line, known = 1, set(self.schema.names)
+        for block in line_blocks(self.place, size, [], quoted=False):
+            first, line = line, line + count(block, b"\n")
+            if block.isspace():
+                continue
+            table = _parse(block, schema, first)
+            for field in table.schema:
+                late = field.name not in known and is_number(nesting(field.type)[1])
+                if late and not self.keyed:
+                    raise Refusal(
+                        f"{field.name!r} may be a class, but the first rows lack it: give it as "
+                        f"null there, or name the classes with {option('key')}"
+                    )
+            yield table.select(columns)

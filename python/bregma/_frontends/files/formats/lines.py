@@ -1,8 +1,12 @@
 """Text files, compressed or not, in blocks of whole lines."""
 
+import codecs
 import io
 import os
-from typing import IO
+from collections.abc import Iterator
+from typing import AnyStr
+
+import numpy as np
 
 from bregma._frontends.files.errors import Refusal
 from bregma._frontends.files.places import Place
@@ -11,19 +15,19 @@ from .tables import pa
 
 MAX_LINE = 64 << 20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_LINES = 100, 1 << 16, 8
+_MOST_LINES_IN_CELL = 10_000
 _LONGEST_BLOCK = 8 << 20
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def open_text(place: Place, buffer: int = 1 << 16) -> IO[str]:
+def _open(place: Place, buffer: int) -> io.BufferedReader:
     stream = place.open(buffer)
     if codec := _CODECS.get(os.path.splitext(place.base)[1].lower()):
-        stream = pa.input_stream(stream, codec)
-    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+        return io.BufferedReader(pa.input_stream(stream, codec))
+    return stream
 
 
-def next_line(file: IO[str]) -> str:
-    line = file.readline(MAX_LINE + 1)
+def _checked(line: AnyStr) -> AnyStr:
     if len(line) > MAX_LINE:
         raise Refusal(f"has a line of more than {MAX_LINE >> 20} MB: use a binary format")
     return line
@@ -32,17 +36,43 @@ def next_line(file: IO[str]) -> str:
 def first_lines(place: Place) -> list[str]:
     lines: list[str] = []
     size = 0
-    with open_text(place) as file:
-        while len(lines) < _LEAST_LINES or (
-            len(lines) < _SAMPLE_LINES and size < _SAMPLE_CHARACTERS
-        ):
-            if not (line := next_line(file)):
+    with io.TextIOWrapper(_open(place, 1 << 16), "utf-8-sig", "surrogateescape") as file:
+        while len(lines) < (_SAMPLE_LINES if size < _SAMPLE_CHARACTERS else _LEAST_LINES):
+            if not (line := _checked(file.readline(MAX_LINE + 1))):
                 break
             lines.append(line)
             size += len(line)
     if any("\0" in line for line in lines):
         raise Refusal("is no UTF-8 text (it may be UTF-16): save it in UTF-8")
     return lines
+
+
+def line_blocks(place: Place, size: int, above: list[str], quoted: bool) -> Iterator[bytes]:
+    """Whole lines below those `above`, about `size` bytes at a time, with line feeds only.
+
+    If cells may be `quoted`, no block ends within quotes. Decoding would take a fifth of the time.
+    """
+    skip = len(above)
+    wanted = size + sum(4 * len(line) for line in above)
+    with _open(place, min(size, 1 << 22) if place.remote else 1 << 16) as file:
+        if file.peek(3).startswith(codecs.BOM_UTF8):
+            file.read(3)
+        while (parts := [file.read(wanted), _checked(file.readline(MAX_LINE + 1))])[0]:
+            quotes = sum(count(part, b'"') for part in parts) if quoted else 0
+            while quotes % 2 and len(parts) < _MOST_LINES_IN_CELL and parts[-1]:
+                parts.append(_checked(file.readline(MAX_LINE + 1)))
+                quotes += parts[-1].count(b'"')
+            block = b"".join(parts)
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            block, skip, wanted = block.split(b"\n", skip)[-1], 0, size
+            del parts
+            yield block
+
+
+def count(data: bytes, byte: bytes) -> int:
+    """NumPy counts several times as fast as `bytes.count`."""
+    return byte in data and int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 def line_length(lines: list[str]) -> int:

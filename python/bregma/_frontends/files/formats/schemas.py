@@ -68,7 +68,7 @@ class Typed(Table):
         for rows in itertools.islice(self.scan([], unclear, _FIRST_ROWS), bool(unclear)):
             for name in unclear:
                 cells = rows.column(name)[:_FIRST_ROWS].drop_null().to_pylist()
-                kind = kind_of(map(str, cells), named=self.kinds[name] != "text")
+                kind = kind_of(list(map(str, cells)), named=self.kinds[name] != "text")
                 if self.kinds[name] != "text" or kind == "decimals":
                     self.kinds[name] = kind
 

@@ -44,7 +44,11 @@ class Table(abc.ABC):
 
     @abc.abstractmethod
     def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:
-        """Arrow tables with these columns, of any length, though best of about so many rows."""
+        """Arrow tables or batches with these columns, best of about so many rows."""
+
+    def least_rows(self) -> int:
+        """Fewer rows at a time would take longer, and save next to no memory."""
+        return 1
 
     def held_bytes(self, columns: int) -> int:
         """About how much its library holds while it reads, however few rows are asked for."""
@@ -54,19 +58,30 @@ class Table(abc.ABC):
         """The same `rows` rows of several of its arrays at a time, from one pass over the file."""
         numbers = [name for source in sources if not source.is_id for name in source.columns]
         ids = [source.columns[0] for source in sources if source.is_id]
-        held: list[Any] = []
-        count = 0
-        for batch in self.scan(numbers, ids, rows):
-            held.append(batch)
-            count += batch.num_rows
+        for batch in _rebatched(self.scan(numbers, ids, rows), rows):
+            yield [source.values(batch) for source in sources]
             del batch  # so that it is freed before the next is decoded
-            while count >= rows:
-                joined = held.pop() if len(held) == 1 else pa.concat_tables(held)
-                held, count = [joined.slice(rows)] * (count > rows), count - rows
-                yield [source.values(joined.slice(0, rows)) for source in sources]
-                del joined
-        if count:
-            yield [source.values(pa.concat_tables(held)) for source in sources]
+
+
+def _rebatched(batches: Iterator[Any], rows: int) -> Iterator[Any]:
+    """Exactly so many rows at a time, until the last. Nothing is copied."""
+    held: list[Any] = []
+    count = 0
+    for batch in batches:
+        held.append(batch)
+        count += batch.num_rows
+        del batch
+        while count >= rows:
+            whole = _joined(held)
+            held, count = [whole.slice(rows)] if count > rows else [], count - rows
+            yield whole.slice(0, rows) if held else whole
+            del whole
+    if count:
+        yield _joined(held)
+
+
+def _joined(batches: list[Any]) -> Any:
+    return batches[0] if len(batches) == 1 else pa.concat_tables(map(pa.table, batches))
 
 
 @dataclasses.dataclass(kw_only=True)
