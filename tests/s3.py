@@ -27,7 +27,7 @@ def serving(command=moto):
     """Yields fsspec's file system, with the bucket `data`. Child processes find the server too."""
     s3fs, port = pytest.importorskip("s3fs"), free_port()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command(port), **quiet) as server:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         patch.setenv("AWS_ACCESS_KEY_ID", "tests")
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
@@ -35,6 +35,7 @@ def serving(command=moto):
         patch.setenv("NO_PROXY", "127.0.0.1")
         for name in ("AWS_PROFILE", "AWS_ENDPOINT_URL_S3"):
             patch.delenv(name, raising=False)
+        server = subprocess.Popen(command(port), **quiet)
         try:
             _wait_for(port, server)
             s3fs.S3FileSystem.clear_instance_cache()
@@ -43,6 +44,7 @@ def serving(command=moto):
             yield store
         finally:
             server.kill()
+            server.wait()
 
 
 def _wait_for(port, server):

@@ -24,7 +24,7 @@ from .errors import Refusal, naming, without_secrets
 Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
-REMOTE_THREADS = 8
+REMOTE_THREADS = 6
 
 # The names under which stores say which version of an object they hold.
 _VERSIONS = {"size", "etag", "generation", "mtime", "created", "lastmodified", "last_modified"}

@@ -27,7 +27,7 @@ from .places import Place, fill
 MAX_ROW = 1 << 24
 """The most classes, and the most members, that a file may have."""
 
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 20
 """The size of a block of all members."""
 
 _MOST_REQUESTS = 64  # for one block. If it takes more, it is quicker to download the array.

@@ -15,7 +15,7 @@ from bregma._frontends.files.errors import Refusal
 from .cells import Kind, kind_of
 from .tables import Table, is_number, nesting, pa
 
-_FIRST_ROWS = 100
+FIRST_ROWS = 100
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 _RANGE_INDEX = "__index_level_0__"
 
@@ -65,9 +65,9 @@ class Typed(Table):
             or (kind == "whole" and not decimals)
             or (kind == "text" and "string" in str(self.types[name])[:12] and not meaning(name))
         ]
-        for rows in itertools.islice(self.scan([], unclear, _FIRST_ROWS), bool(unclear)):
+        for rows in itertools.islice(self.scan([], unclear, FIRST_ROWS), bool(unclear)):
             for name in unclear:
-                cells = rows.column(name)[:_FIRST_ROWS].drop_null().to_pylist()
+                cells = rows.column(name)[:FIRST_ROWS].drop_null().to_pylist()
                 kind = kind_of(list(map(str, cells)), named=self.kinds[name] != "text")
                 if self.kinds[name] != "text" or kind == "decimals":
                     self.kinds[name] = kind

@@ -81,7 +81,10 @@ def _rebatched(batches: Iterator[Any], rows: int) -> Iterator[Any]:
 
 
 def _joined(batches: list[Any]) -> Any:
-    return batches[0] if len(batches) == 1 else pa.concat_tables(map(pa.table, batches))
+    if len(batches) == 1:
+        return batches[0]
+    tables = (b if isinstance(b, pa.Table) else pa.Table.from_batches([b]) for b in batches)
+    return pa.concat_tables(tables)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -98,7 +101,8 @@ class Columns(Stream):
     def values(self, rows: Any) -> Any:
         name = self.columns[0]
         if self.is_id:
-            return rows.column(name)
+            ids = rows.column(name)
+            return pa.chunked_array([ids]) if isinstance(ids, pa.Array) else ids
         if 1 < len(self.columns) <= rows.num_columns:  # else the scan gave them as one list
             chosen = rows.select(self.columns)
             if self._schema is not None:

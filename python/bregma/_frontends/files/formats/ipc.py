@@ -1,95 +1,22 @@
-"""Parquet and Arrow IPC (Feather)."""
+"""Arrow IPC, as a file (Feather) or a stream."""
 
-import contextlib
 import dataclasses
 import io
 import mmap
 import os
 import tempfile
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from bregma._frontends.files.errors import Refusal
 from bregma._frontends.files.places import Place
-from bregma._support.extras import require
 
 from .request import Part, Request
 from .schemas import Typed
 from .tables import pa, part_of
 
-_PAGES_BYTES = 2 << 20  # a Parquet column's dictionary and one page of values
-_LARGEST_HELD = 128 << 20  # of a row group or a record batch
-_PAGE_ROWS, _GROUP_ROWS = 1 << 13, 1 << 18
-_FETCHED = 16 << 20
-_DESCRIPTORS = threading.Semaphore(64)
+_LARGEST_HELD = 128 << 20  # of a record batch
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
-
-
-def open_parquet(place: Place, request: Request) -> Part:
-    file = _parquet(place.open(1 << 12))
-    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
-    table = _Parquet(
-        place=place,
-        length=file.metadata.num_rows,
-        largest_group=max((group.total_byte_size for group in groups), default=0),
-        longest_group=max((group.num_rows for group in groups), default=0),
-    )
-    table.survey(file.schema_arrow)
-    return part_of(table, request)
-
-
-def _parquet(file: Any, **options: Any) -> Any:
-    options = {"pre_buffer": False, "page_checksum_verification": True} | options
-    return require("pyarrow.parquet", "arrow").ParquetFile(file, **options)
-
-
-@contextlib.contextmanager
-def _opened(place: Place) -> Iterator[Any]:
-    """Arrow's own file is twice as fast as ours, but it holds one of the process's descriptors."""
-    if place.remote or not _DESCRIPTORS.acquire(blocking=False):
-        yield place.open(1 << 12)
-        return
-    try:
-        with pa.OSFile(place.path) as file:
-            yield file
-    finally:
-        _DESCRIPTORS.release()
-
-
-@dataclasses.dataclass(kw_only=True)
-class _Parquet(Typed):
-    largest_group: int
-    longest_group: int
-
-    @property
-    def _fetches_groups(self) -> bool:
-        """Whether a row group comes in a few large requests, and not page by page."""
-        return self.place.remote and self.largest_group <= _LARGEST_HELD
-
-    def least_rows(self) -> int:
-        return _PAGE_ROWS
-
-    def held_bytes(self, columns: int) -> int:
-        pages = min(self.largest_group, columns * _PAGES_BYTES)
-        return pages + self.largest_group * self._fetches_groups
-
-    def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
-        buffer = 1 << 20 if self.place.remote else 1 << 16
-        # Decoding a small row group whole is quicker, and holds less than each column's pages.
-        whole = len(columns) > 8 and self.longest_group <= min(_GROUP_ROWS, 32 * rows)
-        with _opened(self.place) as opened:
-            file = _parquet(
-                opened, buffer_size=buffer * (not whole), pre_buffer=self._fetches_groups
-            )
-            groups = range(file.num_row_groups)
-            # Arrow keeps all that it has fetched until the end of a call.
-            step = _FETCHED // max(1, self.largest_group) + 1 if self.place.remote else 1
-            for some in (groups[start : start + step] for start in groups[::step]):
-                if whole:
-                    yield from file.read_row_groups(some, columns, use_threads=False).to_batches()
-                else:
-                    yield from file.iter_batches(rows, some, columns, use_threads=False)
 
 
 def open_ipc(place: Place, request: Request) -> Part:
