@@ -183,3 +183,23 @@ def test_arrow_columns_are_read_without_importing_pandas(tmp_path):
         "assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.usefixtures("_pieces")
+def test_what_lies_beneath_a_few_null_rows_counts_for_nothing(rng):
+    z, labels = rng.standard_normal((3, 90, 4)), rng.integers(4, size=87)
+    nulls = np.arange(90) % np.array([[17], [29]]) == 5
+    columns = [
+        pa.FixedSizeListArray.from_arrays(member.ravel(), 4, mask=pa.array(mask))[3:]
+        for member, mask in zip(z, nulls, strict=False)
+    ]
+    holed = z.copy()
+    holed[:2][nulls] = np.nan
+    for call in (
+        lambda m: bg.uncertainty(m, weights=[1, 3, 2]).to_dict(),
+        lambda m: bg.pool(m),
+        lambda m: bg.cross_entropy(m[0], labels),
+        lambda m: bg.entropy(m[0], axis=0),
+        lambda m: bg.kl_divergence(m[2], m[1]),
+    ):
+        np.testing.assert_equal(call([*columns, z[2, 3:]]), call(list(holed[:, 3:])))

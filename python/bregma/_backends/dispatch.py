@@ -12,6 +12,7 @@ from bregma._boundary.native import Array, Native, is_lazy, on_device, plain
 from . import cpu
 from .blocks import map_blocks
 from .contract import Backend, Side
+from .nulls import has_few_nulls, reduce_around_nulls
 from .outputs import layout
 
 _cuda = functools.cache(lambda: importlib.import_module(".cuda", __package__))
@@ -27,8 +28,13 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
         if type(native.data) is not np.ndarray:
             if all(type(array).__module__ == "cupy" for array in members.arrays):
                 return _cuda().reduce(members, outputs)
+            if has_few_nulls(members):
+                return reduce_around_nulls(members, outputs)
             layouts = [layout(name, members) for name in outputs]
-            return map_blocks(functools.partial(_reduce, tuple(outputs)), members, layouts)
+            function = functools.partial(_reduce, tuple(outputs))
+            # One piece of an Arrow column is copied while another is computed.
+            threads = not any(map(is_lazy, members.arrays))
+            return map_blocks(function, members, layouts, threads=threads)
     return cpu.reduce(members, outputs)
 
 

@@ -26,14 +26,18 @@ _LISTS = (
 
 def from_arrow(column: Any, name: str) -> np.ndarray | Piecewise:
     """A view of the column where its memory allows one. Nulls, at any level, read as NaN."""
-    column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+    if not isinstance(column, pa.ChunkedArray):
+        column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
         column = pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
     levels, stored = _levels(column.type, name)
     row_shape = tuple(_list_length(column, depth, level) for depth, level in enumerate(levels))
-    chunks = column.chunks
-    whole = [not _has_nulls(chunk) for chunk in chunks]
+    size = math.prod(row_shape) * stored.itemsize
+    # Small chunks of floats are copied in any case, so they need no look one by one.
+    small = stored.kind == "f" and len(column) * size < (column.num_chunks - 1) * _PIECE_BYTES // 16
+    chunks = [column] if small else column.chunks
+    whole = [not (small or _has_nulls(chunk)) for chunk in chunks]
     dtype = stored if stored.kind == "f" or all(whole) else np.dtype(np.float64)
     if name in ("labels", "predictions") and dtype != stored:
         raise ValueError(f"expected {name} without nulls: fill them in, or drop those rows")
@@ -51,7 +55,22 @@ def from_arrow(column: Any, name: str) -> np.ndarray | Piecewise:
     breaks = _breaks(list(map(len, chunks)), [viewed and dtype == stored for viewed in whole], step)
     if len(breaks) <= 2:
         return load(0, len(column))
-    return Piecewise(load, breaks, tuple((len(column), *shape)[axis] for axis in axes), dtype)
+    beneath = _beneath(column, shape, axes) if dtype == stored and len(levels) == 1 else None
+    whole_shape = tuple((len(column), *shape)[axis] for axis in axes)
+    return Piecewise(load, breaks, whole_shape, dtype, beneath=beneath)
+
+
+def _beneath(column: Any, shape: tuple[int, ...], axes: list[int]) -> Any:
+    """A view of one chunk whose few null rows keep their place, and where those rows are."""
+    few = column.num_chunks == 1 and column.null_count < len(column) // 8
+    if not (few and isinstance(column.type, pa.FixedSizeListType)):
+        return None
+    rows, size = column.chunk(0), column.type.list_size
+    if (items := rows.values.slice(rows.offset * size, len(rows) * size)).null_count:
+        return None
+    view = _numbers(items).reshape(len(rows), *shape)
+    nulls = np.broadcast_to(_numbers(rows.is_null()), view.shape[::-1]).T
+    return view.transpose(axes), nulls.transpose(axes)
 
 
 def _levels(kind: Any, name: str) -> tuple[list[Any], np.dtype]:
@@ -109,22 +128,34 @@ def _breaks(lengths: list[int], viewable: list[bool], step: int) -> list[int]:
 def _dense(array: Any, row_shape: tuple[int, ...], dtype: np.dtype, name: str) -> np.ndarray:
     if not row_shape:
         values = _numbers(array).astype(dtype, copy=False)
-        return _with_null_rows(array, ..., values) if array.null_count else values
+        return _with_null_rows(array, values) if array.null_count else values
     if isinstance(array.type, pa.FixedSizeListType):  # null rows keep their place
         items = array.values.slice(array.offset * row_shape[0], len(array) * row_shape[0])
         values = _dense(items, row_shape[1:], dtype, name).reshape(len(array), *row_shape)
-        return _with_null_rows(array, ..., values) if array.null_count else values
+        return _with_null_rows(array, values) if array.null_count else values
     for length in pc.min_max(pc.list_value_length(array)).as_py().values():
         if length not in (None, row_shape[0]):
             raise ValueError(
                 f"expected rows of equal length in {name}, got {row_shape[0]} and {length}: "
                 "pad logits with -inf, and make missing rows null"
             )
-    present = _dense(array.flatten(), row_shape[1:], dtype, name)  # flatten skips null lists
-    present = present.reshape(len(array) - array.null_count, *row_shape)
+    count = len(array) - array.null_count
+    present = _dense(_items(array, count * row_shape[0]), row_shape[1:], dtype, name)
+    present = present.reshape(count, *row_shape)
     if not array.null_count:
         return present
-    return _with_null_rows(array, _numbers(array.is_valid()), present)
+    # Each row takes the last one that is present, and the null ones are then overwritten.
+    sources = np.cumsum(_numbers(array.is_valid())) - 1
+    return _with_null_rows(array, present, sources)
+
+
+def _items(lists: Any, count: int) -> Any:
+    """The items of the lists that are not null. `flatten` copies them if any list is."""
+    if isinstance(lists.type, pa.ListType | pa.LargeListType) and len(lists):
+        start, stop = lists.offsets[0].as_py(), lists.offsets[-1].as_py()
+        if start is not None and stop - start == count:
+            return lists.values.slice(start, count)
+    return lists.flatten()
 
 
 def _numbers(array: Any) -> np.ndarray:
@@ -137,11 +168,14 @@ def _numbers(array: Any) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
-def _with_null_rows(array: Any, index: Any, rows: np.ndarray) -> np.ndarray:
-    """A new array with `rows` at `index`, and NaN where `array` is null."""
+def _with_null_rows(array: Any, rows: np.ndarray, sources: np.ndarray | None = None) -> np.ndarray:
+    """A new array with `rows`, or those at `sources`, and NaN where `array` is null."""
     shape = (len(array), *rows.shape[1:])
     # Arrow's allocator reuses the memory of the last piece, where NumPy's faults in fresh pages.
     values = np.ndarray(shape, rows.dtype, pa.allocate_buffer(math.prod(shape) * rows.itemsize))
-    values[index] = rows
-    values[_numbers(array.is_null())] = np.nan
+    if sources is None:
+        values[...] = rows
+    elif len(rows):
+        rows.take(sources, axis=0, out=values, mode="clip")
+    values[np.flatnonzero(_numbers(array.is_null()))] = np.nan
     return values

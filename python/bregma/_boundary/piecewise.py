@@ -25,6 +25,8 @@ class Piecewise:
     dtype: np.dtype
     axis: int = 0
     """The axis of the rows."""
+    beneath: tuple[np.ndarray, np.ndarray] | None = None
+    """Where only a few null rows keep it from being a view: that view, and where the nulls are."""
 
     @property
     def ndim(self) -> int:
@@ -43,6 +45,7 @@ class Piecewise:
             load=lambda start, stop: self.load(start, stop).transpose(axes),
             shape=tuple(self.shape[axis] for axis in axes),
             axis=[axis % self.ndim for axis in axes].index(self.axis),
+            beneath=self._beneath(lambda array: array.transpose(axes)),
         )
 
     def __getitem__(self, index: Any) -> Any:
@@ -67,7 +70,11 @@ class Piecewise:
             return load(0, count)
         breaks = [0, *(row - first for row in self.breaks[low:high]), count]
         axis = sum(part is None or isinstance(part, slice) for part in parts[:place])
-        return Piecewise(load, breaks, shape, self.dtype, axis)
+        beneath = self._beneath(lambda array: array[index])
+        return Piecewise(load, breaks, shape, self.dtype, axis, beneath)
+
+    def _beneath(self, change: Callable[[np.ndarray], np.ndarray]) -> Any:
+        return self.beneath and tuple(map(change, self.beneath))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         whole = np.empty(self.shape, dtype or self.dtype)

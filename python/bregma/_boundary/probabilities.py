@@ -19,6 +19,7 @@ from .description import Ensemble
 from .device import finish_fetching, refuse_under_capture, start_fetching
 from .libraries import unwrap
 from .native import Array, Native, is_lazy, on_device, to_numpy
+from .piecewise import Piecewise
 
 _MEMBERS = 16  # that are sampled together, and again so many that are sampled alone
 _ROWS, _RUN_VALUES = 64, 1 << 17  # in each of a sample's three runs of instances
@@ -131,7 +132,12 @@ def _head(stack: Native, fetch: Callable[[Array], np.ndarray] = to_numpy) -> np.
     """Each member's first values, on the host. A NumPy array is there whole."""
     if type(stack.data) is np.ndarray:
         return stack.data
-    return fetch(stack.data[(slice(None), *map(slice, block_shape(stack.data.shape[1:], 32)))])
+    sizes = block_shape(stack.data.shape[1:], 32)
+    head = fetch(stack.data[(slice(None), *map(slice, sizes))])
+    if isinstance(stack.data, Piecewise) and np.isnan(head).any():  # a null row shows nothing
+        last = (slice(-size, None) for size in sizes[:-1])
+        return fetch(stack.data[(slice(None), *last, slice(sizes[-1]))])
+    return head
 
 
 def _suspects(stack: Native, head: np.ndarray) -> list[int]:

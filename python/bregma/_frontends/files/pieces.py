@@ -18,13 +18,14 @@ from .formats import check_unchanged
 from .formats.request import Part
 from .formats.stores import Chunked
 from .layout import Shard
-from .places import REMOTE_THREADS, thread_pool
+from .places import thread_pool
 from .sources import Raw, Scratch, Source, Stream
 
 # Results and ids take memory too, which matters where an instance is only a few bytes.
 _MOST_INSTANCES, _MOST_IDS = 1 << 20, 1 << 17
 _MOST_HELD_BYTES = 128 << 20
 _CACHED_BYTES = 1 << 20  # of each member. So much is still in the cache when it is computed.
+_DOWNLOADS = 4  # at once, even on fewer cores
 _STRETCH = 3  # how far a block may outgrow its budget in order to hold whole chunks
 
 
@@ -56,7 +57,7 @@ def read_blocks(shard: Shard, overlap: bool) -> Iterator[tuple[list[int], list[P
         for reader in readers:
             stack.callback(reader.close)
         waiting = any(part.place.remote for part in shard.parts)
-        pool = stack.enter_context(thread_pool(max(get_threads(), REMOTE_THREADS * waiting)))
+        pool = stack.enter_context(thread_pool(max(get_threads(), _DOWNLOADS * waiting)))
 
         def ask(reader: Iterator[Piece]) -> Any:
             return pool.submit(next, reader, None).result if overlap else lambda: next(reader, None)

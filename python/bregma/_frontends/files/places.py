@@ -24,7 +24,7 @@ from .errors import Refusal, naming, without_secrets
 Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
-REMOTE_THREADS = 6
+_REMOTE_THREADS = 8
 
 # The names under which stores say which version of an object they hold.
 _VERSIONS = {"size", "etag", "generation", "mtime", "created", "lastmodified", "last_modified"}
@@ -252,7 +252,7 @@ def side_by_side(work: Callable[[Place], T], places: Sequence[Place]) -> list[T]
     """`work` on each place. Remote ones share threads, since most of their time is waiting."""
     if len(places) < 2 or not places[0].remote:
         return list(map(work, places))
-    with thread_pool(REMOTE_THREADS) as pool:
+    with thread_pool(_REMOTE_THREADS) as pool:
         return list(pool.map(work, places))
 
 
