@@ -8,7 +8,7 @@ install = $(PYTHON) -m pip install --quiet --group $(1)
 setup: python/bregma/_core.abi3.so
 endif
 
-.PHONY: setup demo test lint soak bench figures docs
+.PHONY: setup demo test test-oldest lint soak bench figures docs
 
 .venv/ready: pyproject.toml
 	python3 -m venv .venv
@@ -26,7 +26,15 @@ demo: setup
 test: setup
 	$(call install,test)
 	cargo test --release
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest -n auto --maxprocesses 4
+
+# The tests of files, with the oldest version of each library that pyproject.toml allows, and no pandas.
+test-oldest: setup
+	python3 -m venv --without-pip target/oldest
+	$(PYTHON) tests/oldest.py > target/oldest/requirements.txt
+	$(PYTHON) -m pip --python target/oldest install --quiet -r target/oldest/requirements.txt --group file-test
+	! target/oldest/bin/python -c "import pandas" 2> /dev/null
+	PYTHONPATH=$(CURDIR)/python target/oldest/bin/python -m pytest -n 2 tests/test_files_*.py tests/test_cli.py
 
 lint: setup
 	$(call install,lint)

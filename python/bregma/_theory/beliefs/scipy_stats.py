@@ -54,15 +54,17 @@ def from_scipy(distribution: Any) -> Belief:
         return Frozen(scipy.stats.norm(distribution.mu, distribution.sigma))
     if hasattr(distribution, "iccdf"):
         return _NewStyle(distribution)
-    if kind == "multivariate_normal_frozen":
+    if isinstance(distribution, type(scipy.stats.multivariate_normal())):
         params = {"mean": distribution.mean, "covariance": distribution.cov}
         return member_of(MultivariateNormal(), params, distribution.mean.shape)
-    if kind == "dirichlet_frozen":
+    if isinstance(distribution, type(scipy.stats.dirichlet([1, 1]))):
         alpha = as_floats(distribution.alpha, "alpha")
         return member_of(Dirichlet(), {"alpha": alpha}, alpha.shape)
-    if kind == "multivariate_t_frozen":
+    if isinstance(distribution, type(scipy.stats.multivariate_t())):
         return _MultivariateT(distribution)
-    if kind == "multinomial_frozen" and np.all(distribution.n == 1):
+    if isinstance(distribution, type(scipy.stats.multinomial(1, [1]))) and np.all(
+        distribution.n == 1
+    ):
         return Discrete(distribution.p)
     raise TypeError(
         "expected a scipy.stats distribution of one variable, or a frozen multivariate_normal, "
