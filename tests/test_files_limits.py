@@ -39,8 +39,8 @@ def test_resident_memory_is_a_fraction_of_the_file(tmp_path, shape, fortran):
 def test_members_that_are_costly_to_decode_take_turns(tmp_path, monkeypatch, form):
     small_blocks(monkeypatch)
     monkeypatch.setattr(pieces, "_MOST_HELD_BYTES", 100)
-    unpacked, unpack = [], sources.Stream.unpacked
-    monkeypatch.setattr(sources.Stream, "unpacked", lambda *a: unpacked.append(1) or unpack(*a))
+    unpacked, unpack = [], sources.Scratch.spilled
+    monkeypatch.setattr(sources.Scratch, "spilled", lambda *a: unpacked.append(1) or unpack(*a))
     z = logits(3, 61, 5)
     found = bg.score_files(save_each(tmp_path, form, z))["bregman_information"]
     np.testing.assert_array_equal(found, bg.bregman_information(z))

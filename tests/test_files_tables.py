@@ -412,3 +412,15 @@ def test_the_command_says_that_it_changed_ids():
     printed = output_of("score", *paths, "--id-column", "id", "-o", "out.csv")
     assert re.search("changed 150 of the ids.*Parquet", printed)
     assert "changed" not in output_of("score", *paths, "--id-column", "id", "-o", "out.parquet")
+
+
+def test_a_table_without_rows_gives_no_scores():
+    assert len(scores(members("parquet", *(classes(z[:0]) for z in Z)))) == 0
+
+
+def test_text_that_is_no_utf8_is_compared_but_not_carried(tmp_path):
+    for i, z in enumerate(Z):
+        text = "name,a,b,c,label\n" + lines(z, "é{},").replace("\n", ",1\n")
+        (tmp_path / f"{i}.csv").write_text(text, "latin-1")
+    assert "150 instances" in run("decompose", "0.csv", "1.csv", "--labels", "0.csv")
+    assert "save it in UTF-8" in refusal("score", "0.csv", "1.csv", "--id-column", "name")

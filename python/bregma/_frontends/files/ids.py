@@ -10,7 +10,7 @@ from bregma._boundary.names import in_words, meaning
 from bregma._support.options import option
 from bregma._support.shapes import Shape
 
-from .errors import FileError
+from .errors import FileError, Refusal
 from .formats.request import Part
 from .sources import Source
 
@@ -56,7 +56,7 @@ class Matcher:
             for a, b in self._pairs[at]:
                 if a not in ours or b not in theirs or _identical(ours[a], theirs[b]):
                     continue
-                left, right = _alike(*(per_instance(x, instances) for x in (ours[a], theirs[b])))
+                left, right = _alike(*(_per_instance(x, instances) for x in (ours[a], theirs[b])))
                 differs = left != right
                 if a == _INDEX and differs.any():
                     differs &= ~(_counts(left, row) & _counts(right, row))
@@ -103,10 +103,7 @@ class Matcher:
 
 
 def _head(ids: Any) -> list[str]:
-    head = ids[:_FIRST_ROWS]
-    if not isinstance(head, np.ndarray) and head.type == "string":
-        head = head.cast("binary")  # text that is no UTF-8 can still be compared
-    return as_text(as_ids(head).reshape(-1)[:_FIRST_ROWS]).tolist()
+    return as_text(as_ids(ids[:_FIRST_ROWS]).reshape(-1)[:_FIRST_ROWS]).tolist()
 
 
 def _identical(ours: Any, theirs: Any) -> bool:
@@ -137,7 +134,17 @@ def _counts(index: np.ndarray, row: int) -> np.ndarray:
     return follows | (numbers == 0)
 
 
-def per_instance(ids: Any, instances: Shape) -> np.ndarray:
+def carried(ids: Any, instances: Shape) -> np.ndarray:
+    """The ids for an output, in which they must stand as they were meant."""
+    if not isinstance(ids, np.ndarray):
+        try:
+            ids.validate(full=True)
+        except ValueError:
+            raise Refusal("its ids are no UTF-8 text: save it in UTF-8") from None
+    return _per_instance(ids, instances)
+
+
+def _per_instance(ids: Any, instances: Shape) -> np.ndarray:
     """One id for each instance, flattened."""
     values = as_ids(ids)
     if values.shape == (np.prod(instances),):
@@ -164,7 +171,11 @@ def _from_arrow(column: Any) -> np.ndarray:
         return np.asarray(from_arrow(column, "ids"))
     if pa.types.is_primitive(column.type):  # Arrow writes 7.0 as 7, and times to the nanosecond
         column = column.cast("large_string")
-    return np.fromiter(column.to_pylist(), object, len(column))
+    try:
+        items = column.to_pylist()
+    except UnicodeDecodeError:  # such text can still be compared
+        items = column.cast("binary").to_pylist()
+    return np.fromiter(items, object, len(column))
 
 
 def as_text(values: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from .formats.request import Part
 from .formats.stores import Chunked
 from .layout import Shard
 from .places import thread_pool
-from .sources import Raw, Scratch, Source, Stream
+from .sources import Raw, Scratch, Source
 
 # Results and ids take memory too, which matters where an instance is only a few bytes.
 _MOST_INSTANCES, _MOST_IDS = 1 << 20, 1 << 17
@@ -115,7 +115,7 @@ def _steps(shard: Shard) -> Shape:
         budget = min(budget, max(8, shard.members) * _CACHED_BYTES)
     most = min(budget // size, _MOST_IDS if any(p.ids for p in shard.parts) else _MOST_INSTANCES)
     if len(every[0].columns) > 1 and shard.instance_axes == [0]:
-        most = max(most, shard.parts[0].table.least_rows())
+        most = max(most, min(shard.parts[0].table.least_rows(), _MOST_HELD_BYTES // size))
     steps = block_shape(shape, most)
     chunked = [source for source in every if isinstance(source, Chunked)]
     if chunked and steps[1:] == shape[1:] and steps != shape:
@@ -168,12 +168,9 @@ def _of_part(
             yield Piece(part, columns[:count], dict(zip(ids, columns[count:], strict=True)))
             del columns
         return
-    values = [
-        source.unpacked(scratch).blocks_in(scratch, block)
-        if unpack and isinstance(source, Stream)
-        else source.blocks(block, scratch)
-        for source in part.sources
-    ]
+    values = [source.blocks(block, scratch) for source in part.sources]
+    if unpack and part.table and block[1:] == first.shape[1:]:
+        values = list(map(scratch.spilled, values))
     id_rows = zip(*(s.blocks((steps[0], *s.shape[1:]), scratch) for s in ids.values()), strict=True)
     rows: tuple[Any, ...] = ()
     inner = itertools.cycle(blocks(shard.instances[1:], steps[1:]))

@@ -14,7 +14,7 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -55,6 +55,19 @@ class Scratch:
             if error.strerror and error.filename is None:
                 error.filename = f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
             raise
+
+    def spilled(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The same blocks, which are all made and written here before the first is handed on."""
+        layouts = []
+        with self.appending() as file:
+            for block in blocks:
+                order: Any = "F" if np.isfortran(block) else "C"
+                layouts.append((file.tell(), block.shape, block.dtype, order))
+                file.write(block.ravel(order).data)
+        for start, shape, dtype, order in layouts:
+            block = np.empty(shape, dtype, order)
+            self.read([start], [block.ravel(order).view(np.uint8)])
+            yield block
 
     def read(self, starts: Sequence[int], buffers: Sequence[Any]) -> None:
         with self._lock:
@@ -230,9 +243,9 @@ class Stream(Source):
     def blocks(self, steps: Shape, scratch: Scratch) -> Iterator[np.ndarray]:
         if steps[1:] == self.shape[1:]:
             return self.rows(steps[0])
-        return self.unpacked(scratch).blocks_in(scratch, steps)
+        return self._unpacked(scratch).blocks_in(scratch, steps)
 
-    def unpacked(self, scratch: Scratch) -> Raw:
+    def _unpacked(self, scratch: Scratch) -> Raw:
         """This array as it lies in `scratch`, once it is written there."""
         with scratch.appending() as file:
             offset, count = file.tell(), 0

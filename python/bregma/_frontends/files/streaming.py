@@ -15,7 +15,7 @@ from bregma._boundary.native import Array, to_numpy
 from .errors import FileError
 from .formats.columns import check_values
 from .formats.stores import check_rows_written
-from .ids import Ids, Matcher, per_instance
+from .ids import Ids, Matcher, carried
 from .layout import Shard, natives
 from .pieces import Piece, read_blocks
 
@@ -43,8 +43,10 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
             matcher.check(files, instances, [*origin, 0][0])
         columns = {}
         if (name := reading.id_column) is not None:
-            with next(piece for piece in pieces if piece.ids).part.place.naming():
-                columns[name] = per_instance(next(p.ids[name] for p in pieces if p.ids), instances)
+            carrier = next(piece for piece in pieces if piece.ids)
+            with carrier.part.place.naming():
+                columns[name] = carried(carrier.ids[name], instances)
+            del carrier
         try:
             with located(origin):
                 members = _ensemble(shard, pieces, input)

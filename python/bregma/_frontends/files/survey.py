@@ -68,11 +68,19 @@ def open_parts(places: Sequence[Place], request: Request) -> list[Part]:
                 causes.append(f"{file.name}: {empty}")
                 return None
 
+    rowless = []
     for at, file in enumerate(files, 1):
-        if first := opened(file, None):
+        if (first := opened(file, None)) and _has_rows(first):
             rest = side_by_side(functools.partial(opened, like=first.sources[0]), files[at:])
-            return [first, *filter(None, rest)]
-    raise FileError(causes[0])
+            return [first, *(part for part in rest if part and _has_rows(part))]
+        rowless += [first] if first else []
+    if not rowless:
+        raise FileError(causes[0])
+    return rowless[:1]
+
+
+def _has_rows(part: Part) -> bool:
+    return not part.table or part.table.length > 0
 
 
 def _check_options(reading: Reading) -> None:

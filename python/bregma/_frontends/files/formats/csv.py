@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bregma._boundary.columns import from_arrow
-from bregma._frontends.files.errors import Refusal
+from bregma._frontends.files.errors import Empty, Refusal
 from bregma._frontends.files.places import Place
 from bregma._support.extras import require
 from bregma._support.threads import get_threads
@@ -18,7 +18,7 @@ from bregma._support.threads import get_threads
 from . import csv_faults as faults
 from .cells import MISSING
 from .dialect import Dialect, reader, sniff
-from .lines import block_size, count, first_lines, line_blocks, line_length
+from .lines import SAMPLE_LINES, block_size, count, first_lines, line_blocks, line_length
 from .request import Part, Request
 from .tables import Table, pa, part_of
 
@@ -36,11 +36,14 @@ def open_csv(place: Place, request: Request) -> Part:
     else:
         dialect = sniff(lines, request.header)
     rows = lines[len(dialect.above) :]
+    blank = len(dialect.kinds) > 1 and len(lines) < SAMPLE_LINES and set(rows) == {"\n"}
+    if blank or not rows:
+        raise Empty("has no rows")
     length = line_length(rows)
     table = _Csv(
         place=place,
         kinds={name: kind for name, kind in dialect.kinds.items() if name not in dialect.unused},
-        length=len(rows) and max(len(rows), place.status.size // length - len(dialect.above)),
+        length=max(1, len(rows), place.status.size // length - len(dialect.above)),
         estimated=True,
         named=dialect.named,
         dialect=dialect,

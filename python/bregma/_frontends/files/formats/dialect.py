@@ -61,7 +61,9 @@ def sniff(lines: list[str], header: bool | None) -> Dialect:
     separator, rows = _split(lines)
     widths = collections.Counter(len(row.cells) for row in rows if row.numbers)
     if not widths:
-        raise (Empty if len(rows) < 2 else Refusal)(
+        filled = sum(not line.isspace() for line in lines)
+        only_header = filled == len(rows) < 2 and all(row.cells[-1] not in MISSING for row in rows)
+        raise (Empty if only_header else Refusal)(
             "expected rows of numbers, and its first lines hold none"
         )
     width = widths.most_common(1)[0][0]

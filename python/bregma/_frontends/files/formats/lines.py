@@ -14,7 +14,7 @@ from bregma._frontends.files.places import Place
 from .tables import pa
 
 MAX_LINE = 64 << 20
-_SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_LINES = 100, 1 << 16, 8
+SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_LINES = 100, 1 << 16, 8
 _MOST_LINES_IN_CELL = 10_000
 _LONGEST_BLOCK = 8 << 20
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -37,7 +37,7 @@ def first_lines(place: Place) -> list[str]:
     lines: list[str] = []
     size = 0
     with io.TextIOWrapper(_open(place, 1 << 16), "utf-8-sig", "surrogateescape") as file:
-        while len(lines) < (_SAMPLE_LINES if size < _SAMPLE_CHARACTERS else _LEAST_LINES):
+        while len(lines) < (SAMPLE_LINES if size < _SAMPLE_CHARACTERS else _LEAST_LINES):
             if not (line := _checked(file.readline(MAX_LINE + 1))):
                 break
             lines.append(line)

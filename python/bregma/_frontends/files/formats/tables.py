@@ -98,6 +98,11 @@ class Columns(Stream):
     def rows(self, count: int) -> Iterator[np.ndarray]:
         return (values for [values] in self.table.blocks([self], count))
 
+    @property
+    def rows_per_block(self) -> int:
+        wide = len(self.columns) > 1
+        return max(super().rows_per_block, self.table.least_rows() if wide else 1)
+
     def values(self, rows: Any) -> Any:
         name = self.columns[0]
         if self.is_id:
@@ -141,8 +146,15 @@ def _array(column: Any, name: str) -> np.ndarray:
 
 def part_of(table: Table, request: Request) -> Part:
     """The arrays that `request` asks for, and the columns that may identify their rows."""
-    if not table.length:
-        raise Empty("has no rows")
+    try:
+        return _part_of(table, request)
+    except Refusal:
+        if table.length:
+            raise
+        raise Empty("has no rows") from None  # and so, often, no types
+
+
+def _part_of(table: Table, request: Request) -> Part:
     kinds = table.kinds
     if isinstance(request.like, Columns) and kinds.keys() == request.like.table.kinds.keys():
         kinds = request.like.table.kinds
