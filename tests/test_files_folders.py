@@ -119,3 +119,23 @@ def test_members_as_a_shell_sorts_them_cannot_be_weighted():
     )
     expected = bg.bregman_information(Z, weights=[1, 2, 3])
     assert_array_equal(scores("m*.npy", weights=[1, 2, 3]), expected)
+
+
+@pytest.mark.parametrize("name", ["member{}.npy", "model={}/part-0.npy"])
+def test_a_folder_of_members_is_not_taken_for_parts(name):
+    for i, z in enumerate(Z):
+        os.makedirs(os.path.dirname(path := "all/" + name.format(i)), exist_ok=True)
+        np.save(path, z.reshape(4, 30, 4))
+    assert "pass all/* with --members" in refusal("score", "all")
+    assert_array_equal(scores("all/*", members=True), EXPECTED)
+
+
+def test_partitions_regroup_the_rows():
+    for member, days in enumerate([(1, 2), (1, 2), (2, 3)]):
+        for day, part in zip(days, np.split(Z[member], 2), strict=True):
+            folder(f"m{member}/day={day}", "plain.npy", [part])
+    assert_array_equal(scores(["m0", "m1"]), bg.bregman_information(Z[:2]))
+    assert "expected the same partitions" in refusal("score", "m0", "m2")
+    np.save("y", LABELS)
+    assert "expected the same partitions" in refusal("decompose", "m0", "m1", "--labels", "y.npy")
+    run("decompose", "m0", "m1", "--labels", "y.npy", "--by-position")

@@ -237,3 +237,23 @@ class TestPyTorch:
         assert "choose the logits" in refusal("score", "z.pt")
         assert "could run code" in refusal("score", "z.pt", "--key", "logits")
         assert_array_equal(scores("z.pt", key="features"), EXPECTED)
+
+
+def test_coordinates_of_every_axis():
+    def saved(path, z, lon, since="2020-01-01"):
+        xarray_store(path, z.reshape(6, 10, 4), [1, 2, 3, 4], ["time", "lon", "class"])
+        group = zarr.open_group(path)
+        for name, values in {"lon": np.array(lon), "time": np.arange(1, 7)}.items():
+            array = group.create_array(name, shape=values.shape, dtype="i8", dimension_names=[name])
+            array[...] = values
+        group["time"].attrs["units"] = f"days since {since}"
+        return path
+
+    paths = [saved(f"{i}.zarr", z, range(10)) for i, z in enumerate(Z)]
+    found = bg.score_files(paths, members=True, id_column="time")
+    assert_array_equal(found["bregman_information"], EXPECTED)
+    assert found["time"][-1] == "6 days since 2020-01-01"
+    saved("1.zarr", Z[1], range(9, -1, -1))
+    assert "same coordinates for 'lon'" in refusal("score", *paths, "--members")
+    saved("1.zarr", Z[1], range(10), "2021-01-01")
+    assert "same instances" in refusal("score", *paths, "--members")

@@ -22,6 +22,8 @@ EXPECTED = bg.bregman_information(Z)
 LABELS = Z.sum(0).argmax(-1)
 IDS = np.arange(ROWS) * 7 + 100
 SHUFFLED = np.random.default_rng(0).permutation(ROWS)
+STEPS = np.arange(ROWS)
+FILES, DAYS = np.array([f"{i}.png" for i in IDS]), np.datetime64("2020-01-01") + STEPS
 FORMATS = ["csv", "parquet", "arrow", "jsonl"]
 
 
@@ -96,7 +98,13 @@ class TestTheRule:
         assert "× 4 classes" in run("score", *paths, "--key", within)
 
     @pytest.mark.parametrize(
-        "names", [("thumb", "index", "middle"), ("a", "level_1", "b"), ("en", "id", "y")]
+        "names",
+        [
+            ("thumb", "index", "middle"),
+            ("a", "level_1", "b"),
+            ("en", "id", "y"),
+            ("False", "True", "Maybe"),
+        ],
     )
     def test_decimals_under_the_name_of_an_id_are_a_class(self, ending, names):
         assert_array_equal(scores(beside(ending, {}, names)), EXPECTED)
@@ -223,6 +231,31 @@ class TestIds:
         tables = ({"id": range(ROWS), "file": f} | classes(Z[0]) for f in (files, files[SHUFFLED]))
         assert "'file' is" in refusal("score", *members(ending, *tables))
 
+    @pytest.mark.parametrize(
+        ("first", "second"),
+        [
+            ({"SK_ID_CURR": IDS}, {"SK_ID_CURR": IDS[SHUFFLED]}),
+            ({"customer": IDS}, {"customer": IDS[SHUFFLED]}),
+            ({"file": FILES[STEPS * 9 // 10]}, {"file": FILES[STEPS * 9 // 10][SHUFFLED]}),
+            ({"file": FILES}, {"filename": FILES[SHUFFLED]}),
+            (
+                {"patient_id": STEPS // 75, "file": FILES},
+                {"patient_id": STEPS // 75, "file": FILES[STEPS ^ 1]},
+            ),
+            ({"doc_id": STEPS * 0 + 7}, {"doc_id": STEPS * 0 + 9}),
+            ({"day": DAYS.astype(str)}, {"day": (DAYS + 365).astype(str)}),
+        ],
+    )
+    def test_other_ways_to_tell_rows_apart(self, ending, first, second):
+        paths = members(ending, first | classes(Z[0]), second | classes(Z[1]))
+        assert "same instances" in refusal("score", *paths, "--key", "cat,dog,bird")
+
+    @pytest.mark.parametrize("ids", [IDS, STEPS])
+    @pytest.mark.parametrize("name", ["pred_id", "predicted_class_id", "label"])
+    def test_a_prediction_is_no_id(self, ending, name, ids):
+        tables = ({"id": ids, name: z.argmax(1)} | classes(z) for z in Z)
+        assert_array_equal(scores(members(ending, *tables)), EXPECTED)
+
     def test_two_parts_of_one_model(self, ending):
         paths = members(ending, {"id": IDS} | classes(Z[0]), {"id": IDS + 1} | classes(Z[1]))
         assert re.search("100'? in m0.* and '?101'? in m1", refusal("score", *paths))
@@ -253,11 +286,14 @@ class TestIds:
         assert report["accuracy"] == (bg.uncertainty(Z).prediction == LABELS).mean()
         write_table(labels, {"id": IDS[SHUFFLED], "label": LABELS[SHUFFLED]})
         assert f"in {labels} at row 1" in output_of("evaluate", *paths, "--labels", labels)
+        write_table(labels, {"Id": IDS[SHUFFLED], "label": LABELS[SHUFFLED]})
+        assert "at row 1" in output_of("evaluate", *paths, "--labels", labels, "--id-column", "id")
 
     @pytest.mark.parametrize("name", ["label", "species"])
-    def test_labels_as_words_leave_no_other_column_to_take(self, ending, name):
+    @pytest.mark.parametrize("other", ["fold", "cv"])
+    def test_labels_as_words_leave_no_other_column_to_take(self, ending, name, other):
         words = np.array(["cat", "dog", "bird"])[LABELS]
-        write_table(labels := f"labels.{ending}", {"id": IDS, name: words, "fold": IDS % 3})
+        write_table(labels := f"labels.{ending}", {"id": IDS, name: words, other: IDS % 3})
         assert "class numbers" in refusal("evaluate", *beside(ending, {}), "--labels", labels)
 
 
@@ -289,9 +325,21 @@ class TestClassNames:
         assert "expected the same classes" in refusal("score", *paths)
         assert_array_equal(scores(paths, by_position=True), EXPECTED)
 
-    def test_numbered_classes_are_read_by_number(self, ending):
+    def test_labels_need_one_order(self, ending):
+        np.save("y", LABELS)
+        paths = members(ending, classes(Z[0]), dict(reversed(classes(Z[1]).items())))
+        assert "--key cat,dog,bird" in refusal("decompose", *paths, "--labels", "y.npy")
+        words = ["--labels", "y.npy", "--json"]
+        expected = run("decompose", *paths, *words, "--key", "cat,dog,bird")
+        paths = beside(ending, {}, ("p_cat", "p_dog", "p_bird"))
+        assert run("decompose", *paths, *words, "--key", "p_*") == expected
+
+    @pytest.mark.parametrize("name", ["logit_{0}", "{0}_{1}"])
+    def test_numbered_classes_are_read_by_number(self, ending, name):
         z = logits(2, ROWS, 12, dtype=float)
-        tables = (dict(sorted((f"logit_{k}", m[:, k]) for k in range(12))) for m in z)
+        tables = (
+            dict(sorted((name.format(k, "zyxwvutsrqpo"[k]), m[:, k]) for k in range(12))) for m in z
+        )
         found = bg.score_files(members(ending, *tables), measures="prediction")
         assert_array_equal(found["prediction"], bg.uncertainty(z).prediction)
 
@@ -307,8 +355,12 @@ class TestNoRowIsLost:
         paths = texts(*["id,z\nr,#DIV/0!\n" + lines(Z[0, :, :1], "r{},")] * 2)
         assert "on line 2, got '#DIV/0!'" in refusal("score", *paths, "--binary")
 
-    def test_empty_last_rows(self):
-        clean, padded = ([f"cat,dog,bird\n{lines(z)}{end}" for z in Z] for end in ("", ",,\n,,\n"))
+    @pytest.mark.parametrize("separator", ",\t ")
+    def test_empty_last_rows(self, separator):
+        clean, padded = (
+            [f"cat,dog,bird\n{lines(z)}{end}".replace(",", separator) for z in Z]
+            for end in ("", ",,\n,,\n")
+        )
         assert "line 152 is a blank row" in refusal("score", *texts(*padded))
         assert_array_equal(scores(texts(clean[0], padded[1])), EXPECTED)  # the first one tells
 
@@ -424,3 +476,61 @@ def test_text_that_is_no_utf8_is_compared_but_not_carried(tmp_path):
         (tmp_path / f"{i}.csv").write_text(text, "latin-1")
     assert "150 instances" in run("decompose", "0.csv", "1.csv", "--labels", "0.csv")
     assert "save it in UTF-8" in refusal("score", "0.csv", "1.csv", "--id-column", "name")
+
+
+def test_whole_numbers_among_unnamed_columns():
+    for i, z in enumerate(Z):
+        np.savetxt(f"{i}.csv", np.c_[z, LABELS], delimiter=",")
+    assert "'column_4' may be no class" in refusal("score", "0.csv", "1.csv")
+
+
+def test_a_first_row_of_0_and_1_among_other_integers():
+    paths = texts(*["0,1\n0.25,0.75\n1,1e-09\n0.5,0.5\n"] * 2)
+    assert "could be a header" in refusal("score", *paths, "--input", "probs")
+
+
+def test_a_header_of_decimals_beside_an_id():
+    rows = [lines(z.round(2)).splitlines() for z in Z]
+    paths = texts(
+        *("0.5,1.0,1.5,id\n" + "".join(f"{r},{i}\n" for i, r in enumerate(m)) for m in rows)
+    )
+    assert_array_equal(scores(paths), bg.bregman_information(Z.round(2)))
+
+
+def test_labels_that_keep_the_index_of_a_larger_table():
+    pd = pytest.importorskip("pandas")
+    for i, z in enumerate(Z):
+        pd.DataFrame(classes(z)).to_csv(f"{i}.csv")
+    pd.Series(LABELS, IDS[SHUFFLED], name="label").to_csv("y.csv")
+    assert "150 instances" in run("decompose", "0.csv", "1.csv", "--labels", "y.csv")
+    pd.Series(LABELS, SHUFFLED, name="label").to_csv("y.csv")
+    assert "same instances" in refusal("decompose", "0.csv", "1.csv", "--labels", "y.csv")
+
+
+@pytest.mark.parametrize("kind", ["bool", "category"])
+def test_types_of_labels(kind):
+    labels = LABELS % 2
+    column = pa.array(labels == 1) if kind == "bool" else pa.array(labels).dictionary_encode()
+    np.save("z", Z)
+    np.save("y", labels)
+    path = write_table("y.arrow", {"label": column})
+    assert run("decompose", "z.npy", "--labels", path) == run(
+        "decompose", "z.npy", "--labels", "y.npy"
+    )
+
+
+def test_text_that_starts_empty_may_be_a_class():
+    late = pa.array([None] * 120 + ["0.5"] * 30)
+    assert "'bird' may be no class" in refusal(
+        "score", *members("parquet", *(classes(z) | {"bird": late} for z in Z))
+    )
+
+
+def test_odd_columns_of_text():
+    document = {"text": ["word " * 40_000, *FILES[1:]]}
+    assert_array_equal(scores(beside("csv", document)), EXPECTED)
+    rows = [[{"answer": ["x", 3][i % 2], "z": row} for i, row in enumerate(z.tolist())] for z in Z]
+    paths = texts(*("".join(json.dumps(row) + "\n" for row in m) for m in rows), ending="jsonl")
+    assert_array_equal(scores(paths), EXPECTED)
+    paths = members("csv", *({"id": IDS, "z": list_column(z)} for z in Z))
+    assert "holds lists as text" in refusal("score", *paths)

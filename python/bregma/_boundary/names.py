@@ -19,9 +19,9 @@ Names: TypeAlias = dict[str, Any] | None
 Meaning: TypeAlias = Literal["index", "id", "label", "prediction"]
 _MEANINGS: dict[Meaning, re.Pattern[str]] = {
     "index": re.compile(r"|unnamed: [\d.]+|__index_level_\d+__"),
-    "id": re.compile(r"(.*[_ .-])?(ids?|idx|index|uuid)|level_\d+"),
+    "prediction": re.compile(r"(y_)?pred(icted|ictions?)?([_ ](label|class|ids?|idx|index|name))*"),
+    "id": re.compile(r"(.*[_ .-])?(ids?([_ ]\D.*)?|idxs?|index|indices|uuid)|level_\d+"),
     "label": re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth"),
-    "prediction": re.compile(r"(y_)?pred(icted|ictions?)?([_ ](label|class))?"),
 }
 
 

@@ -1,8 +1,9 @@
 """Ids: what identifies the instances in a file, and whether several files agree on it."""
 
+import collections
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,19 +17,37 @@ from .sources import Source
 
 Ids: TypeAlias = Mapping[str, Any]
 """A block of each, as a NumPy array or an Arrow column."""
+Heads: TypeAlias = dict[str, list[str]]
+"""The first rows of each, as text."""
 
 _INDEX = "(index)"
-_FIRST_ROWS = 1000
-_TIME = re.compile(r"\d{4}-\d\d-\d\d")
+_LEAST_ROWS, _FIRST_ROWS = 32, 1000
+_OF_THE_FILE = re.compile(r"run|model|member|seed|fold|job|experiment|checkpoint")
+# What one writer adds to a whole number or a time and another does not.
+_DRESS = re.compile(r"[ T]00:00:00(\.0*)?$|[.,]0+$|(?<=\d\d)T(?=\d\d:)")
+
+
+class Named(NamedTuple):
+    """A block of one file's ids."""
+
+    name: str
+    ids: Ids
+    labels: int | None = None
+    """For a file of labels, how many there are in all."""
 
 
 def identifying(part: Part, instances: Shape, id_column: str | None) -> dict[str, Source]:
     """The part's arrays that may identify its instances, by names that are alike in all files."""
     fitting = {name: ids for name, ids in part.others.items() if fits(ids, instances)}
-    if id_column is not None:
-        return {name: ids for name, ids in fitting.items() if name == id_column}
-    named = reversed(fitting.items())  # so that the first index counts
-    return {_INDEX if meaning(name) == "index" else in_words(name): ids for name, ids in named}
+    if id_column in fitting:
+        return {id_column: fitting[id_column]}
+    index = next((name for name in fitting if meaning(name) == "index"), None)
+    return {_INDEX if name == index else in_words(name): ids for name, ids in fitting.items()}
+
+
+def has_own_ids(names: Iterable[str]) -> bool:
+    """A pandas index is often given out anew."""
+    return any(name != _INDEX for name in names)
 
 
 def fits(ids: Source, instances: Shape) -> bool:
@@ -39,67 +58,98 @@ def fits(ids: Source, instances: Shape) -> bool:
 
 
 class Matcher:
-    """Holds files to the same ids, block by block. The first block shows which columns are ids."""
+    """Holds files to the same ids, block by block. The first rows show which columns are ids."""
 
     def __init__(self, id_column: str | None) -> None:
         self._id_column = id_column
         self._pairs: dict[int, list[tuple[str, str]]] = {}
+        self._heads: dict[int, Heads] = collections.defaultdict(dict)
 
-    def check(self, files: Sequence[tuple[str, Ids]], instances: Shape, row: int) -> None:
-        """Raise unless the named `files` agree on a block of `instances`, which starts at `row`."""
-        first, ours = max(files, key=lambda file: len(file[1]))
-        for at, (second, theirs) in enumerate(files):
-            if theirs is ours or not theirs:
-                continue
-            if at not in self._pairs:
-                self._pairs[at] = self._choose(ours, theirs)
-            for a, b in self._pairs[at]:
-                if a not in ours or b not in theirs or _identical(ours[a], theirs[b]):
+    def check(self, files: Sequence[Named], instances: Shape, row: int) -> None:
+        """Raise unless `files` agree on a block of `instances`, which starts at `row`."""
+        having = [at for at, file in enumerate(files) if file.ids]
+        if len(having) < 2:
+            return
+        lead = max(having, key=lambda at: (files[at].labels is None, len(files[at].ids)))
+        first, undecided = files[lead], row < _LEAST_ROWS or not self._pairs
+        for at in having if undecided else ():
+            for name, ids in files[at].ids.items():
+                head = self._heads[at].setdefault(name, [])
+                head += _head(ids)[: _FIRST_ROWS - len(head)]
+        for at, second in ((at, files[at]) for at in having if at != lead):
+            if undecided:
+                heads = self._heads[lead], self._heads[at]
+                self._pairs[at] = _pairs(*heads, second.labels, self._id_column)
+            for a, b in self._pairs.get(at, ()):
+                ours, theirs = first.ids.get(a), second.ids.get(b)
+                if ours is None or theirs is None or _identical(ours, theirs):
                     continue
-                left, right = _alike(*(_per_instance(x, instances) for x in (ours[a], theirs[b])))
+                left, right = _alike(*(_per_instance(ids, instances) for ids in (ours, theirs)))
                 differs = left != right
-                if a == _INDEX and differs.any():
+                if a == b == _INDEX and differs.any():
                     differs &= ~(_counts(left, row) & _counts(right, row))
                 if differs.any():
                     i = int(differs.argmax())
                     raise FileError(
                         f"expected the same instances in the same order, but {a!r} is "
-                        f"{left.item(i)!r} in {first} and {right.item(i)!r} in {second} at row "
-                        f"{row + int(np.unravel_index(i, instances)[0]) + 1:,}: sort the files "
-                        f"alike, or pass {option('by_position', True)} if their rows do match"
+                        f"{left.item(i)!r} in {first.name} and {right.item(i)!r} in {second.name} "
+                        f"at row {row + int(np.unravel_index(i, instances)[0]) + 1:,}: sort the "
+                        f"files alike, name other ids with {option('id_column')}, or pass "
+                        f"{option('by_position', True)} if their rows do match"
                     )
 
-    def _choose(self, ours: Ids, theirs: Ids) -> list[tuple[str, str]]:
-        """Columns named as ids or, without any, an index, labels, and text that never repeats."""
-        if self._id_column is not None:
-            return [(self._id_column, self._id_column)]
-        left, right = ({name: _head(ids) for name, ids in side.items()} for side in (ours, theirs))
-        varying = {n for side in (left, right) for n, head in side.items() if len(set(head)) > 1}
-        # Two constants that differ, as under `run_id`, tell the files apart and not their rows.
-        shared = [
-            name
-            for name in left
-            if name in right
-            and (name in varying or left[name] == right[name] or not left[name][1:])
-        ]
-        ids = [(name, name) for name in shared if meaning(name) == "id"]
-        # Ids that merely count the rows may have been given out after a shuffle.
-        counters = [[str(i) for i in range(start, start + _FIRST_ROWS)] for start in (0, 1)]
-        counting = [n for n in left if any(left[n] == c[: len(left[n])] for c in counters)]
-        if any(name in varying and name not in counting for name, _ in ids):
-            return ids
-        own = [[n for n in side if meaning(n) == "id" and n in varying] for side in (left, right)]
-        if (
-            len(own[0]) == len(own[1]) == 1 and own[0] != own[1]
-        ):  # each file has its own name for them
-            return [*ids, (own[0][0], own[1][0])]
-        distinct = [name for name in shared if 1 < len(set(left[name])) == len(left[name])]
-        # Times may be those of each member's run, and each writer has its own way to spell them.
-        times = [
-            n for n in distinct if _TIME.match(left[n][0]) and set(left[n]).isdisjoint(right[n])
-        ]
-        shared = [name for name in shared if name not in times]
-        return [(n, n) for n in shared if n == _INDEX or meaning(n) or n in distinct]
+
+def _pairs(
+    left: Heads, right: Heads, labels: int | None, id_column: str | None
+) -> list[tuple[str, str]]:
+    """The columns of two files that must agree. `labels` is as the right one's `Named` has it."""
+    pairs = [(a, b) for a in left for b in right if a == b or in_words(a) == b]
+    if id_column is not None and pairs:
+        return pairs
+    pairs = [(a, b) for a, b in pairs if _identifies(a, left[a], right[b])]
+    ids = [(a, b) for a, b in pairs if meaning(a) == "id"]
+    # Ids that merely count the rows may have been given out after a shuffle.
+    if any(_distinct(left[a]) and not _is_counter(left[a]) for a, _ in ids):
+        return ids
+    if any(_distinct(left[a]) for a, _ in ids):  # then a `label` may be each member's prediction
+        pairs = [(a, b) for a, b in pairs if meaning(a) != "label"]
+    # Labels that were split off a larger table keep its numbers, where the members count from 0.
+    if labels and (_INDEX, _INDEX) in pairs and _is_counter(left[_INDEX]):
+        numbers = (int(text) for text in right[_INDEX] if text.isdecimal())
+        pairs = [pair for pair in pairs if pair[0] != _INDEX or max(numbers, default=0) < labels]
+    # Each file may have its own name for the ids.
+    own = [
+        [n for n, head in side.items() if _names_rows(n, head, id_column)] for side in (left, right)
+    ]
+    if len(own[0]) == len(own[1]) == 1:
+        pairs.append((own[0][0], own[1][0]))
+    words = [
+        [n for n, h in side.items() if _distinct(h) and not h[0].isdecimal()]
+        for side in (left, right)
+    ]
+    shared = [(a, b) for a in words[0] for b in words[1] if len({*left[a]} & {*right[b]}) > 1]
+    return list(dict.fromkeys(pairs + shared))
+
+
+def _identifies(name: str, ours: list[str], theirs: list[str]) -> bool:
+    """Whether a column that both files have says which instance a row is."""
+    if meaning(name) == "id":  # but not one like `run_id`, which tells the files apart
+        return not (_OF_THE_FILE.search(name) and len({*ours}) == len({*theirs}) == 1)
+    varied = 1 < len(ours) < 2 * len(set(ours)) and len(set(ours)) > 1
+    return name == _INDEX or meaning(name) == "label" or varied
+
+
+def _names_rows(name: str, head: list[str], id_column: str | None) -> bool:
+    is_id = name == id_column or meaning(name) == "id" or (name == _INDEX and not _is_counter(head))
+    return is_id and len(set(head)) > 1
+
+
+def _distinct(head: list[str]) -> bool:
+    return 1 < len(set(head)) == len(head)
+
+
+def _is_counter(head: list[str]) -> bool:
+    return any(head == [str(i + start) for i in range(len(head))] for start in (0, 1))
 
 
 def _head(ids: Any) -> list[str]:
@@ -120,11 +170,11 @@ def _alike(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray
     first, second = (side.astype(np.dtypes.StringDType()) for side in (ours, theirs))
     if np.array_equal(first, second):
         return first, second
-    return _without_point(first), _without_point(second)
+    return _undressed(first), _undressed(second)
 
 
-def _without_point(text: np.ndarray) -> np.ndarray:
-    return np.array([re.sub(r"[.,]0$", "", item.strip()) for item in text.tolist()], object)
+def _undressed(text: np.ndarray) -> np.ndarray:
+    return np.array([_DRESS.sub(" ", item).strip() for item in text.tolist()], object)
 
 
 def _counts(index: np.ndarray, row: int) -> np.ndarray:

@@ -11,10 +11,11 @@ import numpy as np
 from bregma._boundary.native import Native, plain
 from bregma._support.options import option
 
+from .agreement import check_partitions
 from .errors import FileError, listing
 from .formats import check_unchanged
 from .formats.request import Part, Request
-from .ids import as_ids, identifying
+from .ids import as_ids, has_own_ids, identifying
 from .layout import Dataset, Truth
 from .paths import expanded, in_natural_order, sorted_by_shell
 from .sources import Scratch, Source
@@ -37,6 +38,12 @@ class Labels:
         if not self:
             return
         shards, reading = dataset.shards, dataset.shards[0].reading
+        if dataset.reordered:
+            raise FileError(
+                f"{shards[0].name}: the tables have their classes in different orders, so it is "
+                "unclear which one the labels count in: name the classes in that order, as in "
+                + option("key", ",".join(shards[0].sources[0].columns[:8]))
+            )
         places = expanded(self.paths)
         places = in_natural_order(places) if sorted_by_shell(places) else places
         dataset.places += places
@@ -54,7 +61,10 @@ class Labels:
             np.concatenate([each.reshape(-1) for each in labels]),
             {n: np.concatenate([i[n] for i in ids]) for n in ids[0] if all(n in i for i in ids)},
             self.ignore_index,
+            sum(each.size for each in labels),
         )
+        if places and not reading.by_position:
+            _check_order(parts, dataset, has_own_ids(truth.ids))
         for shard in shards if len(shards) > 1 else ():
             count_rows(shard)
         if not dataset.estimated:
@@ -98,6 +108,21 @@ def _all_ids(source: Source, shape: tuple[int, ...]) -> np.ndarray:
         blocks = map(as_ids, source.blocks((1 << 16, *source.shape[1:]), scratch))
         ids = np.concatenate([b.astype("T") if b.dtype.hasobject else b for b in blocks])
     return np.repeat(ids.reshape(-1), math.prod(shape[ids.ndim :]))
+
+
+def _check_order(parts: list[Part], dataset: Dataset, with_ids: bool) -> None:
+    """Refuse labels of which it is unclear what instances they belong to."""
+    first = dataset.shards[0]
+    if not with_ids:
+        check_partitions([parts, [part for shard in dataset.shards for part in shard.inputs[0]]])
+    names = first.sources[0].dimensions
+    wanted = [names[axis] for axis in first.instance_axes if names]
+    given = list(parts[0].sources[0].dimensions)
+    if given != wanted and sorted(given) == sorted(wanted):
+        raise FileError(
+            f"{parts[0].place.name}: expected axes in the order {listing(wanted)}, got "
+            f"{listing(given)}: transpose the labels"
+        )
 
 
 def _check_shapes(shapes: list[tuple[int, ...]], dataset: Dataset, truth: Truth) -> None:

@@ -53,6 +53,8 @@ class Truth(NamedTuple):
     labels: np.ndarray
     ids: dict[str, np.ndarray]
     ignore_index: int
+    total: int
+    """The labels of all shards."""
 
     def cut(self, start: int, stop: int) -> "Truth":
         ids = {name: values[start:stop] for name, values in self.ids.items()}
@@ -172,6 +174,8 @@ class Dataset:
     """All that was given to be read, which no output may replace."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """What a user should know of how it was read."""
+    reordered: bool = False
+    """Whether its tables have their classes in different orders."""
     asides: list[str] = dataclasses.field(default_factory=list)
     """The same of its labels."""
 
@@ -213,7 +217,12 @@ class Dataset:
         if first.members >= least:
             return
         cure = f"pass more files, or set {option('member_axis')} to the axis that holds them"
-        if not first.stacked and len(first.shape) == 2 and not first.reading.binary:
+        if len(self.shards) > 1 and self.places[0].status.kind == "folder":
+            cure = (
+                "a folder is read as one table or array, so if each file or subfolder in it is a "
+                f"member, pass {self.places[0].beside('/*').name}"
+            )
+        elif not first.stacked and len(first.shape) == 2 and not first.reading.binary:
             cure = (
                 f"pass all members, or {option('member_axis', 0)} if this is one instance, or "
                 f"{option('binary', True)} if it is (members, instances)"

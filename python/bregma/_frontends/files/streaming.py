@@ -15,7 +15,7 @@ from bregma._boundary.native import Array, to_numpy
 from .errors import FileError
 from .formats.columns import check_values
 from .formats.stores import check_rows_written
-from .ids import Ids, Matcher, carried
+from .ids import Matcher, Named, carried
 from .layout import Shard, natives
 from .pieces import Piece, read_blocks
 
@@ -34,11 +34,11 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
     for origin, pieces in read_blocks(shard, overlap):
         instances = shard.instances_in(pieces[0].arrays[0].shape)
         start, done = done, done + math.prod(instances)
-        files: list[tuple[str, Ids]] = [(piece.part.place.name, piece.ids) for piece in pieces]
+        files = [Named(piece.part.place.name, piece.ids) for piece in pieces]
         if truth is not None:
             if done > len(truth.labels):
                 raise truth.mismatch("more")
-            files.append((truth.name, truth.cut(start, done).ids))
+            files.append(Named(truth.name, truth.cut(start, done).ids, truth.total))
         if done and not reading.by_position:
             matcher.check(files, instances, [*origin, 0][0])
         columns = {}

@@ -6,19 +6,21 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from bregma._boundary.names import meaning
 from bregma._support.options import option
 from bregma._support.shapes import Shape
 
-from .classes import align_classes
+from .agreement import align_classes, check_coordinates, check_partitions
 from .errors import Empty, FileError, listing
 from .formats import open_part
 from .formats.request import Part, Request
-from .ids import identifying
+from .ids import has_own_ids, identifying
 from .layout import Dataset, Reading, Shard, is_estimated
 from .paths import expanded, in_natural_order, parts_of, sorted_by_shell
 from .places import Path, Place, side_by_side
 from .sources import MAX_ROW, Source, Stream
 
+_MEMBER = re.compile(r"/((member|model)s?=[^/]*|(member|model|seed|m)[-_=]?\d+(?![^./]))", re.I)
 _AXIS_NAMES = {
     "member_axis": re.compile(r"(member|model|ensemble|reali[sz]ation|seed)s?", re.I),
     "class_axis": re.compile(r"class(es)?", re.I),
@@ -41,32 +43,42 @@ def open_dataset(
         notes.append(f"In natural order: {listing([place.base for place in places], 4)}")
     if reading.shards or (len(places) == 1 and not reading.members):
         parts = open_parts(places, request)
+        if not reading.shards:
+            _check_folder(places[0], parts)
+        inputs = [parts]
         groups = [([[part]], _holds_members(part, reading)) for part in parts]
     else:
         inputs = side_by_side(lambda place: open_parts([place], request), places)
         _check_members(inputs, places, reading)
         parts = list(itertools.chain(*inputs))
         groups = [(group, False) for group in _cut(inputs, reading)]
-    align_classes(parts, reading.class_axis, strict=not reading.by_position)
+    reordered = align_classes(parts, reading.class_axis, strict=not reading.by_position)
     shards = [_shard(*group, reading) for group in groups]
     for shard in shards:
         shard.require_like(shards[0])
+    if not reading.by_position:
+        check_coordinates(parts, shards[0].instance_axes[:1], are_members=len(inputs) > 1)
+        if not all(has_own_ids(parts[0].ids) for parts in inputs):
+            check_partitions(inputs)
     shards[0].is_first = True
-    return Dataset(shards, places, notes + _columns_taken(shards[0]))
+    return Dataset(shards, places, notes + _columns_taken(shards[0]), reordered)
 
 
 def open_parts(places: Sequence[Place], request: Request) -> list[Part]:
     """The parts of one whole, from files and folders in this order. Empty ones are passed over."""
-    files = [file for place in places for file in parts_of(place)]
+    found = [(file, file.name.removeprefix(p.name)) for p in places for file in parts_of(p)]
+    files, below = [file for file, _ in found], dict(found)
     causes = []
 
     def opened(file: Place, like: Source | None) -> Part | None:
         with file.naming():
             try:
-                return open_part(file, dataclasses.replace(request, like=like))
+                part = open_part(file, dataclasses.replace(request, like=like))
             except Empty as empty:
                 causes.append(f"{file.name}: {empty}")
                 return None
+        part.partition = "/".join(name for name in below[file].split("/")[:-1] if "=" in name)
+        return part
 
     rowless = []
     for at, file in enumerate(files, 1):
@@ -93,6 +105,17 @@ def _check_options(reading: Reading) -> None:
         raise ValueError(f'expected the device "cpu" or "cuda", got {reading.device!r}')
 
 
+def _check_folder(folder: Place, parts: list[Part]) -> None:
+    """Refuse parts that are named like members."""
+    below = [part.place.name.removeprefix(folder.name.rstrip("/")) for part in parts]
+    if len({*(match[0] for name in below if (match := _MEMBER.search(name)))}) > 1:
+        raise FileError(
+            f"{folder.name}: a folder is read as one table or array, but {below[0][1:]} is named "
+            f"like a member: pass {folder.beside('/*').name} with {option('members', True)} if it "
+            f"is one, or else {option('shards', True)}"
+        )
+
+
 def _holds_members(part: Part, reading: Reading) -> bool:
     """Whether its array has an axis of members. Without a spare axis, it is one model's."""
     spare = len(part.sources[0].shape) != 2 - reading.binary or reading.member_axis is not None
@@ -107,6 +130,11 @@ def _check_members(inputs: list[list[Part]], places: list[Place], reading: Readi
                 f"pass {option('members', True)} if each file is one member, or "
                 f"{option('shards', True)} if each holds all members for some of the instances"
             )
+    for part in (parts[0] for parts in inputs if len(inputs) > 1 and parts[0].sources[1:]):
+        raise FileError(
+            f"{part.place.name}: expected one member in each file, got {len(part.sources)} arrays: "
+            f"choose one with {option('key')}, or join them if they are batches"
+        )
     if reading.weights is not None:
         require_plain_order(places, "weights")
 
@@ -159,10 +187,11 @@ def _check_axes(shard: Shard) -> None:
     """Refuse where the axes might as well have been meant otherwise."""
     first, reading = shard.sources[0], shard.reading
     axes = len(first.shape)
+    has_ids = any(meaning(name) == "id" for name in shard.parts[0].others)
     is_table = shard.stacked and first.columns and axes >= 3 - reading.binary
-    if is_table and reading.member_axis is None and first.shape[0] > first.shape[1]:
+    if is_table and reading.member_axis is None and (has_ids or first.shape[0] > first.shape[1]):
         raise ValueError(
-            f"the first axis is the members, but this table has many rows of shape "
+            f"the first axis is the members, but this table has rows of shape "
             f"{first.shape[1:]}: pass {option('member_axis', 1)} if each row is an instance, or "
             f"{option('member_axis', 0)}"
         )
@@ -239,7 +268,7 @@ def _find_ids(shard: Shard) -> None:
         instances = shard.instances_in(part.sources[0].shape)
         rows_are_instances = 0 in shard.instance_axes or not part.table
         part.ids = identifying(part, instances, name) if rows_are_instances else {}
-        if name is None or part.ids:
+        if name is None or name in part.ids:
             continue
         if name in part.others:
             raise FileError(

@@ -16,7 +16,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
 NUMBER = re.compile(r"[+-]?((\d++([.,]\d*+)?|[.,]\d++)(e[+-]?\d++)?|inf(inity)?|nan)", re.I | re.A)
 INTEGER = re.compile(r"[+-]?\d++", re.A)
 # Numbers in a dress that is refused, such as 12% or (1.5), must not be passed over as text.
-_DRESSED = re.compile(r"\W*+\d(?:[\d.,']|\s(?=\d{3}))*+(e\W?\d++)?\W*+", re.I)
+_SIGNS = r"[^\w\udc80-\udcff]*+"  # a byte that is no UTF-8 is likely a letter
+_DRESSED = re.compile(_SIGNS + r"\d(?:[\d.,']|\s(?=\d{3}))*+(e\W?\d++)?" + _SIGNS, re.I)
 _DECIMAL = re.compile(r"-?\d++\.\d++")
 _WORD = re.compile(r"\w")
 

@@ -19,12 +19,14 @@ from .cells import Kind
 from .request import Request, matches
 
 # Words for what pipelines write beside the classes.
-_TRUTH = frozenset({"class", "label", "target", "true"})
+_TRUTH = frozenset({"class", "label", "target", "truth"})
 _BOOKKEEPING = _TRUTH.union(
     ("confidence", "entropy", "error", "loss", "margin", "max", "nll", "perplexity", "pred"),
     ("prediction", "score", "uncertainty", "mask", "weight", "epoch", "fold", "seed", "split"),
-    ("step", "date", "duration", "latency", "time", "timestamp"),
+    ("step", "date", "duration", "elapsed", "latency", "time", "timestamp", "acc", "accuracy"),
+    ("conf", "logloss", "lr", "prob", "probability"),
 )
+_NUMBER = re.compile(r"(-?\d{1,18})(\.0)?(?![\d.])")
 _WHOLE = ("whole", "counter", "whole lists", "mixed")
 _FEW = 8  # names are spelled out in a key
 _LEAST_ROWS = 8  # fewer show a pattern by chance
@@ -40,7 +42,7 @@ def stem(name: str) -> str:
 
 def left_out(kinds: Mapping[str, Kind], named: bool) -> set[str]:
     """The columns of which there is evidence that they are no class."""
-    decimals = [name for name, kind in kinds.items() if kind in ("decimals", "lists")]
+    decimals = [name for name, kind in kinds.items() if kind in ("decimals", "lists", "empty")]
     siblings = set(map(stem, decimals)) if named else set()
     return {
         name
@@ -65,7 +67,7 @@ def choose(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[lis
     others = left_out(kinds, named)
     remaining = [name for name in kinds if name not in others]
     if request.key is None and request.role == "labels":
-        return [_label(kinds, request)]
+        return [_label(kinds, request, named)]
     if request.key is None:
         _check_classes({name: kinds[name] for name in remaining}, named, list(kinds))
         found = remaining
@@ -73,7 +75,11 @@ def choose(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[lis
         found = _keyed(request, list(kinds), remaining)
     if request.role == "labels" or any(kinds[name].endswith("lists") for name in found):
         return [[name] for name in found]
-    return [in_class_order(found) if request.key is None or request.key[:1] == "*" else found]
+    if request.key is None or request.key[:1] == "*" or "," not in request.key:
+        chosen = set(found)  # labels number the classes in the table's order, not the alphabet's
+        numbered = request.key is not None and len(set(map(stem, found))) == 1
+        found = in_class_order(found if numbered else [name for name in kinds if name in chosen])
+    return [found]
 
 
 def _keyed(request: Request, names: list[str], remaining: list[str]) -> list[str]:
@@ -93,28 +99,32 @@ def _keyed(request: Request, names: list[str], remaining: list[str]) -> list[str
 
 
 def class_numbers(columns: Sequence[str]) -> list[int] | None:
-    """The numbers in names such as `logit_0`, if they are all that differs and leave no gap."""
-    if len(set(map(stem, columns))) > 1:
-        return None
-    parts = columns if stem(columns[0]) == "#" else distinct_parts(list(columns))
-    if not all(re.fullmatch(r"-?\d{1,18}(\.0)?", part) for part in parts):
-        return None
-    numbers = [int(part.removesuffix(".0")) for part in parts]
-    return numbers if len(set(numbers)) == len(numbers) > max(numbers) - min(numbers) else None
+    """The numbers in names such as `logit_0` or `0_cat`, if they leave no gap."""
+    bare = all(stem(name) == "#" for name in columns)
+    found = [_NUMBER.match(part) for part in (columns if bare else distinct_parts(list(columns)))]
+    numbers = [int(match[1]) for match in found if match]
+    distinct = len(set(numbers)) == len(columns)
+    return numbers if distinct and len(numbers) > max(numbers) - min(numbers) else None
+
+
+def is_numbered(columns: Sequence[str]) -> bool:
+    """Whether the names say nothing of the classes but their numbers."""
+    return len(set(map(stem, columns))) == 1 and class_numbers(columns) is not None
 
 
 def in_class_order(columns: list[str]) -> list[str]:
-    numbers = class_numbers(columns)
-    return (
-        columns if numbers is None else [c for _, c in sorted(zip(numbers, columns, strict=True))]
-    )
+    numbers = class_numbers(columns) or range(len(columns))
+    return [name for _, name in sorted(zip(numbers, columns, strict=True))]
 
 
-def _label(kinds: Mapping[str, Kind], request: Request) -> list[str]:
-    """The one column that is named as a label or, failing that, the only one of numbers."""
-    named = [name for name in kinds if meaning(name) == "label"]
-    numbers = [name for name, kind in kinds.items() if kind not in ("text", "index", "empty")]
-    found = named or [name for name in numbers if meaning(name) != "id" or _bookkeeping(name)]
+def _label(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[str]:
+    """The one column that is named as a label or, failing that, the only one that could be it."""
+    found = [name for name in kinds if meaning(name) == "label"]
+    others = [n for n in kinds if meaning(n) not in ("id", "index") or _bookkeeping(n)]
+    numbers = [name for name in others if kinds[name] not in ("text", "index", "empty")]
+    # Beside words, which may be the labels, a column must be named as the truth.
+    words = named and any(kinds[name] == "text" for name in others)
+    found = found or [name for name in numbers if _bookkeeping(name) or not words or numbers[1:]]
     if len(found) == 1 and _bookkeeping(found[0]) <= _TRUTH:
         return found
     raise Refusal(
@@ -139,8 +149,8 @@ def _check_classes(kinds: Mapping[str, Kind], named: bool, held: list[str]) -> N
             f"holds several arrays, in the columns {listing(list(kinds))}: choose the logits with "
             f"{' or '.join(choices)} (a pattern such as 'model_*' takes several)"
         )
-    if doubts := dict(reversed(list(_doubts(kinds, named)))):
-        raise doubtful(list(kinds), {name: doubts[name] for name in kinds if name in doubts})
+    if doubts := dict(_doubts(kinds, named)):
+        raise _doubtful(list(kinds), doubts)
 
 
 def _doubts(kinds: Mapping[str, Kind], named: bool) -> Iterator[tuple[str, str]]:
@@ -164,10 +174,11 @@ def _doubts(kinds: Mapping[str, Kind], named: bool) -> Iterator[tuple[str, str]]
             yield name, "is named like something else"
 
 
-def doubtful(columns: list[str], reasons: Mapping[str, str]) -> Refusal:
+def _doubtful(columns: list[str], reasons: Mapping[str, str]) -> Refusal:
     name, reason = next(iter(reasons.items()))
-    classes = [column for column in columns if column not in reasons]
-    without = f"pass {_key(classes, list(reasons))} to leave it out, or" if classes else "pass"
+    unwanted = reasons if len(reasons) < len(columns) else {name: reason}
+    classes = [column for column in columns if column not in unwanted]
+    without = f"pass {_key(classes, list(unwanted))} to leave it out, or" if classes else "pass"
     return Refusal(
         f"column {name!r} may be no class, since it {reason}: {without} {_key(columns, [])} if it "
         "is one"
@@ -179,7 +190,7 @@ def _key(columns: list[str], unwanted: list[str]) -> str:
     if len(columns) <= _FEW and not any("," in name for name in columns):
         return option("key", ",".join(in_class_order(columns)))
     pattern = stem(columns[0]).replace("#", "*")
-    if pattern != "*" and class_numbers(columns) and not matches(pattern, unwanted):
+    if pattern != "*" and is_numbered(columns) and not matches(pattern, unwanted):
         return option("key", pattern)
     return option("key", ",!".join(["*", *unwanted]))
 
@@ -196,11 +207,10 @@ def check_values(columns: list[str], rows: np.ndarray, beside: np.ndarray | None
         top = rows.argmax(axis=1)
         if len(rows) > 1 and (lead > _FAR).all() and (top == top[0]).all() and known.all():
             reasons[columns[top[0]]] = "is far above all the others"
-    if class_numbers(columns) is None:
-        for at in np.flatnonzero(varying & ~fractional & fractional.any()):
-            reasons[columns[at]] = "holds whole numbers beside decimals"
+    for at in np.flatnonzero(varying & ~fractional & fractional.any()):
+        reasons[columns[at]] = "holds whole numbers beside decimals"
     if beside is not None and not (same := (rows == beside[: len(rows)]).all(axis=0)).all():
         for at in np.flatnonzero(same & varying & fractional):
             reasons[columns[at]] = "is the same in two members"
     if reasons:
-        raise doubtful(columns, reasons)
+        raise _doubtful(columns, reasons)

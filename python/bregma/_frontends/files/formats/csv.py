@@ -25,12 +25,18 @@ from .tables import Table, pa, part_of
 arrow = require("pyarrow.csv", "csv")
 
 _MOST_COLUMNS = 4000  # Arrow takes 7 kB and 15 µs for each column of each block
-_SUMMARY = re.compile(rb"\W*(grand )?(totals?|sum|mean|average)\b\W*?[\t;|,]", re.I)
+_SUMMARY = re.compile(
+    rb'(?:^|[\t;|,])[ "]*+(grand )?(totals?|sum|mean|average)[ :"]*+(?:$|[\t;|,])', re.I
+)
+_TEXT_LIST, _DECIMAL = re.compile(r"\[[-\d.,e+\s]*+\]"), re.compile(r"\d\.\d")
 
 
 def open_csv(place: Place, request: Request) -> Part:
     lines = first_lines(place)
     earlier = getattr(request.like, "table", None)
+    rest, lists = _TEXT_LIST.subn("", "".join(lines[-1:]))
+    if lists and request.role == "logits" and not _DECIMAL.search(rest):
+        raise Refusal("holds lists as text: save it as Parquet, JSON Lines or a column per class")
     if isinstance(earlier, _Csv) and earlier.dialect.named and lines[:1] == earlier.dialect.above:
         dialect = earlier.dialect
     else:
@@ -77,7 +83,7 @@ class _Csv(Table):
                 yield table
             line += lines
         self.doubt = blanks.doubt()
-        if last and (word := _SUMMARY.match(last[0])):
+        if last and (word := _SUMMARY.search(last[0])):
             faults.check_last_row(word[2].decode(), last[1], total, done)
 
 

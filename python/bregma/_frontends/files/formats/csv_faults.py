@@ -20,7 +20,7 @@ class Blanks:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect, self._separator = dialect, dialect.separator.encode()
-        self._mark = b"\n" if len(dialect.kinds) == 1 else self._separator.strip()
+        self._mark = b"\n" if len(dialect.kinds) == 1 else self._separator
         self._first: int | None = None
 
     def trimmed(self, block: bytes, line: int) -> bytes:

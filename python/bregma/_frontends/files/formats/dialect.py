@@ -16,6 +16,9 @@ from bregma._frontends.files.errors import Empty, Refusal
 from bregma._support.options import option
 
 from .cells import INTEGER, MISSING, NUMBER, Kind, kind_of, number
+from .lines import MAX_LINE
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # a cell may hold a whole document
 
 _SEPARATORS = "\t;,| "
 _FIRST_COLUMNS, _LAST_ROWS = 64, 20  # of the sample are enough to judge by
@@ -116,7 +119,7 @@ def _rows(lines: list[str], separator: str) -> list[_Row]:
                 rows.append(_Row(line, records.line_num, stripped))
             line = records.line_num + 1
     except csv.Error:
-        pass  # a cell of more than 128 KB ends the sample
+        pass  # the rows so far are sample enough
     return rows
 
 
@@ -165,16 +168,23 @@ def _is_header(top: _Row, below: list[_Row]) -> bool:
     whole = all(value % 1 == 0 for value in values)
     if not rows:  # pandas writes such a header for a part without rows
         return _counts(top) and len(values) > 1 and not below and top.numbers[0] == "0"
-    corner = kind_of([row.cells[0] for row in rows], named=True)
-    if not top.cells[0] and corner == "counter":  # the corner above a pandas index
+    below_cell = [
+        kind_of(cells, named=True) for cells in zip(*(row.cells for row in rows), strict=True)
+    ]
+    above = list(zip(top.cells, below_cell, strict=True))
+    if above[0] == ("", "counter"):  # the corner above a pandas index
         return True
-    if whole and corner in ("whole", "counter") and meaning(top.cells[0]):
+    named = [kind for cell, kind in above if cell and meaning(cell) in ("id", "label")]
+    if {"whole", "counter"}.intersection(named):
         return True
-    # pandas names unnamed columns 0, 1, 2..., which is also a row of numbers.
-    if _counts(top) and not any(map(_integers, rows)):
+    # pandas names unnamed columns 0, 1, 2..., and in a row it writes those as 0.0, 1.0, 2.0.
+    numbered = [i for i, cell in enumerate(top.cells) if NUMBER.fullmatch(cell)]
+    plain = any(INTEGER.fullmatch(row.cells[i]) for row in rows for i in numbered)
+    gaps = any(cell in MISSING and kind == "decimals" for cell, kind in above[1:])
+    if _counts(top) and not (plain or gaps):
         return True
     gapless = _integers(top) and 1 < len(values) > max(values) - min(values)
-    if gapless or _stands_out(top, rows) or (whole and meaning(top.cells[0]) == "id"):
+    if gapless or _stands_out(top, rows) or (whole and named):
         raise Refusal(
             f"line {top.first_line} could be a header of class numbers or a row of values: pass "
             f"{option('header', True)} or {option('header', False)}"
@@ -192,10 +202,10 @@ def _counts(row: _Row) -> bool:
 
 
 def _stands_out(top: _Row, below: list[_Row]) -> bool:
-    """Whether its numbers are far rounder than those of every other row, as names would be."""
+    """Whether its numbers are far rounder than those of the other rows, as names would be."""
     others = [row for row in below if row.numbers and row.cells != top.cells]
     if _integers(top):
-        return bool(others) and not any(map(_integers, others))
+        return sum(map(_integers, others)) * 10 < len(others)
     return bool(others) and min(map(_decimals, others)) > 3 * _decimals(top)
 
 

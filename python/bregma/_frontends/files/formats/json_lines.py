@@ -77,10 +77,13 @@ def _parse(data: bytes, schema: Any, line: int) -> Any:
     types |= dict(zip(schema.names, schema.types, strict=True)) if schema else {}
     columns = {}
     for name, of in types.items():
+        values = [row.get(name) for row in rows]
         try:
-            columns[name] = pa.array([row.get(name) for row in rows], of)
+            columns[name] = pa.array(values, of)
         except (ValueError, TypeError, OverflowError) as error:
-            raise Refusal(f"expected values of one type under {name!r} ({error})") from None
+            if of not in (None, pa.string()):
+                raise Refusal(f"expected values of one type under {name!r} ({error})") from None
+            columns[name] = pa.array([None if value is None else str(value) for value in values])
     return pa.table(columns)
 
 

@@ -25,6 +25,8 @@ class Part:
     """Arrays or columns beside them, which may identify the instances or name the classes."""
     ids: dict[str, Source] = dataclasses.field(default_factory=dict)
     """Those of `others` that are read along with the sources."""
+    partition: str = ""
+    """The subfolders such as `day=2` that it lies in, by which a writer has grouped the rows."""
     versions: dict[Place, str] = dataclasses.field(default_factory=dict)
     """That of each file that it draws on, when it was opened."""
 
@@ -86,9 +88,14 @@ def pick(arrays: Mapping[str, Source], request: Request) -> Part:
         name if name == request.id_column else posixpath.basename(name): array
         for name, array in arrays.items()
         if name == request.id_column
-        or (name not in names and posixpath.dirname(name) == group and _names_things(name, array))
+        or (name not in names and _is_beside(name, group) and _names_things(name, array))
     }
     return Part([arrays[name] for name in names], list(arrays), others)
+
+
+def _is_beside(name: str, group: str) -> bool:
+    """Whether it lies in `group`, or in one above it."""
+    return f"/{group}/".startswith(posixpath.join("/", posixpath.dirname(name), ""))
 
 
 def _names_things(name: str, array: Source) -> bool:

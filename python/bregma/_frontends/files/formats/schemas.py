@@ -69,7 +69,7 @@ class Typed(Table):
             for name in unclear:
                 cells = rows.column(name)[:FIRST_ROWS].drop_null().to_pylist()
                 kind = kind_of(list(map(str, cells)), named=self.kinds[name] != "text")
-                if self.kinds[name] != "text" or kind == "decimals":
+                if self.kinds[name] != "text" or kind == "decimals" or not cells:
                     self.kinds[name] = kind
 
     def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:

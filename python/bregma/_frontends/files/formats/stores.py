@@ -26,6 +26,8 @@ class Packing(NamedTuple):
     scale: float | None = None
     offset: float | None = None
     unsigned: bool = False
+    since: str = ""
+    """The units of times, such as `days since 2020-01-01`. They are read as text that says so."""
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any]) -> "Packing":
@@ -35,9 +37,12 @@ class Packing(NamedTuple):
 
         missing = [n for n in numbers("_FillValue", "missing_value") if not math.isnan(n)]
         scale, offset = (next(iter(numbers(n)), None) for n in ("scale_factor", "add_offset"))
-        return cls(tuple(missing), scale, offset, attributes.get("_Unsigned") in ("true", b"true"))
+        unsigned, units = (_text(attributes.get(name)) for name in ("_Unsigned", "units"))
+        return cls(tuple(missing), scale, offset, unsigned == "true", units * (" since " in units))
 
     def dtype(self, stored: np.dtype) -> np.dtype:
+        if self.since:
+            return np.dtype(object)
         if self == Packing() or (stored.kind == "f" and self.scale is self.offset is None):
             return stored
         return np.dtype(np.float64)
@@ -45,6 +50,8 @@ class Packing(NamedTuple):
     def unpack(self, stored: np.ndarray) -> np.ndarray:
         if self == Packing():
             return stored
+        if self.since:
+            return np.strings.add(stored.astype(str), f" {self.since}").astype(object)
         numbers = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
         values = numbers.astype(self.dtype(stored.dtype))
         if self.scale is not None:
@@ -54,6 +61,10 @@ class Packing(NamedTuple):
         for missing in self.missing:
             values[stored == missing] = np.nan
         return values
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _number(value: Any) -> Any:

@@ -136,6 +136,8 @@ class Columns(Stream):
 
 
 def _array(column: Any, name: str) -> np.ndarray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64())
     try:
@@ -178,7 +180,7 @@ def _may_identify(name: str, kind: Kind, of: Any) -> bool:
     blobs = of is not None and str(of).endswith("binary")  # such as whole images
     if meaning(name) is not None:
         return meaning(name) != "prediction"
-    return kind == "index" or (kind in ("text", "mixed") and not blobs)
+    return kind in ("index", "text", "mixed", "whole", "counter") and not blobs
 
 
 def _sized(table: Table, row: Shape) -> dict[str, Any]:
@@ -191,9 +193,9 @@ def _id_type(of: Any) -> np.dtype:
 
 
 def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
-    types = {table.types.get(name, pa.float64()): name for name in columns}
+    types = {_plain(table.types.get(name, pa.float64()), request): name for name in columns}
     for of, name in types.items():
-        wordy = request.role == "labels" and table.kinds[name] == "text"
+        wordy = request.role == "labels" and table.kinds[name] == "text" and not table.types
         if wordy or not (is_number(nesting(of)[1]) or pa.types.is_null(of)):
             raise Refusal(
                 f"expected {'numbers' if request.role == 'logits' else 'class numbers'} in column "
@@ -208,6 +210,12 @@ def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
     else:
         row, dtype = (len(columns),), np.promote_types(dtype, np.float32)
     return Columns(**_sized(table, row), dtype=dtype, columns=columns)
+
+
+def _plain(of: Any, request: Request) -> Any:
+    """Labels may also be categories or truth values."""
+    of = of.value_type if pa.types.is_dictionary(of) else of
+    return pa.uint8() if request.role == "labels" and pa.types.is_boolean(of) else of
 
 
 def _dtype(leaf: Any) -> np.dtype:

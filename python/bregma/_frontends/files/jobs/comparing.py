@@ -23,7 +23,7 @@ from bregma._support.shapes import block_shape
 from .saving import ColumnFile
 
 _COLUMNS = ("kl", "agrees", "reference_loss", "candidate_loss", "counted")
-_SAMPLE_VALUES, _LEAST_VALUES = 1 << 21, 100
+_SAMPLE_VALUES = 1 << 21
 _ALIKE = 0.4  # a correlation that different sequences or images do not reach
 
 
@@ -79,8 +79,9 @@ def _is_ensemble(shard: Shard) -> bool:
     rows = values.reshape(2, -1, 1 if shard.reading.binary else shard.classes)
     rows = np.where(np.abs(rows) < 1e4, rows, 0)  # without masks
     rows = rows[:, (rows[0] != rows[1]).any(axis=-1)]
-    if rows[0].size < _LEAST_VALUES or rows.shape[1] < 8:
+    if rows.shape[1] < 8:
         return False
     rows = rows - rows.mean(axis=1, keepdims=True)
     rows -= rows.mean(axis=2, keepdims=True) * (rows.shape[2] > 1)
-    return bool(np.vdot(*rows) > _ALIKE * np.prod(np.linalg.norm(rows, axis=(1, 2))))
+    chance = 4 / np.sqrt((rows.shape[1] - 1) * max(1, rows.shape[2] - 1))  # four standard errors
+    return bool(np.vdot(*rows) > max(_ALIKE, chance) * np.prod(np.linalg.norm(rows, axis=(1, 2))))

@@ -58,7 +58,9 @@ def evaluate_files(
         require_plain_order(inside.places, "predictor")
 
     def opened(others: Sequence[str | Place]) -> Dataset:
-        dataset = open_dataset(others, reading, labels.key)
+        bare = all(file.base.lower().endswith(".npy") for file in expanded(others))
+        own = dataclasses.replace(reading, id_column=None) if bare else reading  # ids go unused
+        dataset = open_dataset(others, own, labels.key)
         dataset.shards[0].require_like(first)
         inside.places += dataset.places
         return dataset

@@ -1,4 +1,4 @@
-"""Files that name their classes must name the same ones. Tables are then read in one order."""
+"""What files must agree on beside their ids: classes, coordinates and partitions."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,27 @@ from bregma._boundary.names import distinct_parts, meaning
 from bregma._support.options import option
 
 from .errors import FileError, listing
-from .formats.columns import class_numbers
+from .formats.columns import is_numbered
 from .formats.request import Part
 from .ids import as_text
 
 
-def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> None:
+def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> bool:
     """Put each table's columns in the order of the first that names its classes in words.
 
     Names that are mere numbers are matched with words by position. Unless `strict`, so is all that
-    cannot be aligned.
+    cannot be aligned. It returns whether any table was put in another order.
     """
     if len(parts) < 2:
-        return
+        return False
     named = [(part, names) for part in parts if (names := _class_names(part, class_axis))]
     if not named:
-        return
+        return False
     distinct = dict.fromkeys(tuple(names) for _, names in named)
-    numbered = {names for names in distinct if class_numbers(names) is not None}
+    numbered = {names for names in distinct if is_numbered(names)}
     first, wanted = min(named, key=lambda pair: tuple(pair[1]) in numbered)
     unnamed = len(named) < len(parts) or (tuple(wanted) not in numbered and bool(numbered))
+    reordered = False
     for part, names in named:
         if names == wanted or len(names) != len(wanted):  # other lengths are an error of shape
             continue
@@ -38,12 +39,49 @@ def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> None:
         # Beside a file without names, nothing tells which of two orders that one has.
         if order and len(source.columns) > 1 and not (unnamed and strict):
             source.columns = [names[at] for at in order]
+            reordered = True
         elif strict:
             raise FileError(
                 f"expected the same classes{' in the same order' * bool(order)}, got "
                 f"{listing(wanted, 6)} in {first.sources[0].place.name} and {listing(names, 6)} in "
                 f"{source.place.name}: name and order them alike, or pass "
                 f"{option('by_position', True)} if they do match as they stand"
+            )
+    return reordered
+
+
+def check_coordinates(parts: Sequence[Part], along: list[int], are_members: bool) -> None:
+    """Refuse other coordinates on a named axis, but for that `along` which ids are compared.
+
+    Shards may be other tiles of one map, so only another order counts against them.
+    """
+    seen: dict[str, tuple[Part, list[str]]] = {}
+    for part in parts if len(parts) > 1 else ():
+        for axis, name in enumerate(part.sources[0].dimensions):
+            if axis in along or name not in part.others:
+                continue
+            theirs = as_text(part.others[name].whole().reshape(-1)).tolist()
+            first, ours = seen.setdefault(name, (part, theirs))
+            if ours != theirs and (
+                sorted(ours) == sorted(theirs) or (are_members and len(ours) == len(theirs))
+            ):
+                raise FileError(
+                    f"expected the same coordinates for {name!r}, got {listing(ours, 4)} in "
+                    f"{first.place.name} and {listing(theirs, 4)} in {part.place.name}: align "
+                    f"them, or pass {option('by_position', True)} if they do match as they stand"
+                )
+
+
+def check_partitions(inputs: Sequence[Sequence[Part]]) -> None:
+    """Subfolders such as `day=2` regroup the rows, so files without ids must have the same ones."""
+    groups = [list(dict.fromkeys(part.partition for part in parts)) for parts in inputs]
+    for parts, theirs in zip(inputs, groups, strict=True):
+        if theirs != groups[0]:
+            raise FileError(
+                f"expected the same partitions, or ids to match rows by, got "
+                f"{listing(groups[0], 4) or 'none'} for {inputs[0][0].place.name} and "
+                f"{listing(theirs, 4) or 'none'} for {parts[0].place.name}: save them with ids, or "
+                f"pass {option('by_position', True)} if their rows do match"
             )
 
 
