@@ -1,12 +1,11 @@
 """Arrays are matched by position, so the names on their axes must not say otherwise."""
 
-import functools
 import os
 import re
 import string
 import sys
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -17,24 +16,24 @@ Names: TypeAlias = dict[str, Any] | None
 """The names along each axis that has some, under what that axis is called in an error."""
 
 Meaning: TypeAlias = Literal["index", "id", "label", "prediction"]
-_MEANINGS: dict[Meaning, re.Pattern[str]] = {
-    "index": re.compile(r"|unnamed: [\d.]+|__index_level_\d+__"),
-    "prediction": re.compile(r"(y_)?pred(icted|ictions?)?([_ ](label|class|ids?|idx|index|name))*"),
-    "id": re.compile(r"(.*[_ .-])?(ids?([_ ]\D.*)?|idxs?|index|indices|uuid)|level_\d+"),
-    "label": re.compile(r"(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth"),
-}
+_MEANINGS = re.compile(
+    r"(?P<index>|unnamed: [\d.]+|__index_level_\d+__)"
+    r"|(?P<prediction>(y_)?pred(icted|ictions?)?([_ ](label|class|ids?|idx|index|name))*)"
+    r"|(?P<id>(.*[_ .-])?(ids?([_ ]\D.*)?|idxs?|index|indices|uuid)|level_\d+)"
+    r"|(?P<label>(true[_ ])?(labels?|targets?|class)|y|y_true|ground_truth)"
+)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def in_words(name: str) -> str:
     """`name` in lower case, with `PassengerId` as `passenger_id`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).casefold()
+    return (name if name.islower() else _HUMP.sub("_", name)).strip().casefold()
 
 
-@functools.lru_cache(maxsize=1 << 16)
 def meaning(name: str) -> Meaning | None:
     """What a column of this name usually holds, if that is no class."""
-    words = in_words(name)
-    return next((kind for kind, names in _MEANINGS.items() if names.fullmatch(words)), None)
+    found = _MEANINGS.fullmatch(in_words(name))
+    return None if found is None else cast(Meaning, found.lastgroup)
 
 
 def natural(name: str) -> list[str | int]:

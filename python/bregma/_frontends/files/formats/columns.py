@@ -5,7 +5,6 @@ or a label beside decimal columns. Any other column that might be no class is re
 """
 
 import collections
-import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -26,6 +25,7 @@ _BOOKKEEPING = _TRUTH.union(
     ("step", "date", "duration", "elapsed", "latency", "time", "timestamp", "acc", "accuracy"),
     ("conf", "logloss", "lr", "prob", "probability"),
 )
+_NUMBERS = re.compile(r"^-?[\d.]++$|\d+")
 _NUMBER = re.compile(r"(-?\d{1,18})(\.0)?(?![\d.])")
 _WHOLE = ("whole", "counter", "whole lists", "mixed")
 _FEW = 8  # names are spelled out in a key
@@ -34,16 +34,15 @@ _MOST_VALUES = 1 << 14  # that are looked at
 _FAR = 1e3  # in nats. A class that leads by so much in every row is more likely a date or a size.
 
 
-@functools.lru_cache(maxsize=1 << 16)
 def stem(name: str) -> str:
     """What numbered columns share: `logit_#` for `logit_0`, `logit_1`..."""
-    return re.sub(r"^-?[\d.]+$|\d+", "#", name)
+    return _NUMBERS.sub("#", name)
 
 
 def left_out(kinds: Mapping[str, Kind], named: bool) -> set[str]:
     """The columns of which there is evidence that they are no class."""
     decimals = [name for name, kind in kinds.items() if kind in ("decimals", "lists", "empty")]
-    siblings = set(map(stem, decimals)) if named else set()
+    siblings = set(map(stem, decimals)) if named and len(decimals) < len(kinds) else set()
     return {
         name
         for name, kind in kinds.items()
@@ -155,10 +154,10 @@ def _check_classes(kinds: Mapping[str, Kind], named: bool, held: list[str]) -> N
 
 def _doubts(kinds: Mapping[str, Kind], named: bool) -> Iterator[tuple[str, str]]:
     """The columns that might be no class, with the reasons."""
-    stems = collections.Counter(map(stem, kinds))
-    common, count = stems.most_common(1)[0]
+    stems = {name: stem(name) for name in kinds}
+    common, count = collections.Counter(stems.values()).most_common(1)[0]
     if named and count > 1:
-        yield from ((n, "is not numbered like the others") for n in kinds if stem(n) != common)
+        yield from ((n, "is not numbered like the others") for n in kinds if stems[n] != common)
         return
     decimals = not {"decimals", "lists"}.isdisjoint(kinds.values())
     words = {name: _bookkeeping(name) if named else frozenset() for name in kinds}
