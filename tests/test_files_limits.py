@@ -47,6 +47,15 @@ def test_members_that_are_costly_to_decode_take_turns(tmp_path, monkeypatch, for
     assert len(unpacked) == 3
 
 
+@pytest.mark.parametrize("form", ["fixed.arrow", "packed.feather", "stream.arrow"])
+def test_large_record_batches_are_mapped_from_a_copy(tmp_path, monkeypatch, form):
+    paths = save_each(tmp_path, form, z := logits(3, 61, 5))
+    monkeypatch.setattr("bregma._frontends.files.formats.ipc._LARGEST_HELD", 200)
+    small_blocks(monkeypatch, 300)
+    found = bg.score_files(paths)["bregman_information"]
+    np.testing.assert_array_equal(found, bg.bregman_information(z))
+
+
 def test_scoring_imports_nothing_heavy(tmp_path):
     script = "import sys, bregma.cli; bregma.cli.main(standalone_mode=False); print(*sys.modules)"
     words = ["score", save(tmp_path, "plain.npy", logits(2, 3, 4)), "-o", tmp_path / "out.csv"]

@@ -13,7 +13,7 @@ from bregma._frontends.files.places import Place
 
 from .request import Part, Request
 from .schemas import Typed
-from .tables import pa, part_of
+from .tables import arrow_file, pa, part_of
 
 _LARGEST_HELD = 128 << 20  # of a record batch
 _END_OF_STREAM = (b"\xff\xff\xff\xff\0\0\0\0", b"ARROW1")
@@ -44,7 +44,7 @@ class _Ipc(Typed):
     is_stream: bool
     batch_bytes: int = 0
 
-    def reader(self, file: "_Batches") -> Any:
+    def reader(self, file: Any) -> Any:
         options = pa.ipc.IpcReadOptions(use_threads=False)
         return (pa.ipc.open_stream if self.is_stream else pa.ipc.open_file)(file, options=options)
 
@@ -52,15 +52,18 @@ class _Ipc(Typed):
         return 2 * self.batch_bytes
 
     def stored(self, columns: list[str], rows: int) -> Iterator[Any]:
-        reader = self.reader(file := _Batches(self.place.open().detach()))
-        numbers = () if self.is_stream else range(reader.num_record_batches)
-        for whole in reader if self.is_stream else (reader.get_batch(i) for i in numbers):
-            batch = whole.select(columns)
-            batch.validate(full=True)
-            for start in range(0, batch.num_rows, rows):
-                yield batch.slice(start, rows)
-                file.release()
-            del whole, batch
+        large = _Batches(self.place.open().detach())
+        small = self.batch_bytes <= _LARGEST_HELD
+        with arrow_file(self.place) if small else large as file:
+            reader = self.reader(file)
+            numbers = () if self.is_stream else range(reader.num_record_batches)
+            for whole in reader if self.is_stream else (reader.get_batch(i) for i in numbers):
+                batch = whole.select(columns)
+                batch.validate(full=True)
+                for start in range(0, batch.num_rows, rows):
+                    yield batch.slice(start, rows)
+                    large.release()
+                del whole, batch
 
 
 class _Batches(io.BufferedReader):

@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import tempfile
-import threading
 from collections.abc import Generator, Iterator
 from typing import IO, Any, TypeAlias
 
@@ -17,14 +16,13 @@ from bregma._support.extras import require
 
 from .request import Part, Request
 from .schemas import FIRST_ROWS, Typed
-from .tables import pa, part_of
+from .tables import arrow_file, part_of
 
 parquet = require("pyarrow.parquet", "arrow")
 
 _PAGES_BYTES = 2 << 20  # a column's dictionary and one page of values
 _PAGE_ROWS, _SHORT_GROUP_ROWS, _FEW_COLUMNS = 1 << 13, 1 << 18, 8
 _REQUEST_BYTES = 5 << 20
-_DESCRIPTORS = threading.Semaphore(64)
 
 
 def open_parquet(place: Place, request: Request) -> Part:
@@ -74,27 +72,20 @@ Opened: TypeAlias = Generator[tuple[Any, Any, list[int] | None], None, None]
 
 
 def _in_place(place: Place, columns: set[str]) -> Opened:
-    """Arrow's own file is twice as fast as ours, but it holds one of the process's descriptors."""
-    if place.remote or not _DESCRIPTORS.acquire(blocking=False):
-        yield place.open(1 << 12), None, None
-        return
-    try:
-        with pa.OSFile(place.path) as file:
-            yield file, None, None
-    finally:
-        _DESCRIPTORS.release()
+    with arrow_file(place) as file:
+        yield file, None, None
 
 
 def _downloaded(place: Place, columns: set[str]) -> Opened:
     """A row group at a time, or several small ones. Arrow would ask for each page by itself."""
     metadata = parquet.read_metadata(place.open(1 << 12))
-    piece = np.empty(min(_REQUEST_BYTES, place.status.size), np.uint8).data
-    with tempfile.SpooledTemporaryFile(_REQUEST_BYTES) as copy:
+    with tempfile.SpooledTemporaryFile(_REQUEST_BYTES - 1) as copy:
         for groups, start, end in _stretches(metadata, columns):
             copy.seek(0)
-            for at in range(start, end, len(piece)):
-                place.read([at], [piece[: end - at]])
-                copy.write(piece[: end - at])
+            for at in range(start, end, _REQUEST_BYTES):
+                place.read([at], [piece := np.empty(min(_REQUEST_BYTES, end - at), np.uint8).data])
+                copy.write(piece)
+                del piece
             yield _Shifted(copy, start), metadata, groups
 
 

@@ -1,9 +1,11 @@
 """What all formats of tables share: from their columns, in Arrow's batches, to arrays."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +24,21 @@ from .columns import choose
 from .request import Part, Request
 
 pa = require("pyarrow", "arrow")
+
+_DESCRIPTORS = threading.Semaphore(64)
+
+
+@contextlib.contextmanager
+def arrow_file(place: Place) -> Iterator[Any]:
+    """Arrow's own file is twice as fast as ours, but it holds one of the process's descriptors."""
+    if place.remote or not _DESCRIPTORS.acquire(blocking=False):
+        yield place.open(1 << 12)
+        return
+    try:
+        with pa.OSFile(place.path) as file:
+            yield file
+    finally:
+        _DESCRIPTORS.release()
 
 
 @dataclasses.dataclass(kw_only=True)
