@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bregma as bg
-from saving import list_column, logits, output_of, refusal, run, write_table
+from saving import list_column, logits, output_of, refusal, run, small_blocks, write_table
 
 pa = pytest.importorskip("pyarrow")
 
@@ -301,6 +301,13 @@ def test_ids_beside_arrays():
     np.savez("m0.npz", z=Z[0], ids=IDS)
     np.savez("m1.npz", z=Z[1], ids=IDS[SHUFFLED])
     assert "same instances" in refusal("score", "m0.npz", "m1.npz")
+
+
+def test_text_ids_of_sequences_that_take_several_blocks(monkeypatch):
+    small_blocks(monkeypatch, 200)
+    np.savez("m0.npz", z=Z[0].reshape(5, 30, 3), file=FILES[:5])
+    np.savez("m1.npz", z=Z[1].reshape(5, 30, 3), file=FILES[[0, 1, 2, 4, 3]])
+    assert "at row 4" in refusal("score", "m0.npz", "m1.npz", "--members")
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])

@@ -64,6 +64,7 @@ class Matcher:
         self._id_column = id_column
         self._pairs: dict[int, list[tuple[str, str]]] = {}
         self._heads: dict[int, Heads] = collections.defaultdict(dict)
+        self._row = -1
 
     def check(self, files: Sequence[Named], instances: Shape, row: int) -> None:
         """Raise unless `files` agree on a block of `instances`, which starts at `row`."""
@@ -71,7 +72,9 @@ class Matcher:
         if len(having) < 2:
             return
         lead = max(having, key=lambda at: (files[at].labels is None, len(files[at].ids)))
-        first, undecided = files[lead], row < _LEAST_ROWS or not self._pairs
+        first = files[lead]
+        undecided = self._row < row < _LEAST_ROWS or not self._pairs  # a row may take many blocks
+        self._row = row
         for at in having if undecided else ():
             for name, ids in files[at].ids.items():
                 head = self._heads[at].setdefault(name, [])
