@@ -305,8 +305,8 @@ def test_ids_beside_arrays():
 
 def test_text_ids_of_sequences_that_take_several_blocks(monkeypatch):
     small_blocks(monkeypatch, 200)
-    np.savez("m0.npz", z=Z[0].reshape(5, 30, 3), file=FILES[:5])
-    np.savez("m1.npz", z=Z[1].reshape(5, 30, 3), file=FILES[[0, 1, 2, 4, 3]])
+    np.savez("m0.npz", z=Z[0].reshape(5, 30, 3), path=FILES[:5])
+    np.savez("m1.npz", z=Z[1].reshape(5, 30, 3), path=FILES[[0, 1, 2, 4, 3]])
     assert "at row 4" in refusal("score", "m0.npz", "m1.npz", "--members")
 
 
