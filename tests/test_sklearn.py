@@ -49,7 +49,7 @@ class Recorder(GaussianNB):
         return super().fit(X, y)
 
 
-@parametrize_with_checks([AbstainingClassifier(n_members=3)])
+@parametrize_with_checks([AbstainingClassifier(n_members=3, random_state=0)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
