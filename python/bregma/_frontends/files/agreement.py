@@ -43,7 +43,7 @@ def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> bool:
         elif strict:
             raise FileError(
                 f"expected the same classes{' in the same order' * bool(order)}, got "
-                f"{listing(wanted, 6)} in {first.sources[0].place.name} and {listing(names, 6)} in "
+                f"{listing(wanted, 6)} in {first.place.name} and {listing(names, 6)} in "
                 f"{source.place.name}: name and order them alike, or pass "
                 f"{option('by_position', True)} if they do match as they stand"
             )

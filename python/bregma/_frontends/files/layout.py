@@ -137,6 +137,11 @@ class Shard:
     def instances_in(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.instance_axes)
 
+    def block_of(self, source: Source, steps: Shape) -> Shape:
+        """A block of `source` with these `steps` along the instances, and all of its other axes."""
+        along = dict(zip(self.instance_axes, steps, strict=True))
+        return tuple(along.get(axis, size) for axis, size in enumerate(source.shape))
+
     def require_like(self, other: "Shard") -> None:
         if (self.members, self.classes) != (other.members, other.classes):
             raise ValueError(

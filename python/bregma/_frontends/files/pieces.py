@@ -159,17 +159,15 @@ def _of_part(
     first, count = part.sources[0], len(part.sources)
     for source in ids.values():
         source.verify()
-    along = dict(zip(shard.instance_axes, steps, strict=True))
-    block = tuple(along.get(axis, size) for axis, size in enumerate(first.shape))
-    if (
-        (table := part.table) and not unpack and block[1:] == first.shape[1:]
-    ):  # one pass gives values and ids
-        for columns in table.blocks([*part.sources, *ids.values()], block[0]):
+    block = shard.block_of(first, steps)
+    whole_rows = part.table and block[1:] == first.shape[1:]
+    if whole_rows and not unpack:  # one pass gives values and ids
+        for columns in part.table.blocks([*part.sources, *ids.values()], block[0]):
             yield Piece(part, columns[:count], dict(zip(ids, columns[count:], strict=True)))
             del columns
         return
     values = [source.blocks(block, scratch) for source in part.sources]
-    if unpack and part.table and block[1:] == first.shape[1:]:
+    if whole_rows and unpack:
         values = list(map(scratch.spilled, values))
     id_rows = zip(*(s.blocks((steps[0], *s.shape[1:]), scratch) for s in ids.values()), strict=True)
     rows: tuple[Any, ...] = ()

@@ -95,6 +95,6 @@ def length(columns: Columns) -> int:
 
 
 def joined(blocks: Iterable[Columns]) -> Columns:
-    """All blocks as one."""
+    """All blocks as one. They are emptied on the way, so that only one column is held twice."""
     held = list(blocks)
-    return {name: np.concatenate([block[name] for block in held]) for name in held[0]}
+    return {name: np.concatenate([block.pop(name) for block in held]) for name in list(held[0])}

@@ -130,7 +130,8 @@ def _check_members(inputs: list[list[Part]], places: list[Place], reading: Readi
                 f"pass {option('members', True)} if each file is one member, or "
                 f"{option('shards', True)} if each holds all members for some of the instances"
             )
-    for part in (parts[0] for parts in inputs if len(inputs) > 1 and parts[0].sources[1:]):
+    part = next((parts[0] for parts in inputs if len(parts[0].sources) > 1), None)
+    if part and len(inputs) > 1:
         raise FileError(
             f"{part.place.name}: expected one member in each file, got {len(part.sources)} arrays: "
             f"choose one with {option('key')}, or join them if they are batches"

@@ -31,7 +31,7 @@ class Blanks:
         end = filled and (block.find(b"\n", filled) + 1 or len(block))
         if end and self._first is not None:
             raise blank_row(self._first)
-        if self._first is None and self._mark and (at := block.find(self._mark, end)) >= 0:
+        if self._first is None and (at := block.find(self._mark, end)) >= 0:
             self._first = line + block.count(b"\n", 0, at)
         return block[:end]
 

@@ -69,8 +69,7 @@ def _is_ensemble(shard: Shard) -> bool:
     if len(axes) < 2 or axes[0] != 0 or source.shape[0] < 2 or 0 in source.shape:
         return False
     most = _SAMPLE_VALUES // shard.classes
-    along = dict(zip(axes, (2, *block_shape(shard.instances[1:], most)), strict=True))
-    steps = tuple(along.get(axis, size) for axis, size in enumerate(source.shape))
+    steps = shard.block_of(source, (2, *block_shape(shard.instances[1:], most)))
     with source.place.naming(), contextlib.closing(sources.Scratch()) as scratch:
         [sample] = natives([next(source.blocks(steps, scratch))], [source])
     values = sample.values().astype(np.float64)
