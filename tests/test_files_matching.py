@@ -156,6 +156,12 @@ class TestClassNames:
         assert "expected the same classes" in refusal("score", *paths)
         assert_array_equal(scores(paths, by_position=True), EXPECTED)
 
+    def test_the_key_for_one_order_names_every_class(self, ending):
+        np.save("y", LABELS)
+        table = classes(logits(ROWS, 12, dtype=float), "abcdefghijkl")
+        paths = members(ending, table, dict(reversed(table.items())))
+        assert refusal("decompose", *paths, "--labels", "y.npy").endswith(",".join(table))
+
     def test_labels_need_one_order(self, ending):
         np.save("y", LABELS)
         paths = members(ending, classes(Z[0]), dict(reversed(classes(Z[1]).items())))

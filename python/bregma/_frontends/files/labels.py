@@ -42,7 +42,7 @@ class Labels:
             raise FileError(
                 f"{shards[0].name}: the tables have their classes in different orders, so it is "
                 "unclear which one the labels count in: name the classes in that order, as in "
-                + option("key", ",".join(shards[0].sources[0].columns[:8]))
+                + option("key", ",".join(shards[0].sources[0].columns))
             )
         places = expanded(self.paths)
         places = in_natural_order(places) if sorted_by_shell(places) else places
