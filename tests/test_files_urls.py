@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import bregma as bg
 import s3
+from bregma._frontends.files import places
 from saving import (
     ANY_SHAPE,
     ONE_MEMBER,
@@ -39,6 +40,7 @@ def store():
 def upload(store, tmp_path, monkeypatch):
     """Puts this test's folder into the bucket, and returns its URL."""
     small_blocks(monkeypatch, 4000)
+    monkeypatch.setattr(places, "_FETCHED_WHOLE", 0)
 
     def put():
         store.put(f"{tmp_path}/", f"data/{tmp_path.name}/", recursive=True)
@@ -115,6 +117,11 @@ def web(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield f"http://me:hunter2@127.0.0.1:{server.server_port}/{{}}?Signature=hunter3%2F".format
         server.shutdown()
+
+
+def test_a_large_file_on_a_server_without_ranges_is_refused(web, tmp_path):
+    np.save(tmp_path / "z", logits(3, 50_000, 5))
+    assert "range requests" in refusal("score", web("z.npy"))
 
 
 def test_no_secret_is_shown(web, store, tmp_path):

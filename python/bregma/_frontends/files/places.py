@@ -25,6 +25,7 @@ Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 _REMOTE_THREADS = 8
+_FETCHED_WHOLE = 1 << 18  # so few bytes take hardly longer than the request for a part of them
 
 # The names under which stores say which version of an object they hold.
 _VERSIONS = {"size", "etag", "generation", "mtime", "created", "lastmodified", "last_modified"}
@@ -182,12 +183,15 @@ class Remote(Place):
     def read(self, starts: Sequence[int], buffers: Sequence[Any]) -> None:
         ends = [start + len(buffer) for start, buffer in zip(starts, buffers, strict=True)]
         with self._store() as (store, path):
+            if self.status.size <= _FETCHED_WHOLE:
+                return fill(io.BytesIO(store.cat_file(path)), starts, buffers)
             pieces = store.cat_ranges([path] * len(ends), list(starts), ends)
-            for start, end, buffer, piece in zip(starts, ends, buffers, pieces, strict=True):
+            for buffer, piece in zip(buffers, pieces, strict=True):
                 if isinstance(piece, Exception):
                     raise piece
-                whole = len(piece) == self.status.size  # a plain web server knows no ranges
-                memoryview(buffer)[:] = memoryview(piece)[start:end] if whole else piece
+                if len(piece) != len(buffer):
+                    raise Refusal("its server does not answer range requests: download it first")
+                memoryview(buffer)[:] = piece
 
     def beside(self, suffix: str) -> Place:
         path, mark, query = self.path.partition("?")
