@@ -1,11 +1,19 @@
 """The textbook formulas at 100 digits, for one instance: `rows` is (members, classes)."""
 
+import functools
+
 import mpmath
 import numpy as np
 
 mp = mpmath.mp.clone()
 mp.dps = 100
+exp = functools.lru_cache(2048)(mp.exp)  # most outputs need the same ones
 STRICT = ("bregman_information", "log_variance", "jackknife", "kl_divergence")
+
+# The most classes for which lanes hold instances, and the most in one block of a longer row.
+FEW_CLASSES, BLOCK_CLASSES = 256, 4096
+# Rows of many vectors in the long layout, and of three blocks or more. Both end inside a vector.
+LONG_ROW, SEVERAL_BLOCKS = max(FEW_CLASSES, 128) + 3, 2 * BLOCK_CLASSES + 11
 
 
 def lse(row):
@@ -22,11 +30,11 @@ def log_softmax(row):
 
 def kl(log_p, log_q):
     live = [(a, b) for a, b in zip(log_p, log_q, strict=True) if a > -mp.inf]
-    return mp.fsum(mp.inf if b == -mp.inf else mp.exp(a) * (a - b) for a, b in live)
+    return mp.fsum(mp.inf if b == -mp.inf else exp(a) * (a - b) for a, b in live)
 
 
 def entropy(log_p):
-    return -mp.fsum(mp.exp(a) * a for a in log_p if a > -mp.inf)
+    return -mp.fsum(exp(a) * a for a in log_p if a > -mp.inf)
 
 
 def distance(a, b):
@@ -36,14 +44,16 @@ def distance(a, b):
 class Instance:
     """Has a method for each output of the back ends."""
 
-    def __init__(self, rows, weights=None, probs=False, label=0):
+    def __init__(self, rows, weights=None, probs=False, label=0, binary=False):
         weights = np.ones(len(rows)) if weights is None else weights
         kept = [(row, mp.mpf(float(w))) for row, w in zip(rows, weights, strict=True) if w > 0]
         exact = [[z if isinstance(z, mp.mpf) else mp.mpf(float(z)) for z in row] for row, _ in kept]
+        if binary:
+            exact = [[1 - z if probs else mp.zero, z] for (z,) in exact]
         self.logits = [[mp.log(p) for p in row] for row in exact] if probs else exact
         self.weights = [w / mp.fsum(w for _, w in kept) for _, w in kept]
         self.logs = [log_softmax(row) for row in self.logits]
-        self.probs = [[mp.exp(a) for a in row] for row in self.logs]
+        self.probs = [[exp(a) for a in row] for row in self.logs]
         self.target = [int(k == label) for k in range(len(exact[0]))]
         self.label = label
 
@@ -80,6 +90,8 @@ class Instance:
         pool = self.arithmetic()
         return self.mean(kl(pool, row) for row in self.logs)
 
+    js_divergence = mutual_information
+
     def pairwise_kl(self):
         return self.mean(self.mean(kl(p, q) for q in self.logs) for p in self.logs)
 
@@ -100,6 +112,12 @@ class Instance:
     def log_error(self):
         return self.mean(-row[self.label] for row in self.logs)
 
+    def reference_loss(self):
+        return -self.logs[0][self.label]
+
+    def candidate_loss(self):
+        return -self.logs[1][self.label]
+
     def log_bias(self):
         return -self.geometric()[self.label]
 
@@ -114,7 +132,8 @@ class Instance:
         return self.mean(distance(p, pool) for p in self.probs)
 
     def directions(self):
-        return [[a / mp.norm(p) for a in p] for p in self.probs]
+        lengths = map(mp.norm, self.probs)
+        return [[a / length for a in p] for p, length in zip(self.probs, lengths, strict=True)]
 
     def spherical_error(self):
         return self.mean(1 - s[self.label] for s in self.directions())

@@ -3,6 +3,7 @@
 A case is one seed: a shape, type, layout, scale, masks and non-finite values, all measures of it,
 and a comparison with `np.longdouble`. Where that is too near its own limit to judge, mpmath does.
 On the CPU, a tenth of the cases must also give the same bits as part of a larger batch.
+One case in 11 is binary, and one in 13 has weights down to 1e-300.
 """
 
 import sys
@@ -12,9 +13,16 @@ import numpy as np
 
 import bregma as bg
 import reference
+from bregma._backends.dispatch import reduce
+from bregma._backends.outputs import COMPARISON
+from bregma._boundary.ensemble import pair as paired
+from bregma._boundary.labels import labelled
 
 WIDE = np.longdouble
 TYPES = [np.float32, np.float32, np.float32, np.float64, np.float64, np.float16, ml_dtypes.bfloat16]
+POOLS = ("arithmetic", "geometric")
+# What a case computes besides the measures and KL, by its seed.
+EXTRAS = ("score", "compare", "pool", "score", "compare", "spherical")
 
 
 def draw(rng):
@@ -96,15 +104,24 @@ def information(logs, weights):
     return np.where(mean.max(-1) == -np.inf, np.inf, weights @ kl(log_softmax(mean), logs))
 
 
-def expected(values, weights, probs, labels):
-    double = values.dtype == np.float64
-    weights = np.ones(len(values), WIDE) if weights is None else weights.astype(WIDE)
-    values, weights = (
-        values[weights > 0].astype(float).astype(WIDE),
-        weights[weights > 0] / weights.sum(),
-    )
+def squared(rows):
+    return (rows**2).sum(-1)
+
+
+def log_probabilities(values, probs, binary):
+    values = values.astype(float).astype(WIDE)
+    if binary:
+        values = np.concatenate([1 - values if probs else np.zeros_like(values), values], -1)
     logs = log_softmax(np.log(values) if probs else values)
-    pool = log_softmax(np.logaddexp.reduce(logs + np.log(weights)[:, None, None]))
+    return np.where(np.isnan(logs).any(-1, keepdims=True), np.nan, logs)
+
+
+def arithmetic_pool(logs, weights):
+    return log_softmax(np.logaddexp.reduce(logs + np.log(weights)[:, None, None]))
+
+
+def expected_of_ensemble(logs, weights, labels, double):
+    pool, mean = arithmetic_pool(logs, weights), np.tensordot(weights, logs, 1)
     results = {
         "bregman_information": information(logs, weights),
         "mutual_information": weights @ kl(logs, pool),
@@ -112,15 +129,16 @@ def expected(values, weights, probs, labels):
         "entropy": entropy(pool),
         "expected_entropy": weights @ entropy(logs),
         "confidence": np.exp(pool.max(-1)),
+        "arithmetic": pool,
+        "geometric": log_softmax(mean),
     }
-    rows, probabilities = np.arange(len(labels)), np.exp(logs)
+    rows = np.arange(len(labels))
     results["log_error"] = -weights @ logs[:, rows, labels]
-    results["log_bias"] = -log_softmax(np.tensordot(weights, logs, 1))[rows, labels]
+    results["log_bias"] = -results["geometric"][rows, labels]
     # The manual's one exception: no class in common, under masks too large to add to a logit.
     if (results["bregman_information"] > (1e4 if double else 1e10)).any():
         del results["log_bias"]
     results["log_variance"] = results["bregman_information"]
-    results["brier_variance"] = weights @ ((probabilities - np.exp(pool)) ** 2).sum(-1)
     count = len(logs)
     if count < 8 and np.ptp(weights) == 0 and count > 1:
         rests = np.stack([np.delete(logs, i, 0).mean(0) for i in range(count)])
@@ -128,13 +146,44 @@ def expected(values, weights, probs, labels):
         results["jackknife"] = whole + (count - 1) * np.where(
             whole == np.inf, 0, information(log_softmax(rests), weights)
         )
-    if count > 1:
-        results["kl_divergence"] = np.where(np.isnan(logs[:2]).any((0, 2)), np.nan, kl(*logs[:2]))
-    spoilt = np.isnan(logs).any((0, 2))
+    return results
+
+
+def expected_of_score(score, logs, weights, labels):
+    """The Brier and spherical terms. For unit vectors, 1 - s·t is half of ‖s - t‖²."""
+    points, classes = np.exp(logs), logs.shape[-1]
+    target, factor = np.arange(classes) == labels[:, None], 1
+    if score == "spherical":
+        points, factor = points / np.sqrt(squared(points))[..., None], 0.5
+    centre = np.tensordot(weights, points, 1)
+    variance = weights @ squared(points - centre)
+    if score == "spherical":
+        total = centre.sum(-1)
+        variance /= np.sqrt(total**2 + classes * variance) + total
+        centre += variance[:, None]
     return {
-        name: np.where(spoilt & (name != "kl_divergence"), np.nan, value)
-        for name, value in results.items()
+        f"{score}_error": factor * (weights @ squared(points - target)),
+        f"{score}_bias": factor * squared(centre - target),
+        f"{score}_variance": variance,
     }
+
+
+def expected_of_pair(logs, labels):
+    halves, spoilt = np.full(2, WIDE(0.5)), np.isnan(logs).any((0, 2))
+    js = halves @ kl(logs, arithmetic_pool(logs, halves))
+    losses = -logs[:, np.arange(len(labels)), labels]
+    return {
+        "kl_divergence": np.where(spoilt, np.nan, kl(*logs)),
+        "js_divergence": np.where(spoilt, np.nan, js),
+        "reference_loss": losses[0],
+        "candidate_loss": losses[1],
+    }
+
+
+def agreement(values, probs, binary):
+    """From the stored values, since a logarithm may round two of them to one."""
+    tops = values[..., 0] > (0.5 if probs else 0) if binary else values.astype(float).argmax(-1)
+    return tops[0] == tops[1]
 
 
 def errors(name, got, exact, single):
@@ -145,15 +194,36 @@ def errors(name, got, exact, single):
     return np.where(same, 0, np.where(np.isnan(error) | (got < 0), np.inf, error))
 
 
-def measured(api, view, labels, weights, pair, kind, score):
-    got = api.uncertainty(view, weights=weights, input=kind).to_dict()
-    if len(pair) == 2:
-        got["kl_divergence"] = api.kl_divergence(view[pair[0]], view[pair[1]], input=kind)
+def pool_error(got, exact, term):
+    """As a multiple of 8 ULP of the largest term, or of 1 if that is more."""
+    error = abs(got - exact) / (8 * np.finfo(got.dtype).eps * (1 + abs(term)))
+    same = (got == exact.astype(got.dtype)) | (np.isnan(got) & np.isnan(exact))
+    return float(np.where(same, 0, np.where(np.isnan(error), np.inf, error)).max())
+
+
+def comparison(p, q, labels, binary, input):
+    """All that `compare` computes for each instance."""
+    models = labelled(paired(p, q, -1, binary, input, False, labelled=True), labels, None)
+    return dict(zip(COMPARISON, reduce(models, COMPARISON), strict=True))
+
+
+def measured(api, view, labels, weights, pair, extra, options):
+    view = view[..., 0] if options["binary"] else view
+    got = api.uncertainty(view, weights=weights, **options).to_dict()
     if weights is None:
-        got["jackknife"] = api.bregman_information(view, input=kind, estimator="jackknife")
-    if score:
-        terms = api.decompose(view, labels, score=score, weights=weights, input=kind)
-        got |= {f"{score}_{term}": getattr(terms, term) for term in ["error", "bias", "variance"]}
+        got["jackknife"] = api.bregman_information(view, estimator="jackknife", **options)
+    if extra in ("log", "brier", "spherical"):
+        terms = api.decompose(view, labels, score=extra, weights=weights, **options)
+        got |= {f"{extra}_{term}": getattr(terms, term) for term in ["error", "bias", "variance"]}
+    if extra == "pool":
+        got |= {how: api.pool(view, how, weights=weights, **options) for how in POOLS}
+    if len(pair) == 2:
+        p, q = view[pair[0]], view[pair[1]]
+        got["kl_divergence"] = api.kl_divergence(p, q, **options)
+        if extra == "compare":
+            got["js_divergence"] = api.js_divergence(p, q, **options)
+            compare = comparison if api is bg else type(api)(api._cupy, comparison)
+            got |= {f"compare.{k}": v for k, v in compare(p, q, labels, **options).items()}
     return got
 
 
@@ -164,33 +234,60 @@ def worst_error(seed, api=bg):
         values, weights, probs = draw(rng)
         if seed % 25 == 1:
             values, weights = repeat(values, weights, probs, rng)
-        view, kind = scatter(values, rng), "probs" if probs else "logits"
-        labels = rng.integers(values.shape[2], size=values.shape[1])
-        labels[::2] = values[0, ::2].astype(float).argmax(-1)
-        exacts = expected(values, weights, probs, labels)
-        pair = np.arange(2) if weights is None else np.flatnonzero(weights)[:2]
-        score = str(rng.choice(["log", "log", "brier"])) if seed % 3 == 0 else None
-        got = measured(api, view, labels, weights, pair, kind, score)
+        if seed % 13 == 1:
+            weights = 10 ** rng.uniform(-rng.choice([35, 60, 300]), 0, len(values))
+            weights[rng.integers(len(values))] += 0.1
+        if binary := seed % 11 == 0:
+            first = values[..., :1].astype(float)
+            values = (first if probs else first - values[..., 1:2]).astype(values.dtype)
+        view, logs = scatter(values, rng), log_probabilities(values, probs, binary)
+        labels = rng.integers(logs.shape[2], size=logs.shape[1])
+        labels[::2] = logs[0, ::2].argmax(-1)
+        kept = np.arange(len(values)) if weights is None else np.flatnonzero(weights)
+        pair, extra = kept[:2], EXTRAS[seed % len(EXTRAS)]
+        if extra == "score":
+            extra = str(rng.choice(["log", "log", "brier"]))
+        options = {"binary": binary, "input": "probs" if probs else "logits"}
+        got = measured(api, view, labels, weights, pair, extra, options)
         if seed % 10 == 0 and values.size // len(labels) < 400 and api is bg:
             picks = rng.integers(len(labels), size=rng.integers(257, 400))
             batch = scatter(values[:, picks], rng)
-            for name, value in measured(
-                api, batch, labels[picks], weights, pair, kind, score
-            ).items():
+            again = measured(api, batch, labels[picks], weights, pair, extra, options)
+            for name, value in again.items():
                 if not np.array_equal(value, got[name][picks], equal_nan=True):
                     return np.inf, f"{name} in a larger batch"
-        worst, single = (0.0, ""), values.dtype != np.float64
-        for name in exacts.keys() & got.keys():
-            misses = errors(name, got[name], exacts[name], single)
-            for i in np.flatnonzero((misses > 0.5) & np.isfinite(exacts[name])):
-                rows, shares = (
-                    (values[pair], None) if name == "kl_divergence" else (values, weights)
-                )
-                exact = reference.exact(
-                    name, rows[:, i : i + 1], labels[i : i + 1], weights=shares, probs=probs
-                )
-                misses[i] = errors(name, got[name][i : i + 1], exact, single)[0]
-            worst = max(worst, (float(misses.max()), name))
+
+        single = values.dtype != np.float64
+        shares = np.ones(len(kept), WIDE) if weights is None else weights[kept].astype(WIDE)
+        shares /= shares.sum()
+        exacts = expected_of_ensemble(logs[kept], shares, labels, not single)
+        if extra in ("brier", "spherical"):
+            exacts |= expected_of_score(extra, logs[kept], shares, labels)
+        spoilt = np.isnan(logs[kept]).any((0, 2))
+        for value in exacts.values():
+            value[spoilt] = np.nan
+        of_pair = expected_of_pair(logs[pair], labels) if len(pair) == 2 else {}
+        exacts |= of_pair
+
+        worst = (0.0, "")
+        for key, value in got.items():
+            name = key.removeprefix("compare.")
+            if name == "agreement":
+                valid = ~np.isnan(of_pair["kl_divergence"])
+                agrees = agreement(values[pair], probs, binary) & valid
+                worst = max(worst, (0.0 if np.array_equal(value, agrees) else np.inf, key))
+            elif name in POOLS:
+                mean = np.tensordot(shares, logs[kept], 1)
+                term = mean if name == "geometric" else exacts[name]
+                worst = max(worst, (pool_error(value, exacts[name], term), key))
+            elif name in exacts:
+                misses = errors(name, value, exacts[name], single)
+                rows, given = (values[pair], None) if name in of_pair else (values, weights)
+                for i in np.flatnonzero((misses > 0.5) & np.isfinite(exacts[name])):
+                    instance = reference.Instance(rows[:, i], given, probs, labels[i], binary)
+                    exact = np.array([getattr(instance, name)()], float)
+                    misses[i] = errors(name, value[i : i + 1], exact, single)[0]
+                worst = max(worst, (float(misses.max()), key))
     return worst
 
 

@@ -7,7 +7,15 @@ from scipy import special
 
 import reference
 from bregma._backends.outputs import OUTPUTS, SCORES
-from reference import assert_promised, ensemble, exact, softmax
+from reference import (
+    BLOCK_CLASSES,
+    FEW_CLASSES,
+    LONG_ROW,
+    assert_promised,
+    ensemble,
+    exact,
+    softmax,
+)
 
 DISAGREEMENTS = [name for name in SCORES if OUTPUTS[name].least_members > 1]
 REGIMES = {
@@ -44,10 +52,16 @@ def check_ensemble(api, logits, weights=None, probs=False):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("classes", [2, 7, 140])
+@pytest.mark.parametrize("classes", [2, 7, LONG_ROW])
 @pytest.mark.parametrize("regime", REGIMES)
 def test_regimes(api, regime, classes, dtype):
     check_ensemble(api, ensemble((3, 1 + 30 // classes, classes), dtype, **REGIMES[regime]))
+
+
+@pytest.mark.parametrize("classes", [FEW_CLASSES, FEW_CLASSES + 1])
+@pytest.mark.parametrize("regime", ["ordinary", "close"])
+def test_either_side_of_the_change_of_layout(api, regime, classes):
+    check_ensemble(api, ensemble((3, 1, classes), **REGIMES[regime]))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
@@ -107,7 +121,7 @@ def test_high_and_low_levels(api, classes, level, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("drift", [0, 0.7, 30])
-@pytest.mark.parametrize("classes", [250, 3000])
+@pytest.mark.parametrize("classes", [FEW_CLASSES - 1, LONG_ROW, BLOCK_CLASSES - 1])
 def test_equal_tails_under_a_confident_top(api, classes, drift, dtype):
     """Each class of the tail is lost in a sum with the top one, and all to the same side."""
     leads = np.array([12, 17, 18, 20, 37, 38, 45])
@@ -127,7 +141,7 @@ def test_equal_tails_under_a_confident_top(api, classes, drift, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("mask", ["-inf", "-1e9", "finfo.min"])
 @pytest.mark.parametrize("shared", [True, False])
-@pytest.mark.parametrize("classes", [6, 135])
+@pytest.mark.parametrize("classes", [6, LONG_ROW])
 def test_masks(api, rng, classes, shared, mask, dtype):
     logits = ensemble((3, 1 + 30 // classes, classes), dtype, spread=0.01, margin=20)
     hidden = rng.random(logits.shape[shared:]) < 0.3
@@ -142,17 +156,14 @@ def test_masks(api, rng, classes, shared, mask, dtype):
 def test_binary(api, rng, spread, probs, dtype):
     values = rng.normal(rng.normal(0, 4, 12), spread, (4, 12))
     values = (special.expit(values) if probs else values).astype(dtype)
-    stored = np.vectorize(lambda value: reference.mp.mpf(float(value)))(values)
-    pairs = np.stack([1 - stored if probs else 0 * stored, stored], -1)
     got = api.uncertainty(values, binary=True, input="probs" if probs else "logits")
     for name in SCORES:
-        assert_promised(
-            name, getattr(got, name), exact(name, pairs, probs=probs), dtype != np.float64
-        )
+        expected = exact(name, values[..., None], probs=probs, binary=True)
+        assert_promised(name, getattr(got, name), expected, dtype != np.float64)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("classes", [3, 20, 131])
+@pytest.mark.parametrize("classes", [3, 13, LONG_ROW])
 @pytest.mark.parametrize("regime", ["ordinary", "close", "confident", "far apart"])
 def test_losses_and_their_decomposition(api, regime, classes, dtype):
     logits = ensemble((3, 2 + 20 // classes, classes), dtype, offset=-100, **REGIMES[regime])
@@ -160,15 +171,17 @@ def test_losses_and_their_decomposition(api, regime, classes, dtype):
     labels[0] = (labels[0] + 1) % classes
     got = api.cross_entropy(logits[0], labels)
     assert_promised("log_error", got, exact("log_error", logits[:1], labels))
+    instances = [reference.Instance(logits[:, i], label=label) for i, label in enumerate(labels)]
     for score in ["log", "brier", "spherical"]:
         terms = api.decompose(logits, labels, score=score)
         for term in ["error", "bias", "variance"]:
             name = f"{score}_{term}"
-            assert_promised(name, getattr(terms, term), exact(name, logits, labels))
+            expected = np.array([getattr(instance, name)() for instance in instances], float)
+            assert_promised(name, getattr(terms, term), expected)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("classes", [2, 10, 200])
+@pytest.mark.parametrize("classes", [2, 10, FEW_CLASSES, LONG_ROW])
 def test_single_predictions(api, classes, dtype):
     logits = ensemble((2, 4, classes), dtype, margin=20)
     ulps = 4 * np.finfo(dtype).eps
@@ -189,27 +202,28 @@ def test_single_predictions(api, classes, dtype):
 def test_long_rows(api, regime, dtype):
     """Repeating every class changes no divergence, and masked classes change nothing at all."""
     short = ensemble((3, 2, 9), dtype, **REGIMES[regime])
-    masked = np.full((3, 2, 4500), -np.inf, dtype)
-    long = np.concatenate([masked, np.repeat(short, 700, -1), masked], -1)
+    padding, copies = BLOCK_CLASSES + 404, BLOCK_CLASSES // 6 + 18
+    masked = np.full((3, 2, padding), -np.inf, dtype)
+    long = np.concatenate([masked, np.repeat(short, copies, -1), masked], -1)
     got = api.uncertainty(long)
     for name in DISAGREEMENTS:
         assert_promised(name, getattr(got, name), exact(name, short))
     for name in ["entropy", "expected_entropy"]:
-        assert_promised(name, getattr(got, name), exact(name, short) + np.log(700))
+        assert_promised(name, getattr(got, name), exact(name, short) + np.log(copies))
     assert_promised(
-        "confidence", got.confidence, exact("confidence", short) / 700, dtype != np.float64
+        "confidence", got.confidence, exact("confidence", short) / copies, dtype != np.float64
     )
     np.testing.assert_array_equal(
-        got.prediction, 4500 + 700 * exact("arithmetic", short).argmax(-1)
+        got.prediction, padding + copies * exact("arithmetic", short).argmax(-1)
     )
     labels = np.array([short[0, 0].argmax(), 8])
-    terms = api.decompose(long, 4500 + 700 * labels + 350)
+    terms = api.decompose(long, padding + copies * labels + copies // 2)
     for name, value in [("log_error", terms.error), ("log_bias", terms.bias)]:
-        assert_promised(name, value, exact(name, short, labels) + np.log(700))
+        assert_promised(name, value, exact(name, short, labels) + np.log(copies))
     assert_promised("log_variance", terms.variance, exact("log_variance", short))
     for how in ["arithmetic", "geometric"]:
-        pool = api.pool(long, how)[:, 4500:-4500:700]
-        np.testing.assert_allclose(pool, exact(how, short) - np.log(700), 1e-5)
+        pool = api.pool(long, how)[:, padding:-padding:copies]
+        np.testing.assert_allclose(pool, exact(how, short) - np.log(copies), 1e-5)
     jackknife = api.bregman_information(long, estimator="jackknife")
     assert_promised("jackknife", jackknife, exact("jackknife", short))
     assert_promised(
@@ -223,7 +237,7 @@ def test_long_rows(api, regime, dtype):
 def test_whole_blocks_under_a_finite_mask(api, hiding, mask, dtype):
     short = ensemble((3, 2, 4), dtype, margin=1)
     short[hiding, :, ::2] = np.finfo(dtype).min if mask == "finfo.min" else mask
-    long = np.repeat(short, 4500, -1)
+    long = np.repeat(short, BLOCK_CLASSES + 404, -1)
     got = api.bregman_information(long)
     assert_promised("bregman_information", got, exact("bregman_information", short))
     got = api.kl_divergence(long[0], long[2])
@@ -258,10 +272,10 @@ def test_many_members(api, copies):
 
 
 def test_identities(api):
-    got = api.uncertainty(ensemble((5, 50, 12), np.float64))
-    np.testing.assert_allclose(
-        got.pairwise_kl, got.mutual_information + got.reverse_mutual_information
-    )
+    logits = ensemble((5, 50, 12), np.float64)
+    got, probs = api.uncertainty(logits), softmax(logits)
+    every_pair = special.rel_entr(probs[:, None], probs).sum(-1)
+    np.testing.assert_allclose(got.pairwise_kl, every_pair.mean((0, 1)), 1e-10)
     np.testing.assert_allclose(got.entropy - got.expected_entropy, got.mutual_information)
 
 

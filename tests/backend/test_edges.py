@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from scipy import special
 
-from reference import assert_promised, ensemble, exact, softmax
+from reference import (
+    BLOCK_CLASSES,
+    LONG_ROW,
+    SEVERAL_BLOCKS,
+    assert_promised,
+    ensemble,
+    exact,
+    softmax,
+)
 
 INF, NAN, E = np.inf, np.nan, 2.0**-20
 DISAGREEMENTS = [
@@ -44,7 +52,7 @@ def test_known_information(api, rows, dtype, expected):
     ("function", "rows", "expected"),
     [
         ("entropy", ([3, -INF, 3, 3],), np.log(3)),
-        ("logsumexp", ([-INF] * 8192 + [1, 2],), 2.3132617),
+        ("logsumexp", ([-INF] * 2 * BLOCK_CLASSES + [1, 2],), 2.3132617),
         ("logsumexp", ([0, -50, -50],), 3.8574997e-22),
         ("kl_divergence", ([0, 0, -INF], [0, 2, -INF]), 0.43378083),
         ("kl_divergence", ([0, 0], [0, -INF]), INF),
@@ -104,7 +112,7 @@ def test_a_member_of_weight_zero_has_no_effect(api):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("classes", [2, 11, 300, 9000])
+@pytest.mark.parametrize("classes", [2, 11, LONG_ROW, SEVERAL_BLOCKS])
 @pytest.mark.parametrize("kind", ["logits", "probs"])
 def test_identical_members_give_exactly_zero(api, kind, classes, dtype):
     one = ensemble((1, 6, classes), dtype, spread=3)
@@ -117,7 +125,7 @@ def test_identical_members_give_exactly_zero(api, kind, classes, dtype):
     assert not api.kl_divergence(*same[:2], input=kind).any()
 
 
-@pytest.mark.parametrize("classes", [3, 40, 300, 9000])
+@pytest.mark.parametrize("classes", [3, 40, LONG_ROW, SEVERAL_BLOCKS])
 @pytest.mark.parametrize("member", [0, 2])
 @pytest.mark.parametrize("fault", ["nan", "inf", "all masked", "nan in a masked class"])
 def test_a_bad_row_gives_nan_and_touches_no_other(api, fault, member, classes):
@@ -147,7 +155,7 @@ def test_a_bad_row_gives_nan_and_touches_no_other(api, fault, member, classes):
         np.testing.assert_array_equal(got, expected[name], name)
 
 
-@pytest.mark.parametrize("padding", [0, 200, 9000])
+@pytest.mark.parametrize("padding", [0, 200, LONG_ROW, SEVERAL_BLOCKS])
 def test_logsumexp_follows_scipy(api, padding):
     rows = np.array(
         [
@@ -195,7 +203,7 @@ def test_labels(api):
             api.cross_entropy(logits, np.array([0, 0, label]))
 
 
-@pytest.mark.parametrize("classes", [4, 300, 9000])
+@pytest.mark.parametrize("classes", [4, LONG_ROW, SEVERAL_BLOCKS])
 @pytest.mark.parametrize("fault", ["sum", "negative", "zeros"])
 def test_rows_that_are_no_probabilities_are_refused(api, fault, classes):
     probs = softmax(ensemble((2, 3, 7, classes)))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from reference import ensemble, softmax
+from reference import BLOCK_CLASSES, FEW_CLASSES, LONG_ROW, SEVERAL_BLOCKS, ensemble, softmax
 
-CLASSES = [2, 3, 5, 19, 150, 1001]
+CLASSES = [2, 3, 5, 19, FEW_CLASSES - 1, LONG_ROW + 742]
 
 
 def varied(shape, dtype=np.float32):
@@ -32,7 +32,7 @@ def test_an_instance_has_the_same_bits_in_any_batch(api, classes):
         np.testing.assert_array_equal(api.kl_divergence(*logits[:2, part]), kl[part])
 
 
-@pytest.mark.parametrize("classes", [3, 150, 9000])
+@pytest.mark.parametrize("classes", [3, FEW_CLASSES, LONG_ROW, SEVERAL_BLOCKS])
 def test_a_measure_has_the_same_bits_in_any_company(api, classes):
     logits = varied((4, 9, classes))
     whole = api.uncertainty(logits).to_dict()
@@ -60,7 +60,7 @@ def test_any_order_of_axes(api, classes, dtype):
 
 @pytest.mark.large
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("classes", [100, 300])
+@pytest.mark.parametrize("classes", [min(FEW_CLASSES, 100), LONG_ROW])
 def test_segmentation_maps(api, classes, dtype):
     probs = softmax(ensemble((3, 3, 21, 31, classes), dtype, margin=2))
     probs = probs[:, :, :, :29]  # a crop, so that rows of pixels have gaps between them
@@ -107,7 +107,9 @@ def test_members_of_different_types(api, other):
 
 
 def test_every_row_length(api, rng):
-    for classes in [*range(1, 40), *range(120, 170, 3), 2047, 2049, 4097]:
+    half = BLOCK_CLASSES // 2
+    switch = range(FEW_CLASSES - 8, FEW_CLASSES + 42, 3)
+    for classes in [*range(1, 40), *switch, half - 1, half + 1, BLOCK_CLASSES + 1]:
         rows = rng.normal(size=(35, classes)).astype(np.float32)
         np.testing.assert_allclose(
             api.logsumexp(rows), special.logsumexp(rows.astype(float), -1), 1e-6, 5e-7
