@@ -3,24 +3,30 @@
 //! - [`simd`]: vectors on the instruction set chosen at run time, and their exponential and logarithm.
 //! - [`float_mode`]: the default floating-point mode, whatever the caller has set.
 //! - [`team`]: threads, and stopping them.
+//! - [`output`]: the names of the results.
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
+//! - [`worker`]: one thread's passes over its instances.
 //! - [`driver`] and [`select`]: whole jobs on logits and on scores.
 //! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
+
+#[macro_use]
+pub mod simd;
 
 pub mod driver;
 pub mod first_look;
 pub mod float_mode;
 pub mod kernels;
 pub mod layout;
+pub mod output;
 #[cfg(feature = "python")]
 mod python;
 pub mod select;
-pub mod simd;
 pub mod team;
 #[cfg(test)]
 mod tests;
+pub mod worker;
 
 /// Why a job stopped early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,8 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
 use crate::float_mode::StandardFloatMode;
-use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Source};
+use crate::layout::{Axes, Job, Kind, Labels, Member, Sink, SinkType, Source};
+use crate::output::{Output, Outputs};
 use crate::select::{self, Scores};
 use crate::simd::{InstructionSet, Real};
 use crate::team::{self, Team};
@@ -68,7 +69,8 @@ fn sink(array: &Array, len: Option<usize>) -> PyResult<Sink> {
         Kind::F32 => SinkType::F32,
         Kind::F64 => SinkType::F64,
         Kind::Signed(8) => SinkType::I64,
-        _ => return Err(PyTypeError::new_err("expected results of float32, float64 or int64")),
+        _ if array.dtype().kind() == b'b' => SinkType::Bool,
+        _ => return Err(PyTypeError::new_err("expected results of floats, int64 or booleans")),
     };
     Ok(Sink { base: base.cast_mut(), kind })
 }
@@ -189,9 +191,9 @@ fn reduce(
     for (name, result) in outputs.iter().zip(&results) {
         let output = Output::ALL.iter().find(|output| **name == *output.name());
         let output = *output.ok_or_else(|| PyValueError::new_err(format!("no output {name}")))?;
-        require(labels.is_some() || !output.needs_labels(), "labels")?;
-        require(output != Output::KlDivergence || job.members.len() == 2, "a pair")?;
-        let len = instances.checked_mul(if output.is_per_class() { classes } else { 1 });
+        require(labels.is_some() || !Outputs::LABELLED.has(output), "labels")?;
+        require(!Outputs::OF_PAIR.has(output) || job.members.len() == 2, "a pair")?;
+        let len = instances.checked_mul(if Outputs::PER_CLASS.has(output) { classes } else { 1 });
         job.sinks[output as usize] = Some(sink(result, len)?);
     }
     let cap = cap()?;
@@ -296,6 +298,14 @@ mod _core {
         FloatModeContext, count_nan, instruction_set, order_statistics, reduce, search_sorted,
         set_threads, suspects, threads,
     };
+
+    /// The most classes for which the lanes of a vector hold instances.
+    #[pymodule_export]
+    const FEW_CLASSES: usize = crate::layout::FEW_CLASSES;
+
+    /// No block has more classes.
+    #[pymodule_export]
+    const BLOCK_CLASSES: usize = crate::layout::BLOCK_CLASSES;
 
     #[pymodule_export]
     #[expect(non_upper_case_globals, reason = "Python's name")]

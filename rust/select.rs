@@ -222,7 +222,7 @@ impl Task for Count<'_> {
                     self.scores.read::<V>(first, &mut V::reals_mut(vectors)[..len]);
                     for (bracket, tally) in self.brackets.iter().zip(&mut *tallies) {
                         tally.inside.try_reserve(len)?;
-                        V::enter(
+                        V::with_target_features(
                             #[inline(always)]
                             || count(vectors, bracket, tally),
                         );

@@ -5,13 +5,15 @@ import functools
 import mpmath
 import numpy as np
 
+from bregma import _core
+
 mp = mpmath.mp.clone()
 mp.dps = 100
 exp = functools.lru_cache(2048)(mp.exp)  # most outputs need the same ones
 STRICT = ("bregman_information", "log_variance", "jackknife", "kl_divergence")
 
 # The most classes for which lanes hold instances, and the most in one block of a longer row.
-FEW_CLASSES, BLOCK_CLASSES = 256, 4096
+FEW_CLASSES, BLOCK_CLASSES = _core.FEW_CLASSES, _core.BLOCK_CLASSES
 # Rows of many vectors in the long layout, and of three blocks or more. Both end inside a vector.
 LONG_ROW, SEVERAL_BLOCKS = max(FEW_CLASSES, 128) + 3, 2 * BLOCK_CLASSES + 11
 

@@ -4,6 +4,8 @@ from typing import Any, Literal
 import numpy as np
 
 __version__: str
+FEW_CLASSES: int
+BLOCK_CLASSES: int
 
 class FloatModeContext:
     def __enter__(self) -> None: ...

@@ -1,87 +1,90 @@
 //! The geometric pool `g = softmax(mean zᵢ)`.
 
-use super::sum::Sum;
-use super::summary::Summary;
-use super::survey::{Survey, doubled};
+use super::ensemble_stats::{EnsembleStats, doubled};
+use super::row_stats::RowStats;
+use super::sum::ClassSums;
+use super::{Pass, Retries};
 use crate::Stop;
-use crate::layout::Output::{self, *};
-use crate::layout::{Block, Tile, logits};
+use crate::layout::{Read, Table, Tile};
+use crate::output::Output::*;
 use crate::simd::{Mask, Real, Vector};
 
-pub const OUTPUTS: &[Output] = &[LogBias, Geometric];
-
-/// Leaves in `per_class[1]` the mean of the first `members.len()` members' logits, each less its
-/// maximum, so that a common offset costs no digits. One member alone has weight 1.
+/// The mean of the first `members.len()` members' logits, each less its maximum, so that a common
+/// offset costs no digits. One member alone has weight 1.
 #[inline(always)]
-pub fn average<V: Vector>(block: &mut Block<V>, members: &[Summary<V>]) {
-    let logits = logits!(block);
-    for (j, mean) in block.per_class[1][..block.len].iter_mut().enumerate() {
-        let mut half = Sum::new();
-        for (i, (z, member)) in logits.column(j).zip(members).enumerate() {
-            let weight = if members.len() == 1 { V::from(1.0) } else { V::splat(block.weights[i]) };
-            half.add_product(i, z - member.max, weight * 0.5);
+pub fn mean_logits<'s, V: Vector>(
+    logits: Table<V>,
+    members: &[RowStats<V>],
+    [run, earlier]: [&'s mut [V]; 2],
+) -> &'s mut [V] {
+    let mut halves = ClassSums::new(run, earlier, members.len());
+    for (i, member) in members.iter().enumerate() {
+        let weight = if members.len() == 1 { V::from(0.5) } else { logits.weight(i) * 0.5 };
+        let row = logits.row(i);
+        for (j, half) in halves.run.iter_mut().enumerate() {
+            *half = (row.get(j) - member.max).mul_add(weight, *half);
         }
-        *mean = doubled(half.total());
+        halves.advance(i);
     }
+    let means = halves.totals();
+    for mean in &mut *means {
+        *mean = doubled(*mean);
+    }
+    means
 }
 
-/// Summarises the row of [`average`]. Its maximum is `-inf` if no class is common to the members.
-#[inline(always)]
-pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[Summary<V>]) -> Result<Summary<V>, Stop> {
-    let mut centre = Summary::empty();
-    tile.scan(
-        &mut centre,
-        #[inline(always)]
-        |block, centre| {
-            average(block, members);
-            *centre = Summary::plain(block.lanes, &block.per_class[1][..block.len]);
-        },
-        #[inline(always)]
-        |centre, part| centre.merge(part),
-    )?;
-    centre.finish();
-    Ok(centre)
+/// The statistics of [`mean_logits`]. The maximum is `-inf` if no class is common to the members.
+pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result<RowStats<V>, Stop> {
+    vectorised!({
+        let mut centre = RowStats::empty();
+        tile.scan(
+            &mut centre,
+            #[inline(always)]
+            |block, scratch, centre| {
+                let means = mean_logits(block.table(Read::Logits), members, scratch.rows.lend());
+                *centre = RowStats::plain(block.lanes, means);
+            },
+            #[inline(always)]
+            |centre, part| centre.merge(part),
+        )?;
+        centre.finish();
+        Ok(centre)
+    })
 }
 
-pub fn measure<V: Vector>(tile: &mut Tile<V>, survey: &Survey<V>) -> Result<(), Stop> {
-    V::enter(
-        #[inline(always)]
-        || {
-            // Where every class is far down in some member, `f32` rounds the mean too coarsely.
-            let coarse = survey.centre.max.lt(if size_of::<V::Real>() == 4 {
-                -30.0
-            } else {
-                f64::NEG_INFINITY
-            });
-            tile.emit_or_doubt(LogBias, V::select(coarse, f64::NAN, survey.centre.cross_entropy()));
-            if !tile.wants(&[Geometric]) {
-                return Ok(());
-            }
-            // A survey of several blocks rounds the mean otherwise than `average` does, which shows only
-            // where every class is far down in some member.
-            let (members, mut centre) = (&survey.members[..], survey.centre);
-            let remote = centre.max.lt(-V::Real::EXP_RANGE);
-            if !tile.is_whole() && remote.any() {
-                let exact = self::centre(tile, members)?;
-                centre.max = V::select(remote, exact.max, centre.max);
-                centre.log_sum = V::select(remote, exact.log_sum, centre.log_sum);
-            }
-            tile.stream(
-                &mut (),
-                #[inline(always)]
-                |block, ()| {
-                    if !block.whole {
-                        block.load(members.len());
-                        average(block, members);
-                    }
-                    for j in 0..block.len {
-                        block.per_class[0][j] =
-                            centre.log_probability(block.per_class[1][j]).at_most(0.0);
-                    }
-                    block.emit(Geometric);
-                },
-                |(), ()| {},
-            )
-        },
-    )
+pub fn measure<V: Vector>(
+    tile: &mut Tile<V>,
+    stats: &EnsembleStats<V>,
+    retries: &mut Retries,
+) -> Result<(), Stop> {
+    vectorised!({
+        // Where every class is this far down in some member, `f32` rounds the mean too coarsely.
+        let deepest = if size_of::<V::Real>() == 4 { -30.0 } else { f64::NEG_INFINITY };
+        let bias = V::select(stats.centre.max.lt(deepest), f64::NAN, stats.centre.cross_entropy());
+        retries.emit(tile, LogBias, bias, Pass::Careful);
+        if !tile.wants(Geometric) {
+            return Ok(());
+        }
+        // Statistics of several blocks round the mean otherwise than `mean_logits` does, which shows
+        // only where every class is far down in some member.
+        let (members, mut centre) = (&stats.members[..], stats.centre);
+        let remote = centre.max.lt(-V::Real::EXP_RANGE);
+        if !tile.is_whole() && remote.any() {
+            let exact = self::centre(tile, members)?;
+            centre.max = V::select(remote, exact.max, centre.max);
+            centre.log_sum = V::select(remote, exact.log_sum, centre.log_sum);
+        }
+        tile.scan(
+            &mut (),
+            #[inline(always)]
+            |block, scratch, ()| {
+                let pool = mean_logits(block.table(Read::Logits), members, scratch.rows.lend());
+                for z in &mut *pool {
+                    *z = centre.log_probability(*z).at_most(0.0);
+                }
+                block.emit(Geometric, pool);
+            },
+            |(), ()| {},
+        )
+    })
 }

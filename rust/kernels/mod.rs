@@ -1,214 +1,204 @@
-//! The measures, one row kernel each, and the order in which a tile meets them.
+//! The measures, and the order in which a tile meets them.
 //!
-//! A kernel scans the blocks of a [`Tile`] and emits results. Most are accurate on any input. The
-//! divergences cancel when members are close, and so have three forms, each dearer and surer than the
-//! last: [`textbook`], [`divergence`] and [`careful`]. The first two bound their own error and give
-//! NaN where it is too large, and such instances go on to a later [`Pass`].
+//! A kernel scans the blocks of a [`Tile`] and emits results. Which kernels run is worked out once
+//! for a job, in its [`Schedule`]. Most are accurate on any input. The divergences cancel when members
+//! are close, and so have three forms, each dearer and surer than the last: [`textbook`],
+//! [`divergence`] and [`careful`]. The first two estimate their own error and give NaN where it is too
+//! large, and such instances go on to a later [`Pass`].
 
 mod arithmetic;
 mod careful;
+mod comparison;
 mod divergence;
+mod ensemble_stats;
 mod geometric;
+mod jensen_shannon;
 mod mutual;
 mod passes;
 mod pivot;
 mod probabilities;
 mod quadratic;
+mod row_stats;
+mod schedule;
 mod sum;
-mod summary;
-mod survey;
 mod textbook;
 
-pub use passes::{Doubts, Pass};
-use passes::{Guess, crowded};
-use survey::{Scope, Survey};
+use ensemble_stats::{EnsembleStats, StatsWanted};
+use passes::{Guess, most_lanes};
+pub use passes::{Pass, Retries};
+use schedule::Need;
+pub use schedule::Schedule;
 
 use crate::Stop;
-use crate::layout::Output::{self, *};
 use crate::layout::{Job, PerMember, Tile};
+use crate::output::Output::*;
 use crate::simd::{Mask, Vector};
-
-const DIVERGENCES: &[Output] = &[BregmanInformation, Jackknife, KlDivergence];
 
 /// What the kernels keep for each member, allocated once per thread.
 pub struct Kernels<V: Vector> {
-    survey: Survey<V>,
-    sums: PerMember<V>,
-    parts: divergence::Parts<V>,
+    stats: EnsembleStats<V>,
+    totals: PerMember<V>,
     pivot: pivot::Sums<V>,
+    parts: divergence::Parts<V>,
+    pair: divergence::Pair<V>,
 }
 
 impl<V: Vector> Kernels<V> {
     pub fn new(job: &Job) -> Self {
         Kernels {
-            survey: Survey::empty(),
-            sums: PerMember::NONE,
+            stats: EnsembleStats::empty(),
+            totals: PerMember::NONE,
+            pivot: pivot::Sums::new(job),
             parts: divergence::Parts::empty(),
-            pivot: pivot::Sums::new(&job.members),
+            pair: divergence::Pair::empty(),
         }
     }
 
-    /// Computes all that the tile wants, in any pass but the last.
-    pub fn measure(&mut self, tile: &mut Tile<V>, pass: Pass) -> Result<Doubts, Stop> {
-        V::enter(
-            #[inline(always)]
-            || {
-                let mut doubts = Doubts::default();
-                if pass == Pass::First && tile.job.probs {
-                    probabilities::check(tile, &mut self.sums)?;
+    /// Computes what the tile wants in any pass but the careful one.
+    pub fn measure(
+        &mut self,
+        tile: &mut Tile<V>,
+        pass: Pass,
+        schedule: Schedule,
+    ) -> Result<Retries, Stop> {
+        vectorised!({
+            let (mut retries, mut guess) = (Retries::default(), Guess::for_pass(pass));
+            if pass == Pass::First && tile.job.probs {
+                probabilities::check(tile, &mut self.totals)?;
+            }
+            if pass == Pass::First && (tile.wants(BregmanInformation) || schedule.has(Need::Mutual))
+            {
+                guess = Guess::of(tile);
+            }
+            if schedule.has(Need::RowStats) {
+                self.measure_from_stats(tile, schedule, guess, &mut retries)?;
+            }
+            if schedule.has(Need::Kl) {
+                let comparing = schedule.has(Need::Comparison);
+                let kl = self.pair.kl(tile, comparing)?;
+                retries.emit(tile, KlDivergence, kl, Pass::Careful);
+                if comparing {
+                    comparison::emit_from_kl(tile, &self.pair, kl, &mut retries);
                 }
-                let guess = match pass {
-                    Pass::First if tile.wants(&[BregmanInformation, MutualInformation]) => {
-                        Guess::of(tile)
-                    }
-                    Pass::Termwise | Pass::Remainder => Guess::given(true, false),
-                    _ => Guess::given(false, pass == Pass::Survey),
-                };
-                if tile.wants(&Output::ALL[DIVERGENCES.len()..]) {
-                    self.surveyed(tile, guess, &mut doubts)?;
-                }
-                if tile.wants(&[KlDivergence]) {
-                    let kl = divergence::kl(tile, &mut self.parts)?;
-                    tile.emit_or_doubt(KlDivergence, kl);
-                }
-                if tile.wants(&[BregmanInformation]) {
-                    self.information(tile, guess, &mut doubts)?;
-                }
-                if tile.wants(&[Jackknife]) {
-                    let information = divergence::information(tile, &mut self.parts, false)?;
-                    let left_out = divergence::information(tile, &mut self.parts, true)?;
-                    tile.emit_or_doubt(
-                        Jackknife,
-                        jackknife(information, left_out, tile.weights().len()),
-                    );
-                }
-                doubts[Pass::Last as usize] |= tile.doubts();
-                Ok(doubts)
-            },
-        )
+            }
+            if tile.wants(BregmanInformation) {
+                let value = self.information(tile, schedule, guess, &mut retries)?;
+                tile.emit(BregmanInformation, value);
+            }
+            if tile.wants(Jackknife) {
+                let information = self.parts.information(tile, false)?;
+                let left_out = self.parts.information(tile, true)?;
+                let estimate = jackknife(information, left_out, tile.weights().len());
+                retries.emit(tile, Jackknife, estimate, Pass::Careful);
+            }
+            Ok(retries)
+        })
     }
 
-    /// Bregman Information, with each instance in the first form that vouches for it.
+    /// Bregman Information, with each instance in the first form that is accurate for it.
     #[inline(always)]
     fn information(
         &mut self,
         tile: &mut Tile<V>,
+        schedule: Schedule,
         guess: Guess<V>,
-        doubts: &mut Doubts,
-    ) -> Result<(), Stop> {
-        // The survey for a loss has the sums at hand.
-        let surveyed = tile.wants(&[LogError]);
+        retries: &mut Retries,
+    ) -> Result<V, Stop> {
+        let has_stats = schedule.has(Need::Centre);
         let (mut value, Guess { mut close, mut far }) = (V::from(f64::NAN), guess);
-        let plain = !(close | far);
-        if surveyed {
+        let between = !(close | far);
+        if has_stats {
             far = !close;
-        } else if crowded::<V>(plain) {
+        } else if retries.run_now::<V>(Pass::Pivot, between) {
             let (information, overflow) = self.pivot.information(tile)?;
-            value = V::select(plain, information, value);
-            let failed = plain & value.is_nan();
+            value = V::select(between, information, value);
+            let failed = between & value.is_nan();
             (far, close) = (far | (failed & overflow), close | (failed & !overflow));
-        } else {
-            doubts[Pass::Pivot as usize] = plain.bits();
         }
-        if surveyed || crowded::<V>(far) {
-            value = V::select(far, self.surveyed_information(tile, surveyed)?, value);
+        if has_stats || retries.run_now::<V>(Pass::OwnTops, far) {
+            value = V::select(far, self.information_from_stats(tile, has_stats)?, value);
             close = close | (far & value.is_nan());
-        } else {
-            doubts[Pass::Survey as usize] = far.bits();
         }
-        if crowded::<V>(close) {
-            value = V::select(close, divergence::information(tile, &mut self.parts, false)?, value);
+        if retries.run_now::<V>(Pass::Steps, close) {
+            value = V::select(close, self.parts.information(tile, false)?, value);
             // Masks that differ may lie where the guess did not look.
             let failed = close & value.is_nan();
             if failed.any() {
-                value = V::select(failed, self.surveyed_information(tile, surveyed)?, value);
-                doubts[Pass::Last as usize] = (failed & value.is_nan()).bits();
+                value = V::select(failed, self.information_from_stats(tile, has_stats)?, value);
+                retries.defer(Pass::Careful, failed & value.is_nan());
             }
-        } else {
-            doubts[Pass::Remainder as usize] = close.bits();
         }
-        tile.emit(BregmanInformation, value);
-        Ok(())
+        Ok(value)
     }
 
-    #[inline(always)]
-    fn surveyed_information(&mut self, tile: &mut Tile<V>, taken: bool) -> Result<V, Stop> {
+    fn information_from_stats(&mut self, tile: &mut Tile<V>, taken: bool) -> Result<V, Stop> {
         if !taken {
-            self.survey.take(tile, Scope { centre: true, ..Scope::default() })?;
+            self.stats.take(tile, StatsWanted { centre: true, ..StatsWanted::default() })?;
         }
-        Ok(textbook::surveyed_information(tile, &self.survey))
+        Ok(vectorised!(textbook::information_from_stats(tile, &self.stats)))
     }
 
-    /// The measures that start from a survey.
+    /// The measures that start from each member's statistics.
     #[inline(always)]
-    fn surveyed(
+    fn measure_from_stats(
         &mut self,
         tile: &mut Tile<V>,
+        mut schedule: Schedule,
         guess: Guess<V>,
-        doubts: &mut Doubts,
+        retries: &mut Retries,
     ) -> Result<(), Stop> {
-        let mutual = tile.wants(&[MutualInformation]);
-        let entropies = mutual && (!guess.close).any();
-        let pooled = entropies || tile.wants(arithmetic::OUTPUTS);
-        let reverse = tile.wants(&[ReverseMutualInformation, PairwiseKl]);
-        let lone_confidence =
-            tile.weights().len() == 1 && !tile.wants(&[Entropy, Prediction, Arithmetic]);
-        let scope = Scope {
-            moments: entropies || tile.wants(&[ExpectedEntropy]),
-            exps: (pooled && !lone_confidence)
-                || mutual
-                || reverse
-                || tile.wants(quadratic::OUTPUTS),
-            centre: tile.wants(geometric::OUTPUTS)
-                || (tile.wants(&[BregmanInformation]) && tile.wants(&[LogError])),
-        };
-        self.survey.take(tile, scope)?;
-        self.survey.emit_means(tile);
-        let (survey, members) = (&self.survey, &self.survey.members[..]);
-        if tile.wants(geometric::OUTPUTS) {
-            geometric::measure(tile, survey)?;
+        // Mutual information is a difference of entropies, but for close members.
+        if schedule.has(Need::Mutual) && !guess.close.all() {
+            schedule = schedule.and(Need::Entropies).and(Need::PoolEntropy);
         }
-        let mut information = V::from(f64::NAN);
-        if pooled {
-            let entropy = arithmetic::measure(tile, members, entropies)?;
-            if entropies {
-                let difference = textbook::mutual_information(tile, survey, entropy);
-                information = V::select(guess.close, information, difference);
+        if schedule.has(Need::Mutual) && most_lanes::<V>(guess.close) {
+            schedule = schedule.and(Need::ForwardTerms);
+        }
+        self.stats.take(tile, StatsWanted::by(schedule))?;
+        self.stats.emit_means(tile);
+        let (stats, members) = (&self.stats, &self.stats.members[..]);
+        if schedule.has(Need::Centre) {
+            geometric::measure(tile, stats, retries)?;
+        }
+        if schedule.has(Need::Pool) {
+            let sums = arithmetic::measure(tile, members, schedule, retries)?;
+            if schedule.has(Need::Mutual) {
+                mutual::emit(tile, stats, schedule, sums, guess.close, retries)?;
             }
         }
-        let forward = tile.wants(&[PairwiseKl]) || (mutual && crowded::<V>(information.is_nan()));
-        if forward || reverse {
-            let termwise = mutual::measure(tile, members, forward, reverse)?;
-            if forward {
-                information = V::select(information.is_nan(), termwise, information);
-            }
+        if schedule.has(Need::JensenShannon) {
+            jensen_shannon::measure(tile, members)?;
         }
-        if mutual && !forward {
-            doubts[Pass::Termwise as usize] = information.is_nan().bits();
+        if schedule.has(Need::Comparison) {
+            retries.serve(Pass::Comparison, V::from(0.0).eq(0.0));
+            comparison::measure(tile, members)?;
         }
-        tile.emit(MutualInformation, information);
-        if tile.wants(quadratic::OUTPUTS) {
-            quadratic::measure(tile, members, &mut self.sums)?;
+        if schedule.has(Need::Brier) {
+            quadratic::brier(tile, members, &mut self.totals)?;
+        }
+        if schedule.has(Need::SphericalScore) {
+            quadratic::spherical(tile, members, &mut self.totals)?;
         }
         Ok(())
     }
 }
 
 impl<V: Vector<Real = f64>> Kernels<V> {
-    /// Computes all that the tile wants in the last pass, for any input.
-    pub fn settle(&mut self, tile: &mut Tile<V>) -> Result<(), Stop> {
-        let (exps, centre) = (tile.wants(&[Prediction]), tile.wants(&[LogBias]));
-        self.survey.take(tile, Scope { exps, centre, moments: false })?;
-        if centre {
-            geometric::measure(tile, &self.survey)?;
+    /// Computes what the tile wants in the careful pass, which is right for any input.
+    pub fn measure_carefully(
+        &mut self,
+        tile: &mut Tile<V>,
+        schedule: Schedule,
+    ) -> Result<(), Stop> {
+        let no_retries = &mut Retries::default();
+        self.stats.take(tile, StatsWanted::by(schedule))?;
+        if schedule.has(Need::Centre) {
+            geometric::measure(tile, &self.stats, no_retries)?;
         }
-        if tile.wants(&[Prediction]) {
-            arithmetic::measure(tile, &self.survey.members, false)?;
+        if schedule.has(Need::Pool) {
+            arithmetic::measure(tile, &self.stats.members, schedule, no_retries)?;
         }
-        if tile.wants(DIVERGENCES) {
-            careful::measure(tile, &self.survey.members)?;
-        }
-        Ok(())
+        careful::measure(tile, &self.stats.members)
     }
 }
 
@@ -220,8 +210,9 @@ fn add_all<V: Vector>(totals: &mut [V], parts: &[V]) {
     }
 }
 
-/// `M BI - (M - 1) mean(BI without one member)`, which by the law of total variance is this sum of
-/// non-negative terms. `left_out` is the information of the M means that each leave one member out.
+/// The jackknife's estimate is `M BI - (M - 1) mean(BI without one member)`. By the law of total
+/// variance that is this sum, which does not cancel. `left_out` is the Bregman Information of the M
+/// means that each leave one member out.
 #[inline(always)]
 fn jackknife<V: Vector>(information: V, left_out: V, members: usize) -> V {
     left_out.mul_add((members - 1) as f64, information)

@@ -1,11 +1,15 @@
-//! Divergences between the members and their arithmetic pool, as sums of non-negative terms.
+//! Divergences between the members and their arithmetic pool.
+//!
+//! Mutual information is the pool's entropy less the members' mean entropy. For close members that
+//! difference cancels. It is then summed as `mean KL(pᵢ‖a)`, in terms that are never negative.
 
-use super::add_all;
-use super::arithmetic::{log_exact, log_floored, mix};
-use super::summary::Summary;
+use super::arithmetic::{self, Pool, PoolSums};
+use super::ensemble_stats::EnsembleStats;
+use super::schedule::{Need, Schedule};
+use super::{Pass, Retries, textbook};
 use crate::Stop;
-use crate::layout::Output::*;
-use crate::layout::{Tile, logits};
+use crate::layout::{Read, Tile};
+use crate::output::Output::MutualInformation;
 use crate::simd::math::{NEAR_ZERO, exp, ln, remainder_near_zero};
 use crate::simd::{Mask, Real, Vector};
 
@@ -13,24 +17,56 @@ use crate::simd::{Mask, Real, Vector};
 ///
 /// The usual `-p x` has either sign, and its sum cancels. This adds `q - p`, which sums to 0.
 #[inline(always)]
-pub fn kl_term<V: Vector>(p: V, q: V, x: V) -> V {
-    V::select(x.abs().lt(NEAR_ZERO), p * remainder_near_zero::<V, false>(x), (-p).mul_add(x, q - p))
+fn kl_term<V: Vector, const ROUGH: bool>(p: V, q: V, x: V) -> V {
+    V::select(x.abs().lt(NEAR_ZERO), p * remainder_near_zero::<V, ROUGH>(x), (-p).mul_add(x, q - p))
 }
 
 /// [`kl_term`] for any `x`, where `p` or `q` may be masked or have underflowed.
 #[inline(always)]
 pub fn masked_kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
-    let mut term = kl_term(p, q, x);
+    let mut term = kl_term::<V, false>(p, q, x);
     let masked = x.lt(-1e12);
     if masked.any() {
         // Terms for masks of `finfo.min` must not sum to infinity, and count even where p is too
         // small for a float.
         let depth = (-x).min(V::Real::LARGEST * (1.0 - V::Real::TOLERANCE / 30.0));
-        let faint = log_p.lt(40.0 - V::Real::EXP_RANGE);
-        let product = V::select(faint, exp(log_p + ln(depth)), p * (depth - 1.0));
+        let underflowed = log_p.lt(40.0 - V::Real::EXP_RANGE);
+        let product = V::select(underflowed, exp(log_p + ln(depth)), p * (depth - 1.0));
         term = V::select(masked, V::select(x.eq(f64::NEG_INFINITY), -x, product), term);
     }
     V::select(log_p.eq(f64::NEG_INFINITY), q, term)
+}
+
+/// One block's share of `mean KL(pᵢ‖a)`. `logs` are the pool's, and finite.
+#[inline(always)]
+pub fn forward_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
+    let mut mean = V::from(0.0);
+    for (i, member) in pool.members.iter().enumerate() {
+        let (row, exps, mut sum) = (pool.logits.row(i), pool.exps.row(i), V::from(0.0));
+        for (j, ((&a, &log_a), &e)) in pool.probabilities.iter().zip(logs).zip(exps).enumerate() {
+            // The floor keeps x finite where p is 0.
+            let u = (row.get(j) - member.max).max(-2.0 * V::Real::EXP_RANGE);
+            sum += kl_term::<V, true>(e * member.scale, a, (log_a - u) + member.log_sum);
+        }
+        mean = sum.mul_add(pool.logits.weight(i), mean);
+    }
+    pool.logits.lanes.sum(mean)
+}
+
+/// One block's share of `mean KL(a‖pᵢ)`. `logs` are the pool's, also where it underflowed.
+#[inline(always)]
+pub fn reverse_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
+    let mut mean = V::from(0.0);
+    for (i, member) in pool.members.iter().enumerate() {
+        let (row, exps, weight) = (pool.logits.row(i), pool.exps.row(i), pool.logits.weight(i));
+        let mut sum = V::from(0.0);
+        for (j, ((&a, &log_a), &e)) in pool.probabilities.iter().zip(logs).zip(exps).enumerate() {
+            let x = ((row.get(j) - member.max) - log_a) - member.log_sum;
+            sum = masked_kl_term(a, log_a, e * member.scale, x).mul_add(weight, sum);
+        }
+        mean += sum;
+    }
+    pool.logits.lanes.sum(mean)
 }
 
 /// `value`, but exactly 0 for instances whose members are identical, and never negative.
@@ -41,87 +77,56 @@ pub fn zero_if_identical<V: Vector>(tile: &mut Tile<V>, value: V) -> Result<V, S
     if !value.lt(1e4 * V::Real::ROUNDING * V::Real::ROUNDING).any() {
         return Ok(value);
     }
-    let mut differences = [V::from(0.0)];
-    tile.scan(
-        &mut differences,
-        #[inline(always)]
-        |block, differences| {
-            let mut differ = V::from(0.0).is_nan();
-            for i in 1..block.weights.len() {
-                for (&z, &first) in block.values.row(i).iter().zip(block.values.row(0)) {
-                    differ = differ | !z.eq(first);
-                }
-            }
-            differences[0] = block.lanes.sum(V::select(differ, 1.0, 0.0));
-        },
-        #[inline(always)]
-        |totals, parts| add_all(totals, parts),
-    )?;
-    Ok(V::select(differences[0].eq(0.0) & !value.is_nan(), 0.0, value))
+    Ok(V::select(differences(tile)?.eq(0.0) & !value.is_nan(), 0.0, value))
 }
 
-/// Emits the reverse and pairwise divergences, and returns the mutual information. Only the directions
-/// wanted are summed.
-pub fn measure<V: Vector>(
-    tile: &mut Tile<V>,
-    members: &[Summary<V>],
-    forward_wanted: bool,
-    reverse_wanted: bool,
-) -> Result<V, Stop> {
-    V::enter(
-        #[inline(always)]
-        || {
-            let mut sums = [V::from(0.0); 2];
-            tile.scan(
-                &mut sums,
-                #[inline(always)]
-                |block, sums| {
-                    mix(block, members);
-                    let logits = logits!(block);
-                    let [mut forward, mut reverse] = [V::from(0.0); 2];
-                    for (j, &a) in block.per_class[1][..block.len].iter().enumerate() {
-                        let rows = || {
-                            logits
-                                .column(j)
-                                .zip(block.work.column(j))
-                                .zip(members)
-                                .zip(&block.weights)
-                        };
-                        if forward_wanted {
-                            let (log_a, mut sum) = (log_floored(a), V::from(0.0));
-                            for (((z, e), member), &weight) in rows() {
-                                // The floor keeps x finite where p is 0.
-                                let u = (z - member.max).max(-2.0 * V::Real::EXP_RANGE);
-                                let term =
-                                    kl_term(e * member.scale, a, (log_a - u) + member.log_sum);
-                                sum = term.mul_add(V::splat(weight), sum);
-                            }
-                            forward += sum;
-                        }
-                        if reverse_wanted {
-                            let (log_a, mut sum) =
-                                (log_exact(a, j, logits, members, &block.weights), V::from(0.0));
-                            for (((z, e), member), &weight) in rows() {
-                                let x = ((z - member.max) - log_a) - member.log_sum;
-                                sum = masked_kl_term(a, log_a, e * member.scale, x)
-                                    .mul_add(V::splat(weight), sum);
-                            }
-                            reverse += sum;
-                        }
+/// 0 where all members are the same, and positive elsewhere.
+fn differences<V: Vector>(tile: &mut Tile<V>) -> Result<V, Stop> {
+    vectorised!({
+        let mut count = V::from(0.0);
+        tile.scan(
+            &mut count,
+            #[inline(always)]
+            |block, _, count| {
+                let (lanes, mut differ) = (block.lanes, V::from(0.0).is_nan());
+                let mut members = block.members(Read::Stored);
+                while let Some(member) = members.next() {
+                    for j in 0..member.row.count() {
+                        differ = differ | !member.row.get(j).eq(member.first.get(j));
                     }
-                    *sums = [block.lanes.sum(forward), block.lanes.sum(reverse)];
-                },
-                #[inline(always)]
-                |totals, parts| add_all(totals, parts),
-            )?;
-            for (sum, wanted) in sums.iter_mut().zip([forward_wanted, reverse_wanted]) {
-                if wanted {
-                    *sum = zero_if_identical(tile, *sum)?;
                 }
-            }
-            tile.emit(ReverseMutualInformation, sums[1]);
-            tile.emit(PairwiseKl, sums[0] + sums[1]);
-            Ok(sums[0])
-        },
-    )
+                *count = lanes.sum(V::select(differ, 1.0, 0.0));
+            },
+            #[inline(always)]
+            |total, later| *total += *later,
+        )?;
+        Ok(count)
+    })
+}
+
+/// Emits mutual information, as a difference of entropies where that is accurate and the members do
+/// not seem `close`, and else as a sum of terms.
+#[inline(always)]
+pub fn emit<V: Vector>(
+    tile: &mut Tile<V>,
+    stats: &EnsembleStats<V>,
+    schedule: Schedule,
+    mut sums: PoolSums<V>,
+    close: V::Mask,
+    retries: &mut Retries,
+) -> Result<(), Stop> {
+    let mut value = V::from(f64::NAN);
+    if !close.all() {
+        value = V::select(close, value, textbook::mutual_information(tile, stats, sums.entropy));
+    }
+    if schedule.has(Need::ForwardTerms) {
+        retries.serve(Pass::Termwise, value.is_nan());
+    } else if retries.run_now::<V>(Pass::Termwise, value.is_nan()) {
+        let terms_alone = Schedule::default().and(Need::ForwardTerms);
+        sums = arithmetic::measure(tile, &stats.members, terms_alone, retries)?;
+    } else {
+        sums.forward = value;
+    }
+    tile.emit(MutualInformation, V::select(value.is_nan(), sums.forward, value));
+    Ok(())
 }

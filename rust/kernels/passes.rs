@@ -3,52 +3,100 @@
 //! Which forms an instance gets depends on its own values alone. Its neighbours decide only whether a
 //! form runs on the whole tile at once, or later on instances gathered for it.
 
-use crate::layout::Output::{self, *};
-use crate::layout::{Lanes, Tile};
+use crate::layout::{Lanes, Read, Tile};
+use crate::output::Output::{self, *};
 use crate::simd::{Mask, Real, Vector};
 
-/// In the order in which they run.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// An instance only ever moves on to a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Every instance.
+    /// Every output of every instance, as far as most of its tile can have it in the same way.
     First,
+    /// The top classes and losses of a pair, from each member's own statistics.
+    Comparison,
     /// Mutual information as a sum of non-negative terms.
     Termwise,
-    /// Bregman Information from one pivot,
+    /// Bregman Information by the textbook formula, from the first member's top class.
     Pivot,
-    /// from each member's own top class,
-    Survey,
-    /// and from remainders.
-    Remainder,
-    /// Whatever is still doubted, in `f64`.
-    Last,
+    /// The same from each member's own top class.
+    OwnTops,
+    /// Bregman Information from the steps between members.
+    Steps,
+    /// Whatever is left, in `f64`.
+    Careful,
 }
 
-/// For each pass, a bit for each instance of a tile that is left to it.
-pub type Doubts = [u64; Pass::COUNT];
-
 impl Pass {
-    pub const COUNT: usize = Pass::Last as usize + 1;
-    pub const BETWEEN: [Pass; 4] = [Pass::Termwise, Pass::Pivot, Pass::Survey, Pass::Remainder];
+    pub const ALL: [Pass; 7] = {
+        use Pass::*;
+        [First, Comparison, Termwise, Pivot, OwnTops, Steps, Careful]
+    };
 
-    /// The set of outputs that this pass can compute.
-    pub fn outputs(self) -> u32 {
-        Output::set(match self {
-            Pass::First => Output::ALL,
-            Pass::Termwise => &[MutualInformation],
-            Pass::Pivot | Pass::Survey | Pass::Remainder => &[BregmanInformation],
-            Pass::Last => &[BregmanInformation, Jackknife, KlDivergence, Prediction, LogBias],
-        })
+    pub fn computes(self, output: Output) -> bool {
+        match self {
+            Pass::First => true,
+            Pass::Comparison => matches!(output, Agreement | ReferenceLoss | CandidateLoss),
+            Pass::Termwise => output == MutualInformation,
+            Pass::Pivot | Pass::OwnTops | Pass::Steps => output == BregmanInformation,
+            Pass::Careful => matches!(
+                output,
+                BregmanInformation | Jackknife | KlDivergence | Prediction | LogBias
+            ),
+        }
     }
 }
 
-/// Whether so much of a tile waits for a form that gathering would cost more than it saves.
-#[inline(always)]
-pub fn crowded<V: Vector>(waiting: V::Mask) -> bool {
-    2 * waiting.bits().count_ones() as usize > V::LANES
+/// For each pass, a bit for each instance of a tile.
+#[derive(Default)]
+pub struct Retries {
+    /// Those that wait for the pass.
+    pub waiting: [u64; Pass::ALL.len()],
+    /// Those that have had its form at once.
+    pub served: [u64; Pass::ALL.len()],
 }
 
-/// What a few of the members' values suggest.
+impl Retries {
+    /// Leaves these instances to a later pass.
+    #[inline(always)]
+    pub fn defer(&mut self, pass: Pass, instances: impl Mask) {
+        self.waiting[pass as usize] |= instances.bits();
+    }
+
+    /// Notes that these instances get the form of `pass` at once.
+    #[inline(always)]
+    pub fn serve(&mut self, pass: Pass, instances: impl Mask) {
+        self.served[pass as usize] |= instances.bits();
+    }
+
+    /// Emits `value` if it is wanted, and leaves the instances where it is NaN to `pass`.
+    #[inline(always)]
+    pub fn emit<V: Vector>(&mut self, tile: &Tile<V>, output: Output, value: V, pass: Pass) {
+        if tile.wants(output) {
+            self.defer(pass, value.is_nan());
+            tile.emit(output, value);
+        }
+    }
+
+    /// Whether to run the form of `pass` now, on the whole tile. That pays if most lanes need it.
+    /// Otherwise `instances` wait for the pass.
+    #[inline(always)]
+    pub fn run_now<V: Vector>(&mut self, pass: Pass, instances: V::Mask) -> bool {
+        let now = most_lanes::<V>(instances);
+        if now {
+            self.serve(pass, instances)
+        } else {
+            self.defer(pass, instances)
+        }
+        now
+    }
+}
+
+#[inline(always)]
+pub fn most_lanes<V: Vector>(mask: V::Mask) -> bool {
+    2 * mask.bits().count_ones() as usize > V::LANES
+}
+
+/// What a few of the members' values suggest. A wrong guess costs time, and no accuracy.
 #[derive(Clone, Copy)]
 pub struct Guess<V: Vector> {
     /// The textbook forms would cancel. Identical members always seem so, and the others give them
@@ -59,33 +107,38 @@ pub struct Guess<V: Vector> {
 }
 
 impl<V: Vector> Guess<V> {
-    /// For a pass that has no use for one.
+    /// What is known of the instances that reach a pass.
     #[inline(always)]
-    pub fn given(close: bool, far: bool) -> Self {
+    pub fn for_pass(pass: Pass) -> Self {
+        let close = matches!(pass, Pass::Termwise | Pass::Steps);
+        let far = pass == Pass::OwnTops;
         Guess { close: V::from(f64::from(close)).gt(0.0), far: V::from(f64::from(far)).gt(0.0) }
     }
 
+    /// Estimates the variance of a logit between members, from about eight differences.
     #[inline(always)]
     pub fn of(tile: &mut Tile<V>) -> Self {
         const SAMPLES: usize = 8;
-        // The variances of a logit between which a pivot serves.
+        // The variances between which a pivot serves. `docs/error-bounds.md` derives them.
         let least =
             (160.0 + 8.0 * V::Real::POWER_ROUNDINGS) * V::Real::ROUNDING / V::Real::TOLERANCE;
         let most = (V::Real::EXP_RANGE / 4.0).powi(2);
 
         let block = tile.first_block();
-        let (classes, probs) = (block.len.min(SAMPLES + 1), block.job.probs);
-        let members =
-            block.weights.len().min(1 + [SAMPLES, 4, 3, 2, 2, 2, 2, 1][classes.max(2) - 2]);
-        block.prepare(members);
-        let (first, mut excess) = (block.read(0, 0), V::from(0.0));
-        for i in 1..members {
-            let row = block.read(i, i);
-            let (first, row) = (block.values.line(first), block.values.line(row));
+        let (lanes, probs) = (block.lanes, block.job.probs);
+        let width = if lanes == Lanes::Classes { V::LANES } else { 1 };
+        let len = block.len.min(if lanes == Lanes::Classes { 3 } else { SAMPLES + 1 });
+        // A division would take longer than the rest.
+        let enough = [SAMPLES, 4, 3, 2, 2, 2, 2, 1][((len - 1) * width).clamp(1, SAMPLES) - 1];
+        let others = enough.min(block.weights.len() - 1);
+        let (mut members, mut excess) = (block.members(Read::Stored), V::from(0.0));
+        members.next();
+        for _ in 0..others {
+            let Some(member) = members.next() else { break };
             let mut before = V::from(f64::NAN);
-            for j in 0..classes {
-                let step =
-                    if probs { row.get(j) / first.get(j) } else { row.get(j) - first.get(j) };
+            for j in 0..len {
+                let (from, to) = (member.first.get(j), member.row.get(j));
+                let step = if probs { to / from } else { to - from };
                 if j > 0 {
                     // This has four times the variance of a logit. A class that both mask says nothing.
                     let change = if probs { step / before - 1.0 } else { step - before };
@@ -94,9 +147,7 @@ impl<V: Vector> Guess<V> {
                 before = step;
             }
         }
-        let width = if block.lanes == Lanes::Classes { V::LANES } else { 1 };
-        let samples = ((members - 1) * (classes - 1) * width) as f64;
-        let excess = block.lanes.sum(excess);
+        let (samples, excess) = ((others * (len - 1) * width) as f64, lanes.sum(excess));
         // Zeros and large ratios do a pivot's products no harm.
         let far = excess.gt(if probs { f64::INFINITY } else { 4.0 * most * samples });
         Guess { close: excess.le(0.0), far }

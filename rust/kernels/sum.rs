@@ -4,7 +4,6 @@
 //! a plain sum grows with its length, and not with the root of that. In runs, 256 terms cost 32
 //! roundings at the worst.
 
-use crate::layout::Block;
 use crate::simd::Vector;
 
 const RUN: usize = 16;
@@ -49,15 +48,37 @@ impl<V: Vector> Sum<V> {
     }
 }
 
-/// [`Sum::advance`] for a sum over members of each class, after member `i` was added to
-/// `per_class[1]`. After the last member, that holds the totals.
-#[inline(always)]
-pub fn advance_classes<V: Vector>(block: &mut Block<V>, i: usize) {
-    let last = i + 1 == block.weights.len();
-    if block.weights.len() > RUN && (last || (i + 1).is_multiple_of(RUN)) {
-        for (run, earlier) in block.per_class[1][..block.len].iter_mut().zip(&mut block.carried) {
-            *earlier = if i < RUN { *run } else { *earlier + *run };
-            *run = if last { *earlier } else { V::from(0.0) };
+/// A [`Sum`] over the members for each class of a block.
+pub struct ClassSums<'a, V> {
+    earlier: &'a mut [V],
+    /// What the next member's terms are added to.
+    pub run: &'a mut [V],
+    members: usize,
+}
+
+impl<'a, V: Vector> ClassSums<'a, V> {
+    /// Starts from 0, in two rows of any content.
+    #[inline(always)]
+    pub fn new(run: &'a mut [V], earlier: &'a mut [V], members: usize) -> Self {
+        run.fill(V::from(0.0));
+        ClassSums { earlier, run, members }
+    }
+
+    /// Follows the terms of member `index`.
+    #[inline(always)]
+    pub fn advance(&mut self, index: usize) {
+        let last = index + 1 == self.members;
+        if self.members > RUN && (last || (index + 1).is_multiple_of(RUN)) {
+            for (run, earlier) in self.run.iter_mut().zip(&mut *self.earlier) {
+                *earlier = if index < RUN { *run } else { *earlier + *run };
+                *run = if last { *earlier } else { V::from(0.0) };
+            }
         }
+    }
+
+    /// The sums, once the last member is in.
+    #[inline(always)]
+    pub fn totals(self) -> &'a mut [V] {
+        self.run
     }
 }

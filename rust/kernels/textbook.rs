@@ -2,10 +2,10 @@
 //!
 //! These are the textbook formulas, but every term is measured from the row's top class, so that
 //! confidence alone costs no digits. What does is members that nearly agree. Each function returns
-//! NaN where its error may exceed the promised accuracy.
+//! NaN where its error may exceed the promised accuracy. `docs/error-bounds.md` derives the estimates.
 
+use super::ensemble_stats::EnsembleStats;
 use super::sum;
-use super::survey::Survey;
 use crate::layout::{Job, Tile};
 use crate::simd::{Real, Vector};
 
@@ -14,7 +14,7 @@ const BUDGET: f64 = 0.7;
 
 /// `value` if `roundings` of them, and `underflow`, are within the tolerance.
 #[inline(always)]
-fn vouched<V: Vector>(value: V, roundings: V, underflow: V) -> V {
+fn nan_unless_accurate<V: Vector>(value: V, roundings: V, underflow: V) -> V {
     let allowed = value.mul_add(BUDGET * V::Real::TOLERANCE, 1e-31);
     let error = roundings.mul_add(V::Real::ROUNDING, underflow);
     V::select(error.le(allowed) & value.lt(f64::INFINITY), value.abs(), f64::NAN)
@@ -38,29 +38,29 @@ pub fn information<V: Vector>(job: &Job, mean: V, log_sum: V, top: V) -> V {
     let roundings = depth(mean, job.classes)
         .mul_add(2.0, depth(log_sum, job.classes) * (1.0 + summing))
         + (mean + log_sum - top) * (4.0 + V::Real::POWER_ROUNDINGS + summing);
-    vouched((mean - log_sum) - top, roundings, V::from(job.classes as f64 * V::Real::SMALLEST))
+    nan_unless_accurate(
+        (mean - log_sum) - top,
+        roundings,
+        V::from(job.classes as f64 * V::Real::SMALLEST),
+    )
 }
 
-/// [`information`] from a survey that has the centre.
+/// [`information`] from statistics that include the centre's.
 #[inline(always)]
-pub fn surveyed_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>) -> V {
-    let mean = survey.mean(
+pub fn information_from_stats<V: Vector>(tile: &Tile<V>, stats: &EnsembleStats<V>) -> V {
+    let mean = stats.mean(
         tile,
         #[inline(always)]
         |row| row.log_sum,
     );
-    information(tile.job, mean, survey.centre.log_sum, survey.centre.max)
+    information(tile.job, mean, stats.centre.log_sum, stats.centre.max)
 }
 
 /// The pool's `entropy`, less the members' mean entropy.
 #[inline(always)]
-pub fn mutual_information<V: Vector>(tile: &Tile<V>, survey: &Survey<V>, entropy: V) -> V {
-    let expected = survey.mean(
-        tile,
-        #[inline(always)]
-        |row| row.entropy(),
-    );
+pub fn mutual_information<V: Vector>(tile: &Tile<V>, stats: &EnsembleStats<V>, entropy: V) -> V {
+    let expected = stats.mean_entropy(tile);
     // The rounding of u moves both entropies alike, but the pool's long sum is its own.
-    let roundings = entropy * (24.0 + 2.0 * sum::roundings(survey.members.len()));
-    vouched(entropy - expected, roundings, V::from(0.0))
+    let roundings = entropy * (24.0 + 2.0 * sum::roundings(stats.members.len()));
+    nan_unless_accurate(entropy - expected, roundings, V::from(0.0))
 }

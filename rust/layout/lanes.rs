@@ -1,6 +1,6 @@
 //! Reductions over the classes of a row, whichever way its lanes run.
 
-use super::Line;
+use super::RowView;
 use crate::simd::{Real, Vector};
 
 /// What the lanes of a block's vectors hold. A value per instance is in its instance's lane, or
@@ -42,7 +42,7 @@ impl Lanes {
 
     /// The largest entry of `row`. NaN may be passed over.
     #[inline(always)]
-    pub fn largest<V: Vector>(self, row: Line<V>) -> V {
+    pub fn largest<V: Vector>(self, row: RowView<V>) -> V {
         let (mut even, mut odd) = (row.get(0), row.get(1));
         for j in 1..row.count().div_ceil(2) {
             (even, odd) = (even.max(row.get(2 * j)), odd.max(row.get(2 * j + 1)));
@@ -70,10 +70,35 @@ impl Lanes {
         }
     }
 
+    /// [`Lanes::top`] of a row.
+    #[inline(always)]
+    pub fn top_of<V: Vector>(self, row: RowView<V>) -> (V, V) {
+        self.top(
+            row.count(),
+            #[inline(always)]
+            |j| row.get(j),
+        )
+    }
+
+    /// The sum of `row` over all classes but one.
+    #[inline(always)]
+    pub fn sum_but<V: Vector>(self, row: &[V], class: V) -> V {
+        let ((mut k, step), mut total) = (self.numbering::<V>(), V::from(0.0));
+        // Short runs keep the rounding errors of equal terms from piling up.
+        for run in row.chunks(16) {
+            let mut sum = V::from(0.0);
+            for &value in run {
+                (sum, k) = (sum + value.unless(k.eq(class)), k + step);
+            }
+            total += sum;
+        }
+        self.sum(total)
+    }
+
     /// Each instance's entry of `row` at `class`, which is counted from the block's first. For a
     /// class outside the block, some other entry.
     #[inline(always)]
-    pub fn pick<V: Vector>(self, row: Line<V>, class: V) -> V {
+    pub fn pick<V: Vector>(self, row: RowView<V>, class: V) -> V {
         // Blending reads every class, but beats moving lanes one by one on short rows.
         const SHORT: usize = 16;
 

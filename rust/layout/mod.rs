@@ -6,28 +6,31 @@
 //! written once. The choice depends on the numbers of members and classes alone, and lanes never
 //! affect one another, so the bits of a result depend on neither strides nor batch.
 
-mod ahead;
 mod axes;
 mod block;
 mod job;
 mod lanes;
+mod members;
 mod panel;
+mod prefetcher;
 mod rows;
 mod selection;
+mod sink;
 mod source;
 mod stage;
 mod state;
 mod tile;
 
-pub use ahead::Ahead;
 pub use axes::Axes;
 pub use block::Block;
-pub(crate) use block::logits;
-pub use job::{Job, Labels, Member, Output, Sink, SinkType};
+pub use job::{Job, Labels, Member};
 pub use lanes::Lanes;
+pub use members::{MemberRow, Members, Read, Table};
 pub use panel::{Panel, Paneling};
-pub use rows::{Handle, Line, Rows};
+pub use prefetcher::Prefetcher;
+pub use rows::{RowView, Rows, Scratch};
+pub use sink::{Sink, SinkType};
 pub use source::{Kind, Source};
-pub use stage::Plan;
+pub use stage::{BLOCK_CLASSES, FEW_CLASSES, Plan};
 pub use state::{PerMember, State};
-pub use tile::Tile;
+pub use tile::{Request, Tile};

@@ -118,7 +118,7 @@ impl<V: Vector> Panel<V> {
         }
         let columns = instances.len() * together;
         let lead = LINES_AHEAD.div_ceil((columns * step.unsigned_abs()).div_ceil(64) + 1) as isize;
-        V::enter(
+        V::with_target_features(
             #[inline(always)]
             || {
                 for (i, member) in job.members.iter().step_by(together).enumerate() {

@@ -1,4 +1,4 @@
-//! A vector buffer with a row for each member.
+//! Buffers of vectors, and views of their rows.
 
 use crate::simd::Vector;
 use crate::{Stop, filled};
@@ -10,18 +10,18 @@ pub struct Unaligned<V: Copy>(V);
 
 /// A row to read. All but its last vector may still be in the caller's array.
 #[derive(Clone, Copy)]
-pub struct Line<'a, V: Copy> {
-    body: &'a [Unaligned<V>],
+pub struct RowView<'a, V: Copy> {
+    pub(super) body: &'a [Unaligned<V>],
     last: &'a Unaligned<V>,
 }
 
-impl<'a, V: Vector> Line<'a, V> {
+impl<'a, V: Vector> RowView<'a, V> {
     #[inline(always)]
     pub fn of(row: &'a [V]) -> Self {
         // SAFETY: the same bytes, with a weaker claim on their alignment.
         let row = unsafe { std::slice::from_raw_parts(row.as_ptr().cast(), row.len()) };
         let (last, body) = row.split_last().expect("a block has a class");
-        Line { body, last }
+        RowView { body, last }
     }
 
     #[inline(always)]
@@ -29,7 +29,7 @@ impl<'a, V: Vector> Line<'a, V> {
         self.body.len() + 1
     }
 
-    /// One lane of [`Line::get`].
+    /// One lane of [`RowView::get`].
     #[inline(always)]
     pub fn number(&self, j: usize, lane: usize) -> V::Real {
         assert!(lane < V::LANES);
@@ -45,13 +45,6 @@ impl<'a, V: Vector> Line<'a, V> {
     }
 }
 
-/// Which row of [`Rows`] holds a member, or only its last vector if the rest is `in_place`.
-#[derive(Clone, Copy)]
-pub struct Handle<'a, V: Copy> {
-    pub(super) row: usize,
-    pub(super) in_place: Option<&'a [Unaligned<V>]>,
-}
-
 /// Rows of equal length.
 pub struct Rows<V> {
     vectors: Vec<V>,
@@ -60,10 +53,12 @@ pub struct Rows<V> {
 }
 
 impl<V: Vector> Rows<V> {
+    pub(super) const NONE: Self = Rows { vectors: Vec::new(), pitch: 0, len: 0 };
+
     pub(super) fn new(rows: usize, longest: usize) -> Result<Self, Stop> {
         // An odd pitch keeps the rows out of one another's cache sets.
         let pitch = longest | 1;
-        let vectors = V::enter(
+        let vectors = V::with_target_features(
             #[inline(always)]
             || filled(rows * pitch, V::from(0.0)),
         )?;
@@ -80,16 +75,15 @@ impl<V: Vector> Rows<V> {
         &mut self.vectors[i * self.pitch..][..self.len]
     }
 
+    /// The first `N` rows, for the caller to name.
     #[inline(always)]
-    pub fn line<'a>(&'a self, handle: Handle<'a, V>) -> Line<'a, V> {
-        let line = Line::of(self.row(handle.row));
-        Line { body: handle.in_place.unwrap_or(line.body), ..line }
-    }
-
-    /// Entry `j` of every row.
-    #[inline(always)]
-    pub fn column(&self, j: usize) -> impl Iterator<Item = V> {
-        Column { rest: &self.vectors[j..], pitch: self.pitch }
+    pub fn lend<const N: usize>(&mut self) -> [&mut [V]; N] {
+        let (mut rest, len) = (&mut self.vectors[..], self.len);
+        std::array::from_fn(|_| {
+            let row;
+            (row, rest) = std::mem::take(&mut rest).split_at_mut(self.pitch);
+            &mut row[..len]
+        })
     }
 
     /// The vectors from entry `j` of the first row on, and the distance between rows.
@@ -97,38 +91,20 @@ impl<V: Vector> Rows<V> {
     pub(super) fn column_span(&mut self, j: usize) -> (&mut [V], usize) {
         (&mut self.vectors[j..], self.pitch)
     }
-
-    #[inline(always)]
-    pub fn column_mut(&mut self, j: usize) -> impl Iterator<Item = &mut V> {
-        Column { rest: &mut self.vectors[j..], pitch: self.pitch }
-    }
 }
 
-/// `step_by` and `chunks` divide to find their length, which costs more than a short column.
-struct Column<S> {
-    rest: S,
-    pitch: usize,
+/// Room for a kernel's work on one block. Rows are as long as the block's.
+pub struct Scratch<V> {
+    /// Rows that mean nothing from one block or scan to the next.
+    pub rows: Rows<V>,
+    /// Each member's `exp(z - max)`, which can last from one scan of a whole block to the next.
+    pub exps: Rows<V>,
 }
 
-impl<V: Copy> Iterator for Column<&[V]> {
-    type Item = V;
+impl<V: Vector> Scratch<V> {
+    const ROWS: usize = 4;
 
-    #[inline(always)]
-    fn next(&mut self) -> Option<V> {
-        let first = *self.rest.first()?;
-        self.rest = &self.rest[self.pitch.min(self.rest.len())..];
-        Some(first)
-    }
-}
-
-impl<'a, V> Iterator for Column<&'a mut [V]> {
-    type Item = &'a mut V;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<&'a mut V> {
-        let all = std::mem::take(&mut self.rest);
-        let (row, rest) = all.split_at_mut(self.pitch.min(all.len()));
-        self.rest = rest;
-        row.first_mut()
+    pub(super) fn new(members: usize, longest: usize) -> Result<Self, Stop> {
+        Ok(Scratch { rows: Rows::new(Self::ROWS, longest)?, exps: Rows::new(members, longest)? })
     }
 }

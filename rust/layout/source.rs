@@ -94,7 +94,7 @@ impl Source {
     /// `out.len()` numbers from `from`, `stride` bytes apart, are inside the array.
     #[inline(never)]
     unsafe fn convert<V: Vector>(&self, from: *const u8, stride: isize, out: &mut [V::Real]) {
-        V::enter(
+        V::with_target_features(
             #[inline(always)]
             move || {
                 // Locals cannot alias `out`, as captures might, which would stop the loops from vectorising.

@@ -7,7 +7,7 @@ use super::{Job, Lanes, Member, Rows, Source};
 use crate::simd::{Vector, shuffle};
 
 /// Up to this many classes, lanes hold instances: transposing costs less than summing across lanes.
-const FEW_CLASSES: usize = 256;
+pub const FEW_CLASSES: usize = 256;
 /// A block of all members should stay in the second-level cache, with room for two more like it.
 const BLOCK_BYTES: usize = 160 << 10;
 /// The most that a block of whole short rows may take.
@@ -16,6 +16,7 @@ const WHOLE_BYTES: usize = 4 << 20;
 const BLOCK_VECTORS: usize = 256;
 /// A member's row and two more should stay in the first-level cache.
 const ROW_BYTES: usize = 10 << 10;
+pub const BLOCK_CLASSES: usize = ROW_BYTES / size_of::<f32>();
 
 /// How the classes of a job are cut up.
 #[derive(Clone, Copy)]
@@ -71,7 +72,7 @@ pub unsafe fn stage<V: Vector>(
     slot: usize,
     spare: &mut [V],
 ) {
-    V::enter(
+    V::with_target_features(
         #[inline(always)]
         || {
             for (i, member) in job.members[members].iter().enumerate() {
@@ -121,7 +122,7 @@ pub unsafe fn stage_interleaved<V: Vector>(
     classes: Range<usize>,
     rows: &mut Rows<V>,
 ) {
-    V::enter(
+    V::with_target_features(
         #[inline(always)]
         || {
             let (first, members) = (&job.members[0], job.members.len());
@@ -151,7 +152,7 @@ pub unsafe fn stage_interleaved<V: Vector>(
                     } else {
                         let offset = |lane: usize| lane.min(left - 1) as isize * stride;
                         shuffle::transpose(from, offset, column, (members, pitch));
-                        for vector in rows.column_mut(j) {
+                        for vector in column.iter_mut().step_by(pitch) {
                             *vector = V::select(V::iota().lt(left as f64), *vector, job.masked());
                         }
                     }

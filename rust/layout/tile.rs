@@ -3,24 +3,33 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::{Block, Job, Labels, Output, State};
+use super::{Block, Job, Labels, Scratch, State};
 use crate::Stop;
-use crate::simd::{Mask, Real, Vector};
+use crate::output::{Output, Outputs};
+use crate::simd::{Real, Vector};
 use crate::team::Team;
+
+/// What the kernels are about to do with a tile.
+#[derive(Clone, Copy, Default)]
+pub struct Request {
+    pub outputs: Outputs,
+    /// Whether they read each member more than once.
+    pub reread: bool,
+}
 
 pub struct Tile<'a, V: Vector> {
     pub job: &'a Job<'a>,
     block: Block<'a, V>,
+    scratch: Scratch<V>,
     instances: usize,
-    /// The set of outputs to compute.
-    wanted: u32,
+    wanted: Outputs,
     /// Whether only results that are NaN are to be replaced.
-    mending: bool,
+    retrying: bool,
     /// Who shares the blocks of each tile, if rows are so long that this is needed.
     team: Option<&'a Team<'a>>,
-    /// A bit for each instance that some kernel could not vouch for.
-    doubts: u64,
 }
+
+type Map<'f, 'a, V, S> = dyn Fn(&mut Block<'a, V>, &mut Scratch<V>, &mut S) + Sync + 'f;
 
 impl<'a, V: Vector> Tile<'a, V> {
     /// # Safety
@@ -31,12 +40,12 @@ impl<'a, V: Vector> Tile<'a, V> {
         let block = unsafe { Block::new(job)? };
         Ok(Tile {
             job,
+            scratch: Scratch::new(job.members.len(), block.plan.vectors)?,
             block,
             instances: job.instances(),
-            wanted: 0,
-            mending: false,
+            wanted: Outputs::default(),
+            retrying: false,
             team,
-            doubts: 0,
         })
     }
 
@@ -45,24 +54,24 @@ impl<'a, V: Vector> Tile<'a, V> {
         self.block.plan.instances
     }
 
-    /// Turns to as many of the `upcoming` instances as fit, to compute the set of outputs `wanted`.
+    /// Turns to as many of the `upcoming` instances as fit.
     #[inline(always)]
-    pub fn select_run(&mut self, upcoming: Range<usize>, wanted: u32) {
+    pub fn select_run(&mut self, upcoming: Range<usize>, request: Request) {
         assert!(upcoming.start < upcoming.end && upcoming.end <= self.instances);
         let run = upcoming.start..upcoming.end.min(upcoming.start + self.capacity());
         self.block.selection.set_run(self.job, run, self.block.plan.instances);
         self.block.forget();
-        (self.wanted, self.mending, self.doubts) = (wanted, false, 0);
+        (self.wanted, self.block.reread, self.retrying) = (request.outputs, request.reread, false);
     }
 
-    /// Turns to the instances `numbers`, to replace those `wanted` results that are NaN.
+    /// Turns to the instances `numbers`, to replace those requested results that are NaN.
     ///
     /// # Safety
     /// The instances were selected before, and those results written.
-    pub unsafe fn revisit(&mut self, numbers: &[usize], wanted: u32) {
+    pub unsafe fn revisit(&mut self, numbers: &[usize], request: Request) {
         self.block.selection.set_scattered(self.job, numbers, self.block.plan.instances);
         self.block.forget();
-        (self.wanted, self.mending, self.doubts) = (wanted, true, 0);
+        (self.wanted, self.block.reread, self.retrying) = (request.outputs, request.reread, true);
     }
 
     /// The first block, with nothing read yet.
@@ -72,10 +81,9 @@ impl<'a, V: Vector> Tile<'a, V> {
         &mut self.block
     }
 
-    /// Whether any of `outputs` is wanted.
     #[inline(always)]
-    pub fn wants(&self, outputs: &[Output]) -> bool {
-        outputs.iter().any(|&output| self.wanted >> output as u32 & 1 == 1)
+    pub fn wants(&self, output: Output) -> bool {
+        self.wanted.has(output)
     }
 
     /// Whether one block holds all the classes.
@@ -89,50 +97,25 @@ impl<'a, V: Vector> Tile<'a, V> {
         &self.block.weights
     }
 
-    /// [`Tile::stream`] with all members read.
+    /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of
+    /// each. `merge` gets the earlier classes first.
     #[inline(always)]
     pub fn scan<S: State>(
         &mut self,
         state: &mut S,
-        map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
+        map: impl Fn(&mut Block<'a, V>, &mut Scratch<V>, &mut S) + Sync,
         merge: impl Fn(&mut S, &S) + Sync,
     ) -> Result<(), Stop> {
-        self.stream(
-            state,
-            #[inline(always)]
-            |block, state| {
-                block.load(block.weights.len());
-                map(block, state);
-            },
-            merge,
-        )
-    }
-
-    /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of
-    /// each. `merge` gets the earlier classes first.
-    #[inline(always)]
-    pub fn stream<S: State>(
-        &mut self,
-        state: &mut S,
-        map: impl Fn(&mut Block<'a, V>, &mut S) + Sync,
-        merge: impl Fn(&mut S, &S) + Sync,
-    ) -> Result<(), Stop> {
-        let map = |block: &mut Block<'a, V>, state: &mut S| {
-            V::enter(
-                #[inline(always)]
-                || map(block, state),
-            )
+        let map = |block: &mut Block<'a, V>, scratch: &mut Scratch<V>, state: &mut S| {
+            (scratch.rows.len, scratch.exps.len) = (block.len, block.len);
+            vectorised!(map(block, scratch, state))
         };
         if self.block.whole {
-            map(self.first_block(), state);
+            self.block.turn_to(0);
+            map(&mut self.block, &mut self.scratch, state);
             return Ok(());
         }
-        self.scan_blocks(state, &map, &|a, b| {
-            V::enter(
-                #[inline(always)]
-                || merge(a, b),
-            )
-        })
+        self.scan_blocks(state, &map, &|a, b| vectorised!(merge(a, b)))
     }
 
     /// Blocks merge into segments and segments into the whole, in an order that no thread count
@@ -140,25 +123,29 @@ impl<'a, V: Vector> Tile<'a, V> {
     fn scan_blocks<S: State>(
         &mut self,
         state: &mut S,
-        map: &(dyn Fn(&mut Block<'a, V>, &mut S) + Sync),
+        map: &Map<'_, 'a, V, S>,
         merge: &(dyn Fn(&mut S, &S) + Sync),
     ) -> Result<(), Stop> {
         let blocks = self.block.plan.blocks;
         let length = blocks.isqrt().max(2);
-        let fold = |block: &mut Block<'a, V>, first: usize, total: &mut S, part: &mut S| {
+        let fold = |block: &mut Block<'a, V>,
+                    scratch: &mut Scratch<V>,
+                    first: usize,
+                    total: &mut S,
+                    part: &mut S| {
             block.turn_to(first);
-            map(block, total);
+            map(block, scratch, total);
             for index in first + 1..blocks.min(first + length) {
                 block.turn_to(index);
-                map(block, part);
+                map(block, scratch, part);
                 merge(total, part);
             }
         };
         let Some(team) = self.team else {
             let (mut segment, mut part) = (state.duplicate()?, state.duplicate()?);
-            fold(&mut self.block, 0, state, &mut part);
+            fold(&mut self.block, &mut self.scratch, 0, state, &mut part);
             for first in (length..blocks).step_by(length) {
-                fold(&mut self.block, first, &mut segment, &mut part);
+                fold(&mut self.block, &mut self.scratch, first, &mut segment, &mut part);
                 merge(state, &segment);
             }
             return Ok(());
@@ -168,11 +155,12 @@ impl<'a, V: Vector> Tile<'a, V> {
             // SAFETY: by the contract of `new`.
             let mut block = unsafe { Block::new(model.job)? };
             block.selection.clone_from(&model.selection);
-            Ok((block, state.duplicate()?))
+            let scratch = Scratch::new(model.weights.len(), model.plan.vectors)?;
+            Ok((block, scratch, state.duplicate()?))
         };
-        team.share(blocks, length, start, |(block, part), range| {
+        team.share(blocks, length, start, |(block, scratch, part), range| {
             let mut segment = part.duplicate()?;
-            fold(block, range.start, &mut segment, part);
+            fold(block, scratch, range.start, &mut segment, part);
             segments.lock().unwrap_or_else(PoisonError::into_inner).push((range.start, segment));
             Ok(())
         })?;
@@ -186,7 +174,7 @@ impl<'a, V: Vector> Tile<'a, V> {
 
     /// The selected instances for which `bits` has a 1.
     #[inline(always)]
-    pub fn instances_in(&self, bits: u64) -> impl Iterator<Item = usize> {
+    pub fn instances_in(&self, bits: u64) -> impl ExactSizeIterator<Item = usize> {
         let selection = &self.block.selection;
         let mut bits = bits & u64::MAX >> (u64::BITS as usize - selection.len());
         (0..bits.count_ones()).map(move |_| {
@@ -196,25 +184,10 @@ impl<'a, V: Vector> Tile<'a, V> {
         })
     }
 
-    /// A bit for each instance that [`Tile::emit_or_doubt`] has given NaN.
-    #[inline(always)]
-    pub fn doubts(&self) -> u64 {
-        self.doubts
-    }
-
-    /// Stores a result per instance, if it is wanted. NaN asks for the last pass's answer.
-    #[inline(always)]
-    pub fn emit_or_doubt(&mut self, output: Output, value: V) {
-        if self.wants(&[output]) {
-            self.doubts |= value.is_nan().bits();
-            self.emit(output, value);
-        }
-    }
-
     /// Stores a result per instance, if it is wanted.
     #[inline(always)]
     pub fn emit(&self, output: Output, value: V) {
-        if self.wants(&[output]) {
+        if self.wants(output) {
             self.store(output, value.lanes().iter().map(|lane| lane.wide()));
         }
     }
@@ -222,7 +195,7 @@ impl<'a, V: Vector> Tile<'a, V> {
     /// Stores the probability `p`, given also `rest = 1 - p`, which near 1 holds more digits.
     #[inline(always)]
     pub fn emit_probability(&self, output: Output, p: V, rest: V) {
-        if self.wants(&[output]) {
+        if self.wants(output) {
             let pairs = p.lanes().iter().zip(rest.lanes());
             self.store(
                 output,
@@ -235,13 +208,13 @@ impl<'a, V: Vector> Tile<'a, V> {
     fn store(&self, output: Output, values: impl Iterator<Item = f64>) {
         let Some(sink) = self.job.sinks[output as usize] else { return };
         let selection = &self.block.selection;
-        let labels = self.job.labels.filter(|_| output.needs_labels());
+        let labels = self.job.labels.filter(|_| Outputs::LABELLED.has(output));
         let none_ignored = |&first: &usize| {
             let Some(Labels { values, ignored: Some(ignored) }) = labels else { return true };
             !values[first..][..V::LANES].iter().fold(false, |any, &label| any | (label == ignored))
         };
         if let Some(first) =
-            selection.full_run(V::LANES).filter(none_ignored).filter(|_| !self.mending)
+            selection.full_run(V::LANES).filter(none_ignored).filter(|_| !self.retrying)
         {
             // SAFETY: by the contract of `new`, these instances' results are this thread's.
             return unsafe { sink.write(first, values) };
@@ -250,7 +223,7 @@ impl<'a, V: Vector> Tile<'a, V> {
             let ignored = labels.is_some() && self.job.label(number).is_none();
             // SAFETY: likewise, and when revisited they are written already.
             unsafe {
-                if !self.mending || sink.is_nan(number) {
+                if !self.retrying || sink.is_nan(number) {
                     sink.write(number, [if ignored { 0.0 } else { value }].into_iter());
                 }
             }

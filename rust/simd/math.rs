@@ -99,7 +99,8 @@ impl<V: Vector> Origin<V> {
         Origin(if V::SET == InstructionSet::Scalar { origin } else { origin * -LOG2_E })
     }
 
-    /// Rounded at its own size, but too large by the y of the origin itself, which is a rounding of that.
+    /// The origin was rounded when it was scaled, so every y is off by the same small amount. That
+    /// amount is `exponent(origin)`, which would otherwise be 0.
     #[inline(always)]
     pub fn exponent(self, z: V) -> V {
         match V::SET {
@@ -151,6 +152,22 @@ pub fn remainder<V: Vector, const ROUGH: bool>(x: V) -> V {
     let Reduced { scale, r } = Reduced::new(x, boosted(0.0));
     let linear = scale * r;
     linear.mul_add(curve::<V, ROUGH>(r), (linear - x) + (scale - 1.0))
+}
+
+/// What a class adds to the Jensen-Shannon divergence, over the larger of its two probabilities, if their
+/// logarithms are `x` apart. It is within a tenth of `TOLERANCE`. NaN counts as infinity.
+#[inline(always)]
+pub fn jensen_shannon_term<V: Vector>(x: V) -> V {
+    let x = V::select(x.lt(V::Real::JS_RANGE), x, V::Real::JS_RANGE);
+    let s = x / (x + 5.0);
+    // Even and odd powers make two chains, which the CPU can work on side by side.
+    let (t, fit) = (s - 0.4, V::Real::JS_POLYNOMIAL);
+    let (square, mut even, mut odd) = (t * t, V::from(fit[0]), V::from(fit[1]));
+    for i in 2..fit.len() {
+        let chain = if i % 2 == 0 { &mut even } else { &mut odd };
+        *chain = chain.mul_add(square, fit[i]);
+    }
+    odd.mul_add(t, even) * (s * s)
 }
 
 /// A logarithm, with what is needed to subtract it from its tangent without cancellation.

@@ -3,8 +3,18 @@
 //! Code is generic over [`Vector`], and only [`dispatch`] can name a type that implements it. So
 //! holding such a type proves that the CPU has its instructions.
 //!
-//! Those instructions are emitted only inside [`Vector::enter`] and what is inlined into it. A
-//! function that computes with vectors either starts with `enter` or is `#[inline(always)]`.
+//! Those instructions are emitted only inside `vectorised!` and what is inlined into it. So a
+//! function that computes with vectors either is wrapped in that macro or is `#[inline(always)]`.
+
+/// Evaluates an expression with the instructions of `V`, the vector type of the calling function.
+macro_rules! vectorised {
+    ($body:expr) => {
+        V::with_target_features(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
 
 pub mod math;
 mod pack;
@@ -54,7 +64,7 @@ pub trait Vector:
     const ROOM: usize;
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
-    fn enter<R>(body: impl FnOnce() -> R) -> R;
+    fn with_target_features<R>(body: impl FnOnce() -> R) -> R;
 
     fn splat(value: Self::Real) -> Self;
     /// 0, 1, 2, ...

@@ -223,7 +223,7 @@ impl<S: Token, T: Real, const N: usize> Vector for Pack<S, T, N> {
         if matches!(S::SET, InstructionSet::Avx512 | InstructionSet::Neon) { 32 } else { 16 } / N;
 
     #[inline(always)]
-    fn enter<R>(body: impl FnOnce() -> R) -> R {
+    fn with_target_features<R>(body: impl FnOnce() -> R) -> R {
         S::get().vectorize(body)
     }
 

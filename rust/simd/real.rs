@@ -27,8 +27,15 @@ pub trait Real: SimdFloatElement + Send + Sync + 'static {
     const POWER_ROUNDINGS: f64;
     /// Chebyshev fit of `2 (atanh(s) / s - 1) / s²` in `s²`, for `|s| <= 3 - 2√2`.
     const LOG_POLYNOMIAL: &[f64];
-    /// The relative accuracy promised for divergences.
+    /// Chebyshev fit of the Jensen-Shannon term over `s²`, in `s - 0.4`, where `s = x / (x + 5)`. Its
+    /// degree is even.
+    const JS_POLYNOMIAL: &[f64];
+    /// The x from which that term counts as constant.
+    const JS_RANGE: f64;
+    /// The relative accuracy that is promised.
     const TOLERANCE: f64;
+    /// What is allowed besides, in all results but KL and Bregman Information.
+    const ABSOLUTE_TOLERANCE: f64;
 
     fn narrow(value: f64) -> Self;
     fn wide(self) -> f64;
@@ -66,7 +73,22 @@ impl Real for f32 {
     const POWER_UNIT: f64 = 0.0013276472463820885;
     const POWER_ROUNDINGS: f64 = 0.0;
     const LOG_POLYNOMIAL: &[f64] = &[0.29580046168312196, 0.3998877843365144, 0.6666668504478588];
+    const JS_POLYNOMIAL: &[f64] = &[
+        -239.2560508997816,
+        -149.85513705650644,
+        135.04782402062727,
+        121.19372339910986,
+        -26.20282234711222,
+        -48.23840090691331,
+        -0.2227349580688849,
+        14.103396098379179,
+        0.7780555496922771,
+        -4.64937569762273,
+        1.758306274638833,
+    ];
+    const JS_RANGE: f64 = 16.0;
     const TOLERANCE: f64 = 1e-4;
+    const ABSOLUTE_TOLERANCE: f64 = 1e-9;
 
     #[inline(always)]
     fn narrow(value: f64) -> Self {
@@ -148,7 +170,42 @@ impl Real for f64 {
         0.3999999999989945,
         0.666666666666667,
     ];
+    const JS_POLYNOMIAL: &[f64] = &[
+        -54620343.45343324,
+        46183261.266790345,
+        73377631.76125748,
+        -54995841.02001917,
+        -45996168.53494449,
+        28145912.719944354,
+        16959507.121635165,
+        -8208909.530023947,
+        -3798322.7642539227,
+        1641684.0961309532,
+        507702.97038034693,
+        -273499.8316619161,
+        -47173.38349507363,
+        29226.400567603487,
+        1036.4061309476008,
+        2679.81920549057,
+        3605.6356757754193,
+        -859.4253009084615,
+        -1113.7219505427443,
+        -78.25026983949022,
+        -124.47104887436821,
+        -108.92657319476875,
+        133.61388946927678,
+        116.22902749888324,
+        -26.664251638698964,
+        -47.96568856393324,
+        -0.19654898310838792,
+        14.096872096735462,
+        0.777644516919959,
+        -4.649329551136706,
+        1.758307254915864,
+    ];
+    const JS_RANGE: f64 = 30.0;
     const TOLERANCE: f64 = 1e-10;
+    const ABSOLUTE_TOLERANCE: f64 = 1e-20;
 
     #[inline(always)]
     fn narrow(value: f64) -> Self {

@@ -3,7 +3,8 @@
 
 use super::{scattered, sets};
 use crate::driver;
-use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Source};
+use crate::layout::{Axes, Job, Kind, Labels, Member, Sink, SinkType, Source};
+use crate::output::Output;
 use crate::simd::InstructionSet;
 use crate::team::Team;
 

@@ -13,8 +13,6 @@ from .outputs import allocate
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
-    if "agreement" in outputs:
-        return _compare(members)
     results, labels = allocate(outputs, members, np.empty), None
     if "labels" in members.extras:
         labels = to_numpy(members.labels).ravel()
@@ -27,15 +25,6 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     if kind == "label":
         raise contract.bad_label(instance, int(to_numpy(members.labels).flat[instance]), members)
     raise contract.not_probabilities(instance, members)
-
-
-def _compare(pair: Ensemble) -> list[Array]:
-    """The outputs `COMPARISON`, from one read for KL and another for each member."""
-    [kl] = reduce(pair.holding(pair.stacks, {}), ["kl_divergence"])  # of ignored instances too
-    outputs = ["prediction"] if pair.labels is None else ["prediction", "log_error"]
-    (first, second), *losses = zip(*(reduce(pair.member(i), outputs) for i in (0, 1)), strict=True)
-    agreement = np.asarray((first == second) & (first >= 0))
-    return [kl, agreement, *(loss.astype(kl.dtype, copy=False) for both in losses for loss in both)]
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:

@@ -5,8 +5,8 @@ use std::f64::consts::LN_2;
 use crate::Stop;
 use crate::layout::{PerMember, State};
 use crate::simd::math::{
-    NEAR_ONE, ROUGHNESS, Reduced, boosted, exp, log_gap, log_in_range, log_or_nan, log1p,
-    remainder, vanishing,
+    NEAR_ONE, NEAR_ZERO, ROUGHNESS, Reduced, boosted, exp, log_gap, log_in_range, log_or_nan,
+    log1p, remainder, remainder_near_zero, vanishing,
 };
 use crate::simd::{Mask, Real, Vector};
 
@@ -34,37 +34,37 @@ pub fn boosted_weight<V: Vector>(gap: V) -> V {
     Reduced::new(gap.at_least(-depth::<V>()), boosted(BOOST)).rough_exp()
 }
 
-/// The most that `classes` too faint for g add to an error, given the `largest` step. NaN if that is
+/// The most that `classes` too far down for g add to an error, given the `largest` step. NaN if that is
 /// beyond the remainder's range.
 #[inline(always)]
-pub fn faint<V: Vector>(largest: V, classes: usize) -> V {
+pub fn underflow_bound<V: Vector>(largest: V, classes: usize) -> V {
     // The power of two is near enough.
     let power = Reduced::new((largest - depth::<V>()).max(vanishing::<V>()), boosted(1.0));
     let bound = power.scale * classes as f64;
     V::select(largest.lt(V::Real::EXP_RANGE), bound, f64::NAN)
 }
 
-/// One member's divergence from the centre, within a range of classes.
+/// One member's divergence from the reference g, within a range of classes.
 #[derive(Clone, Copy)]
 pub struct Part<V> {
     pub kl: V,
-    /// A bound on the error of `kl`, apart from what drift adds.
+    /// A bound on the error of `kl`, apart from what the rounding of steps adds.
     pub error: V,
     /// What the steps are measured from: the top class's, or their mean.
-    pub drift: V,
+    pub pivot: V,
     /// `ln Σ g eᵈ`.
     pub shift: V,
 }
 
 /// All members within a range of classes.
 pub struct Parts<V> {
-    /// The centre's top logit is the sum of these two: the first member's, and the mean step from it.
+    /// The reference's top logit, as a sum of two so that a high level costs no digits.
     pub top: (V, V),
-    /// The centre's log-sum-exp, less its top logit.
+    /// Its log-sum-exp, less its top logit.
     pub log_mass: V,
-    /// The most that classes too faint for g add to any error. NaN if the range is beyond this kernel.
-    pub faint: V,
-    /// The largest of the members' drifts.
+    /// The most that classes too far down for g add to any error. NaN if the range is beyond this kernel.
+    pub underflow: V,
+    /// The largest of the members' pivots, at whose size steps are rounded.
     pub drift: V,
     pub members: PerMember<Part<V>>,
 }
@@ -81,7 +81,7 @@ impl<V: Vector> Parts<V> {
         Parts {
             top: (zero, zero),
             log_mass: zero,
-            faint: zero,
+            underflow: zero,
             drift: zero,
             members: PerMember::NONE,
         }
@@ -90,20 +90,35 @@ impl<V: Vector> Parts<V> {
     #[inline(always)]
     pub fn fit(&mut self, members: usize) -> Result<(), Stop> {
         let zero = V::from(0.0);
-        self.members.fit(members, Part { kl: zero, error: zero, drift: zero, shift: zero })
+        self.members.fit(members, Part { kl: zero, error: zero, pivot: zero, shift: zero })
     }
 }
 
 impl<V: Vector> Part<V> {
+    /// Where only one class has a step `d`. Its weight is `g`, and `unit` is 1 over the sum of all.
+    #[inline(always)]
+    pub fn of_one_class(d: V, g: V, unit: V) -> Self {
+        let curved = match d.abs().lt(NEAR_ZERO).all() {
+            true => remainder_near_zero::<V, false>(d),
+            false => remainder::<V, false>(d),
+        };
+        Self::new::<false>(d * g * unit, curved * g * unit, V::from(0.0))
+    }
+
     /// From the sums A and R, of which R is of remainders that are `ROUGH` or not.
     #[inline(always)]
-    pub fn new<const ROUGH: bool>(linear: V, curved: V, drift: V) -> Self {
+    pub fn new<const ROUGH: bool>(linear: V, curved: V, pivot: V) -> Self {
         let roughness = if ROUGH { ROUGHNESS * V::Real::TOLERANCE } else { 0.0 };
         let (u, relative) = (linear + curved, SUM_ROUNDINGS * V::Real::ROUNDING + roughness);
         if u.abs().lt(NEAR_ONE).all() {
             // The same bits as below, in half the time.
             let gap = log_gap(u);
-            return Part { kl: curved - gap, error: curved * relative, drift, shift: u - gap };
+            return Part {
+                kl: curved - gap,
+                error: (curved + gap) * relative,
+                pivot,
+                shift: u - gap,
+            };
         }
         let log = log_in_range(u + 1.0, u);
         // The sums' errors reach KL through the logarithm. This is also huge or NaN wherever that is
@@ -111,8 +126,8 @@ impl<V: Vector> Part<V> {
         let reach = (linear.abs() + curved) / (u + 1.0).max(V::Real::SMALLEST) + linear.abs();
         Part {
             kl: V::select(log.near_one, curved - log.gap, log.value - linear),
-            error: V::select(log.near_one, curved, reach) * relative,
-            drift,
+            error: V::select(log.near_one, curved + log.gap, reach) * relative,
+            pivot,
             shift: log.value,
         }
     }
@@ -132,17 +147,17 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
     let share = ratio / (ratio + 1.0);
     let uncounted = V::select(counts | !lead.abs().lt(f64::INFINITY), 0.0, 8.0 * V::Real::SMALLEST);
     for (a, b) in total.members.iter_mut().zip(other.members.iter()) {
-        let (kl, shift, drift) = (
+        let (kl, shift, pivot) = (
             V::swap_if(swap, a.kl, b.kl),
             V::swap_if(swap, a.shift, b.shift),
-            V::swap_if(swap, a.drift, b.drift),
+            V::swap_if(swap, a.pivot, b.pivot),
         );
-        let error = V::swap_if(swap, a.error + total.faint, b.error + other.faint);
-        let d = (drift.1 - drift.0) + (shift.1 - shift.0);
+        let error = V::swap_if(swap, a.error + total.underflow, b.error + other.underflow);
+        let d = (pivot.1 - pivot.0) + (shift.1 - shift.0);
         let d = V::select(lead.abs().lt(f64::INFINITY), d, 0.0);
         let curved = V::select(d.abs().lt(V::Real::EXP_RANGE), remainder::<V, false>(d), f64::NAN);
-        let between = Part::new::<false>(share * d, share * curved, drift.0);
-        // A range's error counts by the larger of its shares in the centre and in the member.
+        let between = Part::new::<false>(share * d, share * curved, pivot.0);
+        // A range's error counts by the larger of its shares in the reference and in the member.
         let (ratio, heavy) = (curved + d + 1.0, V::from(1.0) - share);
         let light_weight = ((share + uncounted) * ratio.max(1.0)).min(1.0);
         let heavy_weight = heavy / ratio.min(1.0).mul_add(share, heavy);
@@ -152,7 +167,7 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
                 + error.1 * light_weight
                 + between.error
                 + uncounted * (curved + kl.1),
-            drift: drift.0,
+            pivot: pivot.0,
             shift: shift.0 + between.shift,
         };
     }
@@ -161,6 +176,6 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
         V::swap_if(swap, total.top.1, other.top.1).0,
     );
     total.log_mass = V::swap_if(swap, total.log_mass, other.log_mass).0 + log1p(ratio);
-    total.faint = V::from(0.0);
+    total.underflow = V::from(0.0);
     total.drift = total.drift.max(other.drift);
 }

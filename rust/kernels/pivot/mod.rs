@@ -1,17 +1,21 @@
-//! Bregman Information by the textbook formula, at the fewest operations per logit.
+//! Bregman Information by the textbook formula, `mean LSE(zᵢ) - LSE(mean zᵢ)`, at the fewest operations
+//! per logit.
 //!
-//! A survey measures each member from its own top class. Here all are measured from one pivot, the
-//! first member's top class, which spares a pass for each maximum and lets the pivot be left out of
-//! every sum for free. A member that puts another class far above the pivot makes its sum overflow.
+//! The plain way measures each member from its own maximum, which takes a loop to find. Here all are
+//! measured from one pivot, the first member's top class, and that class is left out of every sum so that
+//! a confident row keeps its digits. A member that puts another class far above the pivot makes its sum
+//! overflow, and the instance then goes the plain way.
 
 mod sweeps;
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::sum::{Sum, advance_classes};
+use super::sum::{ClassSums, Sum};
 use super::textbook;
 use crate::Stop;
-use crate::layout::{Block, Line, Member, PerMember, State, Tile};
+use crate::layout::{
+    Block, Job, Member, MemberRow, PerMember, Read, RowView, Scratch, State, Tile,
+};
 use crate::simd::math::{Origin, Power, boosted, exp, ln, log1p};
 use crate::simd::{Mask, Real, Vector};
 
@@ -34,7 +38,7 @@ pub struct Sums<V> {
     centre: V,
     weighted: bool,
     /// Whether a weight is so small that it could offset a finite mask, whose exponent overflows here.
-    faint: bool,
+    tiny_weight: bool,
 }
 
 impl<V: Vector> State for Sums<V> {
@@ -43,116 +47,95 @@ impl<V: Vector> State for Sums<V> {
     }
 }
 
-/// Adds a term as [`Power::add_to`] does, for any y.
-#[inline(always)]
-fn add_power<V: Vector>(sum: V, y: V, boost: V) -> V {
-    let range = V::Real::EXPONENT_BIAS;
-    Power::new(y.at_least(-range).at_most(range), boost).add_to(sum)
-}
-
 impl<V: Vector> Sums<V> {
-    pub fn new(members: &[Member]) -> Self {
+    pub fn new(job: &Job) -> Self {
         Sums {
             members: PerMember::NONE,
             centre: V::from(0.0),
-            weighted: members.iter().any(|member| member.weight != members[0].weight),
-            faint: members.iter().any(|member| member.weight * V::Real::LARGEST < 1e4),
+            weighted: job.is_weighted(),
+            tiny_weight: job.members.iter().any(|member| member.weight * V::Real::LARGEST < 1e4),
         }
     }
 
+    /// Becomes the sums of one block.
     #[inline(always)]
-    fn block<const PROBS: bool, const WEIGHTED: bool>(&mut self, block: &mut Block<V>) {
-        let (lanes, len, zero) = (block.lanes, block.len, V::from(0.0));
-        // Staging would overwrite the row that products need.
-        block.prepare(if PROBS { self.members.len() } else { 1 });
-        let first = block.read(0, 0);
-        let first = block.values.line(first);
-        let (top, class) = lanes.top(
-            len,
-            #[inline(always)]
-            |j| first.get(j),
-        );
+    fn read<const PROBS: bool, const WEIGHTED: bool>(
+        &mut self,
+        block: &mut Block<V>,
+        scratch: &mut Scratch<V>,
+    ) {
+        let (lanes, whole, count) = (block.lanes, block.whole, self.members.len());
+        let share = if WEIGHTED { V::from(1.0) } else { V::splat(block.weights[0]) };
+        let (top, class) = lanes.top_of(block.first());
         // A block that the first member masks whole has no pivot, and the others must mask it too.
         let masked = top.le(if PROBS { 0.0 } else { -LEVEL });
         let class = V::select(masked, -1.0, class);
+        let [boosts, mantissas, run, earlier] = scratch.rows.lend();
         let (mut k, step) = lanes.numbering::<V>();
-        for boost in block.work.row_mut(0) {
-            (*boost, k) = (
-                V::select(k.eq(class), boosted::<V>(-V::Real::EXPONENT_BIAS), boosted::<V>(0.0)),
-                k + step,
-            );
+        for boost in &mut *boosts {
+            *boost =
+                V::select(k.eq(class), boosted::<V>(-V::Real::EXPONENT_BIAS), boosted::<V>(0.0));
+            k += step;
         }
-        block.per_class[1][..len].fill(zero);
         if PROBS && !WEIGHTED {
-            sweeps::start_products(&mut block.per_class[0][..len]);
+            sweeps::start_products(mantissas);
         }
-        for (i, member) in self.members.iter_mut().enumerate() {
-            let (handle, ahead) = block.glance(i, false);
-            let (row, weight) = (block.values.line(handle), V::splat(block.weights[i]));
-            let (pivot, boosts) = (lanes.pick(row, class), block.work.row(0));
-            let [mantissas, total] = &mut block.per_class;
-            *member = if PROBS {
+        let mut logs = ClassSums::new(run, earlier, count);
+        let mut members = block.members(Read::Stored);
+        while let Some(MemberRow { index, weight, row, prefetcher, .. }) = members.next() {
+            let pivot = lanes.pick(row, class);
+            self.members[index] = if PROBS {
                 let pivot = V::select(masked, V::Real::SMALLEST, pivot);
                 let sum = match WEIGHTED {
-                    true => sweeps::logarithms(row, boosts, weight, total, ahead),
-                    false => sweeps::products(row, boosts, mantissas, total, ahead),
+                    true => sweeps::logarithms(row, boosts, weight, logs.run, prefetcher),
+                    false => sweeps::products(row, boosts, mantissas, logs.run, prefetcher),
                 };
-                Row { pivot, rest: lanes.sum(sum) / pivot }
+                Row { pivot: if whole { pivot } else { ln(pivot) }, rest: lanes.sum(sum) / pivot }
             } else {
                 let pivot = V::select(pivot.abs().lt(LEVEL), pivot, f64::NAN);
                 let pivot = V::select(masked, FLOOR, pivot);
-                let origin = Origin::new(pivot);
-                let sum = sweeps::powers::<V, WEIGHTED>(row, origin, boosts, weight, total, ahead);
-                let unit = V::Real::POWER_UNIT;
-                Row {
-                    pivot,
-                    rest: lanes.sum(sum) * origin.exponent(pivot).mul_add(-LN_2 * unit, unit),
-                }
+                let (origin, unit) = (Origin::new(pivot), V::Real::POWER_UNIT);
+                let sum = sweeps::powers::<V, WEIGHTED>(
+                    row, origin, boosts, weight, logs.run, prefetcher,
+                );
+                // All exponents are too large by that of the pivot itself, which is nearly 0.
+                let rest = lanes.sum(sum) * origin.exponent(pivot).mul_add(-LN_2 * unit, unit);
+                Row { pivot, rest }
             };
-            advance_classes(block, i);
+            logs.advance(index);
         }
-        let [mantissas, total] = &mut block.per_class;
+        let logs = logs.totals();
         if PROBS && !WEIGHTED {
-            sweeps::finish_products(&mantissas[..len], total, self.members.len());
+            sweeps::finish_products(mantissas, logs, count);
         }
-        let share = if WEIGHTED { V::from(1.0) } else { V::splat(block.weights[0]) };
-        let lowest = if PROBS { V::from(1.0 - V::Real::EXPONENT_BIAS) / share } else { zero };
-        let at_pivot = V::select(masked, lowest, lanes.pick(Line::of(&total[..len]), class));
-        let mut centre = Sum::new();
-        for (j, (&total, &boost)) in total.iter().zip(block.work.row(0)).enumerate() {
-            centre.advance(j, add_power(centre.run, (total - at_pivot) * share, boost));
-        }
-        self.centre = lanes.sum(centre.total()) * V::Real::POWER_UNIT;
-        if PROBS && !block.whole {
-            for member in self.members.iter_mut() {
-                member.pivot = ln(member.pivot);
-            }
-        }
+        let lowest = V::from(if PROBS { 1.0 - V::Real::EXPONENT_BIAS } else { 0.0 }) / share;
+        let at_pivot = V::select(masked, lowest, lanes.pick(RowView::of(logs), class));
+        self.centre =
+            lanes.sum(sweeps::centre(logs, at_pivot, share, boosts)) * V::Real::POWER_UNIT;
     }
 
-    /// [`Sums::block`] for two classes of logits: one term each, and no need to pick the pivot.
+    /// [`Sums::read`] for two classes of logits: one term each, and no need to pick the pivot.
     #[inline(always)]
-    fn two_classes(&mut self, block: &mut Block<V>) {
-        block.load(1);
-        let first = block.values.row(0);
-        let factor = V::select(first[1].gt(first[0]), -LOG2_E, LOG2_E);
+    fn read_two_classes(&mut self, block: &mut Block<V>) {
+        let first = block.first();
+        let factor = V::select(first.get(1).gt(first.get(0)), -LOG2_E, LOG2_E);
         let (zero, boost, range) = (V::from(0.0), boosted::<V>(0.0), V::Real::EXPONENT_BIAS);
         let (mut mean, mut total) = (Sum::new(), zero);
-        for (i, member) in self.members.iter_mut().enumerate() {
-            let (handle, mut ahead) = block.glance(i, false);
-            ahead.fetch::<V>();
-            ahead.fetch::<V>();
-            let row = block.values.line(handle);
+        let mut members = block.members(Read::Stored);
+        while let Some(MemberRow { index, weight, row, mut prefetcher, .. }) = members.next() {
+            prefetcher.fetch::<V>();
+            prefetcher.fetch::<V>();
             let y = (row.get(1) - row.get(0)) * factor;
-            member.rest =
+            self.members[index].rest =
                 Power::new(y.within(-range, range), boost).add_to(zero) * V::Real::POWER_UNIT;
-            mean.add_product(i, y, V::splat(block.weights[i]));
+            mean.add_product(index, y, weight);
             total += row.get(0) + row.get(1);
         }
         self.members[0].pivot = zero;
         // A difference hides a logit of +inf.
         let mean = V::select(total.lt(f64::INFINITY), mean.total(), f64::NAN);
-        self.centre = add_power(zero, mean, boost) * V::Real::POWER_UNIT;
+        let mean = mean.at_least(-range).at_most(range);
+        self.centre = Power::new(mean, boost).add_to(zero) * V::Real::POWER_UNIT;
     }
 
     /// The side with the first member's higher top keeps its pivot.
@@ -191,36 +174,33 @@ impl<V: Vector> Sums<V> {
 
     /// NaN where the result may miss the promised accuracy, and where that is for want of range.
     pub fn information(&mut self, tile: &mut Tile<V>) -> Result<(V, V::Mask), Stop> {
-        V::enter(
-            #[inline(always)]
-            || {
-                let (job, nan) = (tile.job, V::from(f64::NAN));
-                if self.faint {
-                    return Ok((nan, nan.is_nan()));
-                }
-                self.members.fit(job.members.len(), Row { pivot: nan, rest: nan })?;
-                tile.stream(
-                    self,
-                    #[inline(always)]
-                    |block, sums| match (job.probs, sums.weighted) {
-                        (true, false) => sums.block::<true, false>(block),
-                        (true, true) => sums.block::<true, true>(block),
-                        _ if job.classes == 2 => sums.two_classes(block),
-                        (false, false) => sums.block::<false, false>(block),
-                        (false, true) => sums.block::<false, true>(block),
-                    },
-                    #[inline(always)]
-                    |sums, later| sums.merge(later, &job.members),
-                )?;
-                let mut mean = self.mean_log::<4>(tile.weights());
-                if mean.is_nan().any() {
-                    mean = V::select(mean.is_nan(), self.mean_log::<1>(tile.weights()), mean);
-                }
-                let mean = V::select(self.members[0].pivot.gt(FLOOR), mean, f64::NAN);
-                let log_sum = log1p(self.centre);
-                let value = textbook::information(job, mean, log_sum, V::from(0.0));
-                Ok((value, (mean + log_sum).is_nan()))
-            },
-        )
+        vectorised!({
+            let (job, nan) = (tile.job, V::from(f64::NAN));
+            if self.tiny_weight {
+                return Ok((nan, nan.is_nan()));
+            }
+            self.members.fit(job.members.len(), Row { pivot: nan, rest: nan })?;
+            tile.scan(
+                self,
+                #[inline(always)]
+                |block, scratch, sums| match (job.probs, sums.weighted) {
+                    (true, false) => sums.read::<true, false>(block, scratch),
+                    (true, true) => sums.read::<true, true>(block, scratch),
+                    _ if job.classes == 2 => sums.read_two_classes(block),
+                    (false, false) => sums.read::<false, false>(block, scratch),
+                    (false, true) => sums.read::<false, true>(block, scratch),
+                },
+                #[inline(always)]
+                |sums, later| sums.merge(later, &job.members),
+            )?;
+            let mut mean = self.mean_log::<4>(tile.weights());
+            if mean.is_nan().any() {
+                mean = V::select(mean.is_nan(), self.mean_log::<1>(tile.weights()), mean);
+            }
+            let mean = V::select(self.members[0].pivot.gt(FLOOR), mean, f64::NAN);
+            let log_sum = log1p(self.centre);
+            let value = textbook::information(job, mean, log_sum, V::from(0.0));
+            Ok((value, (mean + log_sum).is_nan()))
+        })
     }
 }

@@ -6,19 +6,21 @@ use crate::simd::{Vector, shuffle};
 /// Where a member's next block lies. A kernel's slowest loop fetches it as it goes, so that reading
 /// memory overlaps computing.
 #[derive(Clone, Copy, Default)]
-pub struct Ahead {
+pub struct Prefetcher {
     address: usize,
     pace: isize,
 }
 
-impl Ahead {
+impl Prefetcher {
     /// For member `i`, if the next block began at offset 0.
     pub(super) fn new<V: Vector>(job: &Job, plan: &Plan, i: usize, interleaved: bool) -> Self {
         let (member, lanes) = (&job.members[i], V::LANES as isize);
         let (stride, step) = (member.class_stride, job.axes[member.axes].step());
         // Rows seldom start a cache line. The line that one starts in came with the row before.
-        let mut ahead =
-            Ahead { address: member.source.base.addr().wrapping_add(63), pace: lanes * stride };
+        let mut ahead = Prefetcher {
+            address: member.source.base.addr().wrapping_add(63),
+            pace: lanes * stride,
+        };
         if interleaved && (plan.lanes == Lanes::Classes || step == job.classes as isize * stride) {
             // The next block is one run, and the members take turns.
             ahead = ahead.moved((i * size_of::<V>()) as isize);
@@ -35,15 +37,15 @@ impl Ahead {
         ahead
     }
 
-    /// Fetches nothing but `row`, for a loop with nothing to look forward to.
+    /// Fetches nothing but `row`, for a loop that has nothing to fetch.
     #[inline(always)]
-    pub fn at<V>(row: &[V]) -> Self {
-        Ahead { address: row.as_ptr().addr(), pace: 0 }
+    pub fn idle<V>(row: &[V]) -> Self {
+        Prefetcher { address: row.as_ptr().addr(), pace: 0 }
     }
 
     #[inline(always)]
     pub(super) fn moved(self, offset: isize) -> Self {
-        Ahead { address: self.address.wrapping_add_signed(offset), ..self }
+        Prefetcher { address: self.address.wrapping_add_signed(offset), ..self }
     }
 
     /// Fetches one vector's worth.

@@ -1,29 +1,16 @@
 //! One softmax row in a few numbers.
+//!
+//! The plain algorithm finds the row's maximum, and then sums `exp(z - max)`. The top class adds 1 to
+//! that sum, which would swallow the other terms of a confident row. So what is kept is the rest.
 
 use super::sum::Sum;
-use crate::layout::{Ahead, Lanes, Line};
+use crate::layout::{Lanes, Prefetcher, RowView};
 use crate::simd::math::{Reduced, boosted, exp, log1p, vanishing};
-use crate::simd::{Mask, Real, Vector, pipeline};
-
-/// What [`Summary::of`] works out besides, as bits: `Summary::moment`,
-pub const MOMENT: u8 = 1;
-/// `eᵘ` in `Extras::exps`,
-pub const EXPS: u8 = 2;
-/// and `u` times `Extras::weight`, added to `Extras::mean`.
-pub const MEAN: u8 = 4;
-
-pub struct Extras<'a, V> {
-    pub exps: &'a mut [V],
-    pub mean: &'a mut [V],
-    pub weight: V,
-    pub ahead: Ahead,
-}
+use crate::simd::{Mask, Real, Vector, fitted_pipeline};
 
 /// With `u = z - max`, the row's probabilities are `eᵘ / (1 + rest)`.
-///
-/// The top class is kept out of `rest`, so that a confident row loses no digits to the 1.
 #[derive(Clone, Copy)]
-pub struct Summary<V> {
+pub struct RowStats<V> {
     pub max: V,
     /// `Σ eᵘ` over all classes but one top class. NaN if the row holds NaN.
     pub rest: V,
@@ -31,48 +18,54 @@ pub struct Summary<V> {
     moment: V,
     /// `z` at the label, or `-inf` if that is among other classes.
     at_label: V,
-    /// `ln(1 + rest)`, once [`Summary::finish`] has run. NaN unless `max` is finite.
+    /// `ln(1 + rest)`, once [`RowStats::finish`] has run. NaN unless `max` is finite.
     pub log_sum: V,
     /// `1 / (1 + rest)`, likewise.
     pub scale: V,
 }
 
-impl<V: Vector> Summary<V> {
+impl<V: Vector> RowStats<V> {
     #[inline(always)]
-    pub fn empty() -> Self {
+    pub fn new(max: V, rest: V) -> Self {
         let zero = V::from(0.0);
-        Summary { max: zero, rest: zero, moment: zero, at_label: zero, log_sum: zero, scale: zero }
+        RowStats { max, rest, moment: zero, at_label: zero, log_sum: zero, scale: zero }
     }
 
     #[inline(always)]
-    pub fn of<const EXTRAS: u8>(lanes: Lanes, row: Line<V>, extras: Extras<V>) -> Self {
-        let Extras { exps, mean, weight, mut ahead } = extras;
-        let exps = &mut exps[..if EXTRAS & EXPS != 0 { row.count() } else { 0 }];
-        let mean = &mut mean[..if EXTRAS & MEAN != 0 { row.count() } else { 0 }];
+    pub fn empty() -> Self {
+        Self::new(V::from(0.0), V::from(0.0))
+    }
+
+    /// Sums a row, and with `ENTROPY` also what its entropy needs. On the way it shows each vector's
+    /// index and u to `each_logit`, and its index and `eᵘ` to `each_exp`.
+    #[inline(always)]
+    pub fn of<const ENTROPY: bool>(
+        lanes: Lanes,
+        row: RowView<V>,
+        mut prefetcher: Prefetcher,
+        mut each_logit: impl FnMut(usize, V),
+        mut each_exp: impl FnMut(usize, V),
+    ) -> Self {
         let max = lanes.largest(row);
         let (shift, zero) = (max.max(-V::Real::LARGEST), V::from(0.0));
         // A sum that starts at 1 is never less than a term, so what each addition rounds away can be
         // had exactly. That keeps the digits of small terms beside the top class's 1.
         let (mut sum, mut lost, mut moment) = (V::from(1.0), zero, Sum::new());
-        pipeline(
+        fitted_pipeline::<V, _, _>(
             row.count(),
             #[inline(always)]
             |j| {
-                ahead.fetch::<V>();
+                prefetcher.fetch::<V>();
                 let u = row.get(j) - shift;
-                if EXTRAS & MEAN != 0 {
-                    mean[j] = u.mul_add(weight, mean[j]);
-                }
+                each_logit(j, u);
                 let u = u.at_least(vanishing::<V>());
                 (u, Reduced::new(u, boosted(0.0)))
             },
             #[inline(always)]
             |j, (u, reduced)| {
                 let e = reduced.exp();
-                if EXTRAS & EXPS != 0 {
-                    exps[j] = e;
-                }
-                if EXTRAS & MOMENT != 0 {
+                each_exp(j, e);
+                if ENTROPY {
                     moment.add_product(j, e, -u);
                 }
                 e
@@ -85,34 +78,30 @@ impl<V: Vector> Summary<V> {
         );
         let mut rest = (lanes.sum(sum - 1.0) - 1.0) + lanes.sum(lost);
         if max.eq(f64::INFINITY).any() {
+            // `inf - inf` has made this NaN, though the row itself may hold none.
             let mut nan = zero;
             for j in 0..row.count() {
                 nan = V::select(row.get(j).is_nan(), f64::NAN, nan);
             }
             rest = V::select(max.eq(f64::INFINITY), lanes.sum(nan), rest);
         }
-        let moment = if EXTRAS & MOMENT != 0 { lanes.sum(moment.total()) } else { zero };
-        Summary { max, rest, moment, ..Self::empty() }
+        let moment = if ENTROPY { lanes.sum(moment.total()) } else { zero };
+        RowStats { moment, ..Self::new(max, rest) }
     }
 
-    /// [`Summary::of`] with no extras.
-    #[inline(always)]
+    /// [`RowStats::of`] a row that a kernel has made.
     pub fn plain(lanes: Lanes, row: &[V]) -> Self {
-        let extras =
-            Extras { exps: &mut [], mean: &mut [], weight: V::from(0.0), ahead: Ahead::at(row) };
-        Self::of::<0>(lanes, Line::of(row), extras)
+        let idle = Prefetcher::idle(row);
+        vectorised!(Self::of::<false>(lanes, RowView::of(row), idle, |_, _| {}, |_, _| {}))
     }
 
-    /// Notes the entry of `row` at `label`, as `Block::label` gives it.
+    /// Notes the logit of each instance's `label`, as `Block::label` gives it.
     #[inline(always)]
-    pub fn with_label(self, lanes: Lanes, row: Line<V>, label: V) -> Self {
-        Summary {
-            at_label: V::select(label.lt(0.0), f64::NEG_INFINITY, lanes.pick(row, label)),
-            ..self
-        }
+    pub fn with_label(self, label: V, logit: V) -> Self {
+        RowStats { at_label: V::select(label.lt(0.0), f64::NEG_INFINITY, logit), ..self }
     }
 
-    /// Becomes the summary of the row less `amount`. Masks of `finfo.min` stay finite.
+    /// Becomes the statistics of the row less `amount`. Masks of `finfo.min` stay finite.
     #[inline(always)]
     pub fn lower(&mut self, amount: V) {
         for z in [&mut self.max, &mut self.at_label] {
@@ -121,7 +110,8 @@ impl<V: Vector> Summary<V> {
         }
     }
 
-    /// Takes in further classes of the same row.
+    /// Takes in further classes of the same row. The side with the lower maximum is scaled down, and
+    /// its top class joins the rest.
     #[inline(always)]
     pub fn merge(&mut self, other: &Self) {
         let swap = other.max.gt(self.max);
@@ -163,7 +153,7 @@ impl<V: Vector> Summary<V> {
 
 /// 0 where every member is a distribution, and NaN elsewhere.
 #[inline(always)]
-pub fn spoilt<V: Vector>(members: &[Summary<V>]) -> V {
+pub fn nan_if_invalid<V: Vector>(members: &[RowStats<V>]) -> V {
     let mut sum = V::from(0.0);
     for member in members {
         sum = member.scale.mul_add(0.0, sum);
@@ -171,9 +161,9 @@ pub fn spoilt<V: Vector>(members: &[Summary<V>]) -> V {
     sum
 }
 
-/// Merges the summaries of each member.
+/// Merges the statistics of each member.
 #[inline(always)]
-pub fn merge_all<V: Vector>(totals: &mut [Summary<V>], parts: &[Summary<V>]) {
+pub fn merge_all<V: Vector>(totals: &mut [RowStats<V>], parts: &[RowStats<V>]) {
     for (total, part) in totals.iter_mut().zip(parts) {
         total.merge(part);
     }

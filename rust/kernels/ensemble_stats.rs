@@ -1,0 +1,231 @@
+//! The [`RowStats`] of each member and of their mean logits, from one read, and the measures that are
+//! means of those.
+
+use super::row_stats::{RowStats, fall, merge_all};
+use super::schedule::{Need, Schedule};
+use super::sum::{ClassSums, Sum};
+use crate::Stop;
+use crate::layout::{Block, Member, PerMember, Read, RowView, Scratch, State, Table, Tile};
+use crate::output::Output::*;
+use crate::simd::math::exp;
+use crate::simd::{Real, Vector};
+
+/// What to find out besides each member's log-sum-exp.
+#[derive(Clone, Copy, Default)]
+pub struct StatsWanted {
+    pub entropies: bool,
+    /// Whether [`exponentials`] will be asked for.
+    pub exps: bool,
+    pub centre: bool,
+}
+
+impl StatsWanted {
+    #[inline(always)]
+    pub fn by(schedule: Schedule) -> Self {
+        StatsWanted {
+            entropies: schedule.has(Need::Entropies),
+            exps: schedule.has(Need::Exps),
+            centre: schedule.has(Need::Centre),
+        }
+    }
+}
+
+pub struct EnsembleStats<V> {
+    pub members: PerMember<RowStats<V>>,
+    /// Of the mean over the members of `z - max`.
+    pub centre: RowStats<V>,
+}
+
+impl<V: Vector> State for EnsembleStats<V> {
+    fn duplicate(&self) -> Result<Self, Stop> {
+        Ok(EnsembleStats { members: self.members.duplicate()?, ..*self })
+    }
+}
+
+/// From a sum of halves, which keeps masks of `finfo.min` from rounding to `-inf`.
+#[inline(always)]
+pub fn doubled<V: Vector>(half: V) -> V {
+    V::select(
+        half.eq(f64::NEG_INFINITY),
+        f64::NEG_INFINITY,
+        (half + half).at_least(-V::Real::LARGEST),
+    )
+}
+
+/// Makes `exps` hold member `i`'s `exp(z - max)`, and shows each vector's index and value to `visit`.
+/// A whole block's are still there from its statistics.
+#[inline(always)]
+pub fn exponentials<V: Vector>(
+    table: Table<V>,
+    i: usize,
+    stats: &RowStats<V>,
+    exps: &mut [V],
+    mut visit: impl FnMut(usize, V),
+) {
+    if table.whole {
+        for (j, &e) in exps.iter().enumerate() {
+            visit(j, e);
+        }
+    } else {
+        let (row, max, mut prefetcher) = (table.row(i), stats.max, table.prefetcher(i));
+        for (j, e) in exps.iter_mut().enumerate() {
+            prefetcher.fetch::<V>();
+            *e = exp(row.get(j) - max);
+            visit(j, *e);
+        }
+    }
+}
+
+impl<V: Vector> EnsembleStats<V> {
+    pub fn empty() -> Self {
+        EnsembleStats { members: PerMember::NONE, centre: RowStats::empty() }
+    }
+
+    /// Becomes the statistics of one block. The constants are those of [`StatsWanted`].
+    fn read<const ENTROPIES: bool, const EXPS: bool, const CENTRE: bool>(
+        &mut self,
+        block: &mut Block<V>,
+        scratch: &mut Scratch<V>,
+    ) {
+        vectorised!({
+            let label = if block.job.labels.is_some() { Some(block.label()) } else { None };
+            let (lanes, [run, earlier]) = (block.lanes, scratch.rows.lend());
+            let run = &mut run[..if CENTRE { block.len } else { 0 }];
+            let mut halves = ClassSums::new(run, earlier, self.members.len());
+            let mut members = block.members(Read::Logits);
+            while let Some(member) = members.next() {
+                let (row, half) = (member.row, member.weight * 0.5);
+                let exps = if EXPS { scratch.exps.row_mut(member.index) } else { &mut [] };
+                let mut stats = RowStats::of::<ENTROPIES>(
+                    lanes,
+                    row,
+                    member.prefetcher,
+                    #[inline(always)]
+                    |j, u| {
+                        if CENTRE {
+                            halves.run[j] = u.mul_add(half, halves.run[j]);
+                        }
+                    },
+                    #[inline(always)]
+                    |j, e| {
+                        if EXPS {
+                            exps[j] = e;
+                        }
+                    },
+                );
+                if let Some(label) = label {
+                    stats = stats.with_label(label, lanes.pick(row, label));
+                }
+                self.members[member.index] = stats;
+                if CENTRE {
+                    halves.advance(member.index);
+                }
+            }
+            if CENTRE {
+                let means = halves.totals();
+                for mean in &mut *means {
+                    *mean = doubled(*mean);
+                }
+                self.centre = RowStats::plain(lanes, means);
+                if let Some(label) = label {
+                    let logit = lanes.pick(RowView::of(means), label);
+                    self.centre = self.centre.with_label(label, logit);
+                }
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn merge(&mut self, other: &Self, wanted: StatsWanted, members: &[Member]) {
+        // Each side measured its logits from its own maxima, which now may rise.
+        if wanted.centre {
+            let (mut later, mut own_fall, mut later_fall) = (other.centre, Sum::new(), Sum::new());
+            for (i, (a, b)) in self.members.iter().zip(other.members.iter()).enumerate() {
+                let (high, weight) = (a.max.max(b.max), V::from(members[i].weight));
+                own_fall.add_product(i, fall(high, a.max), weight);
+                later_fall.add_product(i, fall(high, b.max), weight);
+            }
+            self.centre.lower(own_fall.total());
+            later.lower(later_fall.total());
+            self.centre.merge(&later);
+        }
+        merge_all(&mut self.members, &other.members);
+    }
+
+    /// Becomes the statistics of the tile.
+    pub fn take(&mut self, tile: &mut Tile<V>, wanted: StatsWanted) -> Result<(), Stop> {
+        // Rare combinations do more than they must, which saves compiling a loop for each.
+        let read = match (wanted.entropies, wanted.exps && tile.is_whole(), wanted.centre) {
+            (false, false, false) => Self::read::<false, false, false>,
+            (true, false, false) => Self::read::<true, false, false>,
+            (false, false, true) => Self::read::<false, false, true>,
+            (false, true, false) => Self::read::<false, true, false>,
+            (true, true, false) => Self::read::<true, true, false>,
+            _ => Self::read::<true, true, true>,
+        };
+        let job = tile.job;
+        vectorised!({
+            self.members.fit(job.members.len(), RowStats::empty())?;
+            tile.scan(
+                self,
+                #[inline(always)]
+                |block, scratch, stats| read(stats, block, scratch),
+                #[inline(always)]
+                |stats, later| stats.merge(later, wanted, &job.members),
+            )?;
+            for member in self.members.iter_mut() {
+                member.finish();
+            }
+            if wanted.centre {
+                self.centre.finish();
+            }
+            Ok(())
+        })
+    }
+
+    /// Emits the measures that need no more than these statistics.
+    #[inline(always)]
+    pub fn emit_means(&self, tile: &Tile<V>) {
+        if tile.wants(Logsumexp) {
+            // An infinite maximum is the answer, unless the row holds NaN as well.
+            let logsumexp = self.mean(
+                tile,
+                #[inline(always)]
+                |row| row.max + V::select(row.log_sum.is_nan(), row.rest, row.log_sum),
+            );
+            tile.emit(Logsumexp, logsumexp);
+        }
+        if tile.wants(ExpectedEntropy) {
+            tile.emit(ExpectedEntropy, self.mean_entropy(tile));
+        }
+        if tile.wants(LogError) {
+            let half = self.mean(
+                tile,
+                #[inline(always)]
+                |row| row.cross_entropy() * -0.5,
+            );
+            tile.emit(LogError, V::from(0.0) - doubled(half));
+        }
+        if let [only] = &self.members[..] {
+            tile.emit_probability(Confidence, only.scale, only.rest * only.scale);
+        }
+    }
+
+    #[inline(always)]
+    pub fn mean_entropy(&self, tile: &Tile<V>) -> V {
+        self.mean(
+            tile,
+            #[inline(always)]
+            |row| row.entropy(),
+        )
+    }
+
+    #[inline(always)]
+    pub fn mean(&self, tile: &Tile<V>, value: impl Fn(&RowStats<V>) -> V) -> V {
+        let mut mean = Sum::new();
+        for (i, (member, &weight)) in self.members.iter().zip(tile.weights()).enumerate() {
+            mean.add_product(i, value(member), V::splat(weight));
+        }
+        mean.total()
+    }
+}
