@@ -44,8 +44,11 @@ def untied_aurc(scores, losses):
 
 
 @pytest.mark.parametrize("who", ["bregma", "numpy"])
-def test_aurc(benchmark, scores, who):
-    benchmark.group = f"aurc, 10M {scores.dtype}"
-    losses = np.random.default_rng(1).random(SIZE) < 0.1
+@pytest.mark.parametrize("case", ["mistakes", "losses", "tied losses"])
+def test_aurc(benchmark, scores, case, who):
+    benchmark.group = f"aurc, 10M {scores.dtype}, {case}"
+    losses = np.random.default_rng(1).random(SIZE)
+    losses = losses < 0.1 if case == "mistakes" else losses
+    scores = np.log(scores).round(1) if case == "tied losses" else scores
     aurc = bg.metrics.aurc if who == "bregma" else untied_aurc
     benchmark.pedantic(aurc, (scores, losses), rounds=3)

@@ -5,7 +5,7 @@
 //! - [`team`]: threads, and stopping them.
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
-//! - [`driver`] and [`select`]: whole jobs on logits and on scores.
+//! - [`driver`], [`select`] and [`ranking`]: whole jobs on logits and on scores.
 //! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
 
@@ -16,6 +16,7 @@ pub mod kernels;
 pub mod layout;
 #[cfg(feature = "python")]
 mod python;
+pub mod ranking;
 pub mod select;
 pub mod simd;
 pub mod team;

@@ -254,6 +254,22 @@ fn search_sorted(
     }
 }
 
+#[pyfunction]
+fn running_losses(
+    py: Python,
+    mut scores: PyReadwriteArray1<i64>,
+    floats: bool,
+    mut losses: PyReadwriteArray1<f64>,
+    mut room: PyReadwriteArray1<i64>,
+) -> PyResult<usize> {
+    let (scores, losses) = (scores.as_slice_mut()?, losses.as_slice_mut()?);
+    let (room, _) = room.as_slice_mut()?.as_chunks_mut();
+    require([losses.len(), room.len()] == [scores.len(); 2], "a loss and room for each score")?;
+    finished(py, scores.len(), |team| {
+        crate::ranking::running_losses(scores, floats, losses, room, team)
+    })
+}
+
 /// A context manager that holds the calling thread in the default floating-point mode.
 #[pyclass]
 struct FloatModeContext(Option<StandardFloatMode>);
@@ -293,8 +309,8 @@ fn instruction_set() -> PyResult<&'static str> {
 mod _core {
     #[pymodule_export]
     use super::{
-        FloatModeContext, count_nan, instruction_set, order_statistics, reduce, search_sorted,
-        set_threads, suspects, threads,
+        FloatModeContext, count_nan, instruction_set, order_statistics, reduce, running_losses,
+        search_sorted, set_threads, suspects, threads,
     };
 
     #[pymodule_export]

@@ -84,6 +84,51 @@ def test_order_changes_no_bit():
         np.testing.assert_array_equal(metrics.risk_coverage(scores[order], losses[order]), expected)
 
 
+MANY_SCORES = {
+    "distinct": lambda rng, n: rng.lognormal(-8, 4, n),
+    "float32": lambda rng, n: rng.standard_normal(n, np.float32),
+    "awkward": awkward,
+    "few levels": lambda rng, n: rng.integers(-3, 3, n, np.int8),
+    "mostly zero": lambda rng, n: np.maximum(rng.normal(-1, 1, n), 0),
+    "close to one": lambda rng, n: 1 - rng.lognormal(-25, 8, n),
+    "ends of int64": lambda rng, n: rng.choice([-(2**63), 1 - 2**63, 2**63 - 2, 2**63 - 1], n),
+    "uint64": lambda rng, n: rng.integers(2**64, size=n, dtype=np.uint64),
+    "equal": lambda rng, n: np.ones(n),
+}
+
+
+@pytest.mark.parametrize("reject", ["high", "low"])
+@pytest.mark.parametrize("kind", MANY_SCORES)
+def test_a_curve_of_many_buckets_in_any_order(kind, reject):
+    rng, size = np.random.default_rng(5), 140_001
+    scores, losses = MANY_SCORES[kind](rng, size), rng.lognormal(0, 5, size)
+    _, group = np.unique(scores, return_inverse=True)
+    group = group if reject == "high" else group.max() - group
+    counts = np.bincount(group).cumsum()
+    curve = metrics.risk_coverage(scores, losses, reject=reject)
+    np.testing.assert_array_equal(curve.coverage, counts / size)
+    np.testing.assert_allclose(curve.risk, np.bincount(group, losses).cumsum() / counts, 1e-12)
+    order = rng.permutation(size)
+    again = metrics.risk_coverage(scores[order], losses[order], reject=reject)
+    np.testing.assert_array_equal(again, curve)
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        [5e-324, 1e-323, 0, 2.5e-323],
+        [1e308, -1e308, 5e307, 1e300],
+        [1, *[1e-17] * 9999],
+        [-3.5, 0.1, 1e9, -1e9],
+        [0, 0, 0, 0],
+        [1, INF, INF, -1e308],
+    ],
+)
+def test_tied_losses_of_any_size_sum_exactly(losses):
+    got = metrics.aurc(np.zeros(len(losses)), losses)
+    assert got == pytest.approx(math.fsum(losses) / len(losses), rel=1e-15, abs=0)
+
+
 def test_losses_may_be_boolean_narrow_or_infinite():
     assert metrics.aurc([1, 2], [False, True]) == 0.25
     assert metrics.aurc(np.zeros(70_000), np.ones(70_000, np.float16)) == 1

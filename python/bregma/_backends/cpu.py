@@ -50,3 +50,16 @@ def search_sorted(haystack: Array, needles: Array, side: contract.Side) -> Array
     haystack, needles = (np.require(each, None, ["C", "A"]) for each in (haystack, needles))
     _core.search_sorted(haystack, needles, side == "right", positions)
     return positions
+
+
+def running_losses(keys: Array, losses: Array) -> tuple[Array, Array]:
+    """The number of instances up to each distinct key, and their total loss.
+
+    The keys are flat, of a 64-bit type, and are overwritten. Neither array holds NaN.
+    """
+    counts, totals = keys.view(np.int64), losses.astype(np.float64, order="C").reshape(-1)
+    if keys.dtype.kind == "u":
+        keys ^= np.uint64(1 << 63)  # the same order as signed numbers
+    room = np.empty(2 * len(keys), np.int64)  # NumPy asks for huge pages, which Rust does not
+    groups = _core.running_losses(counts, keys.dtype.kind == "f", totals, room)
+    return counts[:groups], totals[:groups]

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bregma._boundary.native import Array, Wrap, side_by_side, to_numpy
+from bregma._backends.cpu import running_losses
+from bregma._boundary.native import Array, Wrap, on_device, side_by_side, to_numpy
 from bregma._boundary.scores import (
     Reject,
     check_reject,
@@ -58,7 +59,7 @@ def risk_coverage(scores: Array, losses: Array, *, reject: Reject = "high") -> R
         RiskCoverage(coverage=array([0.25, 0.75, 1.  ]), risk=array([0. , 0.33333333, 0.5 ]))
     """
     counts, totals, wrap = _running_losses(scores, losses, reject)
-    return RiskCoverage(wrap(counts[1:] / counts[-1]), wrap(totals[1:] / counts[1:]))
+    return RiskCoverage(wrap(counts / counts[-1]), wrap(totals / counts))
 
 
 def aurc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
@@ -72,7 +73,8 @@ def aurc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
         0.5
     """
     counts, totals, _ = _running_losses(scores, losses, reject)
-    return float((np.diff(counts) * (totals[1:] / counts[1:])).sum() / counts[-1])
+    totals /= counts
+    return _area(counts, totals) / int(counts[-1])
 
 
 def augrc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
@@ -86,7 +88,9 @@ def augrc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
         0.125
     """
     counts, totals, _ = _running_losses(scores, losses, reject)
-    return float((np.diff(counts) * (totals[1:] + totals[:-1])).sum()) / (2 * int(counts[-1]) ** 2)
+    both_ends = totals.copy()
+    both_ends[1:] += totals[:-1]
+    return _area(counts, both_ends) / (2 * int(counts[-1]) ** 2)
 
 
 @standard_arithmetic()
@@ -129,31 +133,42 @@ def retention(
     return Retention(counts / judged.size, totals / counts)
 
 
+def _area(counts: Array, heights: Array) -> float:
+    """The sum of each group's size times its height. It overwrites `heights`."""
+    heights[:1] *= counts[:1]
+    heights[1:] *= np.diff(counts)
+    return float(heights.sum())
+
+
 @standard_arithmetic()
 def _running_losses(scores: Array, losses: Array, reject: Reject) -> tuple[Array, Array, Wrap]:
-    """The number of instances and their total loss: at the start, and after each group of ties."""
+    """The number of instances and their total loss, up to and including each group of ties."""
     *paired, wrap = read_paired(scores, losses, "losses")
     scores, losses = in_memory(*paired)
     check_numbers(scores, "scores")
     check_numbers(losses, "losses")
-    ranked = keys(scores, reject, key_type(scores))
+    dtype = key_type(scores)
+    if on_device(scores):
+        return *_running_losses_on_device(keys(scores, reject, dtype), losses), wrap
+    return *running_losses(keys(scores, reject, np.dtype(f"{dtype.kind}8")), losses), wrap
+
+
+def _running_losses_on_device(ranked: Array, losses: Array) -> tuple[Array, Array]:
     order = np.argsort(ranked)
     ranked, losses = ranked[order], losses.reshape(-1)[order]
     boundary = np.ones_like(ranked, bool, shape=len(ranked) + 1)
     boundary[1:-1] = ranked[1:] != ranked[:-1]
     if losses.dtype.kind == "f":
         _sort_within_groups(losses, boundary)
-    totals = np.zeros_like(ranked, np.float64, shape=len(boundary))
-    np.cumsum(losses, dtype=np.float64, out=totals[1:])
-    counts = np.flatnonzero(boundary)
-    return counts, totals[counts], wrap
+    last = np.flatnonzero(boundary[1:])
+    return last + 1, np.cumsum(losses, dtype=np.float64)[last]
 
 
 def _sort_within_groups(losses: Array, boundary: Array) -> None:
     """Fix the order of tied instances, on which the rounding of their sum would depend."""
     tied = np.flatnonzero(~(boundary[:-1] & boundary[1:]))
     if count := len(tied):
-        # As np.lexsort would, but with the vectorised sorts, which are not stable.
+        # This is the order by group and then by loss, from sorts that need not be stable.
         values = losses[tied]
         by_loss = np.argsort(values)
         packed = np.cumsum(boundary[tied])[by_loss] * count + np.arange(count, like=tied)
