@@ -7,19 +7,30 @@ import numpy as np
 
 from bregma._boundary.description import Ensemble
 from bregma._boundary.native import Array
+from bregma._support.shapes import Shape
 
 _FEW = 8  # NumPy adds fewer terms than this in order, whatever the layout
 _LARGE_OFFSET = 1e3
 
 
+def empty_rows(shape: Shape, like: Array) -> Array:
+    """Room for float64 rows. NumPy is slow along a short last axis, so those lie by column."""
+    if shape[-1] >= _FEW:
+        return np.empty(shape, like=like)
+    return np.moveaxis(np.empty((shape[-1], *shape[:-1]), like=like), 0, -1)
+
+
+def joined(parts: Sequence[Array], axis: int) -> Array:
+    """`np.concatenate` into `empty_rows`."""
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return np.concatenate(parts, axis, out=empty_rows(tuple(shape), parts[0]))
+
+
 def load(part: Ensemble) -> Array:
     """A slab's members as a float64 copy `(members, n, width)`."""
-    like, count, width = part.stacks[0].data, part.members, part.width
-    if width < _FEW:  # each column in one piece: NumPy is slow along a short last axis
-        x = np.moveaxis(np.empty((width, count, math.prod(part.instances)), like=like), 0, -1)
-    else:
-        x = np.empty((count, math.prod(part.instances), width), like=like)
-    start = 0
+    width, start = part.width, 0
+    x = empty_rows((part.members, math.prod(part.instances), width), part.stacks[0].data)
     for stack in part.stacks:
         values = stack.values()
         x[start : start + len(values)] = values.reshape(len(values), -1, width)
@@ -31,14 +42,18 @@ def load_logits(part: Ensemble) -> Array:
     """As `load`, for logits or probabilities: logits with a class axis, also where binary."""
     x, (kind, binary) = load(part), part.encoding
     if kind == "probs":
-        return np.concatenate([np.log1p(-x), np.log(x)], axis=-1) if binary else np.log(x)
-    return two_logits(x) if binary else x
+        return joined([np.log1p(-x), np.log(x)], -1) if binary else np.log(x)
+    return joined(_two_columns(x), -1) if binary else x
 
 
 def two_logits(z: Array) -> Array:
     """Binary logits `(..., 1)` as the rows `[0, z]`; `+inf` becomes `[-inf, 0]`."""
+    return np.concatenate(_two_columns(z), axis=-1)
+
+
+def _two_columns(z: Array) -> list[Array]:
     certain, zero = z == np.inf, np.zeros_like(z)
-    return np.concatenate([np.where(certain, -np.inf, zero), np.where(certain, zero, z)], axis=-1)
+    return [np.where(certain, -np.inf, zero), np.where(certain, zero, z)]
 
 
 def average(x: Array, weights: Array = None) -> Array:

@@ -15,7 +15,7 @@ from bregma._theory.families.base import Family
 from bregma._theory.families.discrete import Categorical
 from bregma._theory.generators.named import LogSumExp
 from bregma._theory.generators.spaces import LogitSpace, as_member, space_of
-from bregma._theory.slabs import average, load_logits
+from bregma._theory.slabs import average, joined, load_logits
 
 from .base import Score, Terms, by_size
 
@@ -56,7 +56,7 @@ class ClassScore(Score):
             # The centre again, since the bias needs it in float64.
             pooled = kernel(z, KERNELS[self.name][1], weights)[None]
             q = true_probabilities(rows, part.encoding.scalar)
-            noise, excess = formulas[self.name](q, np.concatenate([z, pooled]))
+            noise, excess = formulas[self.name](q, joined([z, pooled], 0))
             terms = (noise + average(excess[:-1], weights), noise, excess[-1])
             return [np.where(np.isnan(variance[:, 0]), np.nan, term) for term in terms]
 
@@ -93,7 +93,7 @@ def read_truth(truth: Any, members: Ensemble) -> Native:
 def true_probabilities(rows: Array, binary: bool) -> Array:
     """A slab of `read_truth`, checked and renormalised."""
     q = rows.astype(np.float64)
-    q = np.concatenate([1 - q, q], axis=-1) if binary else q
+    q = joined([1 - q, q] if binary else [q], -1)
     totals = q.sum(axis=-1, keepdims=True)
     wrong = (q < 0).any(axis=-1) | (np.abs(totals[:, 0] - 1) > SUM_TOLERANCE)
     if wrong.any():
@@ -107,7 +107,8 @@ def true_probabilities(rows: Array, binary: bool) -> Array:
 
 def probabilities(z: Array) -> Array:
     """The softmax of each member of a slab."""
-    return np.exp(kernel(z[None], "arithmetic"))
+    exps = np.exp(z - z.max(axis=-1, keepdims=True))
+    return exps / exps.sum(axis=-1, keepdims=True)
 
 
 # Each returns the loss of predicting the truth q, and what each row of logits loses beyond that.
