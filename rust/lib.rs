@@ -7,7 +7,7 @@
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
 //! - [`worker`]: one thread's passes over its instances.
-//! - [`driver`] and [`select`]: whole jobs on logits and on scores.
+//! - [`driver`], [`select`] and [`ranking`]: whole jobs on logits and on scores.
 //! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
 
@@ -22,6 +22,7 @@ pub mod layout;
 pub mod output;
 #[cfg(feature = "python")]
 mod python;
+pub mod ranking;
 pub mod select;
 pub mod team;
 #[cfg(test)]
