@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use crate::Stop;
+use crate::kernels::Tally;
 use crate::layout::{Job, Panel, Paneling, Plan};
 use crate::simd::{InstructionSet, Task, Vector, dispatch};
 use crate::team::Team;
-use crate::worker::{Tally, Worker};
+use crate::worker::Worker;
 
 /// The most logits that a thread takes at a time.
 const CHUNK: usize = 1 << 20;
@@ -34,6 +35,10 @@ pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<Tally, 
     }
 }
 
+fn total(tallies: impl IntoIterator<Item = Tally>) -> Tally {
+    tallies.into_iter().fold(Tally::default(), |a, b| std::array::from_fn(|i| a[i] + b[i]))
+}
+
 /// Made only by [`run`], whose contract it carries.
 struct Run<'a> {
     job: &'a Job<'a>,
@@ -52,7 +57,7 @@ impl Task for Run<'_> {
         let worker = |team| unsafe { Worker::<V>::new(job, team) };
         let alone = |team| {
             let mut worker = worker(team)?;
-            worker.work(0..instances).map(|()| worker.tally)
+            worker.work(0..instances).map(|()| worker.retries.tally)
         };
         if tile_size >= GIANT
             || (team.size() > 1
@@ -71,7 +76,7 @@ impl Task for Run<'_> {
                 return alone(None);
             }
             let workers = team.share(instances, chunk, || worker(None), Worker::work)?;
-            return Ok(workers.iter().map(|worker| worker.tally).sum());
+            return Ok(total(workers.iter().map(|worker| worker.retries.tally)));
         };
         let on_copies = |(panel, tally): &mut (Panel<V>, Tally), range: Range<usize>| {
             let copy = panel.job(job)?;
@@ -83,12 +88,12 @@ impl Task for Run<'_> {
                 unsafe { panel.fill(job, part.clone()) };
                 worker.work(part)
             })?;
-            *tally = [*tally, worker.tally].into_iter().sum();
+            *tally = total([*tally, worker.retries.tally]);
             Ok(())
         };
         let chunk = chunk.next_multiple_of(shape.instances);
         let start = || Ok((Panel::new(job, shape)?, Tally::default()));
         let panels = team.share(instances, chunk, start, on_copies)?;
-        Ok(panels.iter().map(|(_, tally)| *tally).sum())
+        Ok(total(panels.iter().map(|(_, tally)| *tally)))
     }
 }

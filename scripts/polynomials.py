@@ -46,6 +46,19 @@ def atanh_tail(z: Real) -> Real:
     return mp.hyp2f1(1, 1.5, 2.5, z) * 2 / 3
 
 
+def jensen_shannon(t: Real) -> Real:
+    """The term of `rust/kernels/jensen_shannon.rs` over s², where s = x / (x + 5) = t + 0.4."""
+    s = t + mp.mpf(0.4)
+    if not s:
+        return mp.mpf(25) / 8
+    w = mp.exp(-(x := 5 * s / (1 - s)))
+    return ((1 + w) * mp.log(2 / (1 + w)) - w * x) / (2 * s**2)
+
+
+def jensen_shannon_up_to(x: int) -> Target:
+    return Target(jensen_shannon, jensen_shannon, -mp.mpf(0.4), mp.mpf(x) / (x + 5) - mp.mpf(0.4))
+
+
 # These are ln(2) / 2 and (3 - 2√2)², rounded up.
 REACH, SQUARED_REACH = mp.mpf("0.34665"), mp.mpf("0.02944")
 # What counts in a fit of (eʳ - 1) / r is the error of eʳ.
@@ -134,12 +147,14 @@ def tables() -> Iterator[Table]:
     yield by_remez("f32", "ROUGH_REMAINDER", REMAINDER, 4)
     yield by_remez("f32", "POWER", POWER, 6)
     yield Table("f32", "LOG", LOG, chebyshev(LOG, 3))
+    yield by_remez("f32", "JS", jensen_shannon_up_to(16), 11)
     # Without its last coefficient, this one is the remainder's as well.
     yield Table("f64", "EXP", EXP, [*chebyshev(REMAINDER, 10), 1.0])
     yield by_remez("f64", "ROUGH", EXP, 9)
     yield by_remez("f64", "ROUGH_REMAINDER", REMAINDER, 8)
     yield by_remez("f64", "POWER", POWER, 10)
     yield Table("f64", "LOG", LOG, chebyshev(LOG, 7))
+    yield Table("f64", "JS", target := jensen_shannon_up_to(30), chebyshev(target, 29))
 
 
 def constants(table: Table) -> str:

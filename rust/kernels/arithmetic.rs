@@ -34,16 +34,10 @@ impl<'b, 'a, V: Vector> Pool<'b, 'a, V> {
         mut sums: ClassSums<'b, V>,
     ) -> Self {
         for (i, member) in members.iter().enumerate() {
-            let (share, exps) = (member.scale * logits.weight(i), exps.row_mut(i));
-            let run = &mut sums.run[..exps.len()];
-            exponentials(
-                logits,
-                i,
-                member,
-                exps,
-                #[inline(always)]
-                |j, e| run[j] = e.mul_add(share, run[j]),
-            );
+            let share = member.scale * logits.weight(i);
+            for (a, &e) in sums.run.iter_mut().zip(exponentials(logits, i, member, exps)) {
+                *a = e.mul_add(share, *a);
+            }
             sums.advance(i);
         }
         Pool { logits, members, exps, probabilities: sums.totals() }

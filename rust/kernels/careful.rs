@@ -7,7 +7,7 @@
 
 use super::ensemble_stats::doubled;
 use super::geometric::{centre, mean_logits};
-use super::mutual::masked_kl_term;
+use super::mutual::kl_term;
 use super::row_stats::{RowStats, merge_all, nan_if_invalid};
 use super::{add_all, jackknife};
 use crate::Stop;
@@ -139,8 +139,7 @@ fn mean_kl<V: Vector>(
                             - (norm - (centre.max + centre.log_sum));
                         let near = exact.abs().lt(NEAR_ZERO) & (log_p - log_g).abs().lt(1.0);
                         let p = exp(log_p);
-                        let term =
-                            masked_kl_term(g, log_g, p, V::select(near, exact, log_p - log_g));
+                        let term = kl_term(g, log_g, p, V::select(near, exact, log_p - log_g));
                         sums[i] += term;
                         sums[count + i] += V::select(near, g.mul_add(exact, term), p - g);
                     }
@@ -175,13 +174,14 @@ fn left_out_stats<V: Vector>(
         &mut all,
         #[inline(always)]
         |block, scratch, all| {
-            let (logits, [row, lowest, others]) = (block.table(Read::Logits), scratch.rows.lend());
+            let (logits, [row, exps, lowest, others]) =
+                (block.table(Read::Logits), scratch.rows.lend());
             let means = LeftOut::new(logits, members, [lowest, others]);
             for (i, stats) in all.iter_mut().enumerate() {
                 for (j, mean) in row.iter_mut().enumerate() {
                     *mean = means.get(i, j);
                 }
-                *stats = RowStats::plain(logits.lanes, row);
+                *stats = RowStats::plain(logits.lanes, row, exps);
             }
         },
         #[inline(always)]

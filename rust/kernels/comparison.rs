@@ -4,7 +4,7 @@
 //! the reference's exponentials, and knows by how much the candidate's normaliser differs. So the
 //! losses come from there, and only instances for which that cancels go the plain way.
 
-use super::divergence::{BOOST, Pair, step};
+use super::divergence::{Pair, step};
 use super::row_stats::{RowStats, nan_if_invalid};
 use super::{Pass, Retries};
 use crate::Stop;
@@ -23,18 +23,14 @@ impl<V: Vector> Tops<V> {
         Tops([(V::from(0.0), V::from(0.0)); 2])
     }
 
-    /// With classes counted from the block's first.
     #[inline(always)]
     fn of(table: Table<V>) -> Self {
-        Tops([table.lanes.top_of(table.stored(0)), table.lanes.top_of(table.stored(1))])
-    }
-
-    #[inline(always)]
-    fn renumbered(mut self, first_class: usize) -> Self {
-        for (_, class) in &mut self.0 {
-            *class = *class + first_class as f64;
+        let mut tops = Self::empty();
+        for (i, top) in tops.0.iter_mut().enumerate() {
+            let (value, class) = table.lanes.top_of(table.stored(i));
+            *top = (value, class + table.classes.start as f64);
         }
-        self
+        tops
     }
 
     #[inline(always)]
@@ -66,22 +62,21 @@ impl<V: Vector> Comparison<V> {
         Comparison { tops: Tops::empty(), reference: RowStats::empty(), step: V::from(0.0) }
     }
 
-    /// Of one block, where `g` is the reference's `exp(z - max)` times 2^BOOST.
-    pub fn read(&mut self, table: Table<V>, g: &[V], max: V) {
+    /// Becomes that of one block, given the `reference`'s statistics there.
+    pub fn read(&mut self, table: Table<V>, reference: RowStats<V>) {
         vectorised!({
-            let (lanes, tops) = (table.lanes, Tops::of(table));
-            self.tops = tops.renumbered(table.classes.start);
+            self.tops = Tops::of(table);
             if table.job.labels.is_none() {
                 return;
             }
-            let (label, rest) = (table.label(), lanes.sum_but(g, tops.0[0].1));
+            let (lanes, label) = (table.lanes, table.label());
             let (from, to) =
                 (lanes.pick(table.stored(0), label), lanes.pick(table.stored(1), label));
             let (logit, step) = match table.job.probs {
                 true => (ln(from), step::<V, true>(from, to)),
                 false => (from, step::<V, false>(from, to)),
             };
-            self.reference = RowStats::new(max, rest * (-BOOST).exp2()).with_label(label, logit);
+            self.reference = reference.with_label(label, logit);
             self.step = step.unless(label.lt(0.0));
         })
     }
@@ -109,7 +104,8 @@ pub fn emit_from_kl<V: Vector>(tile: &Tile<V>, pair: &Pair<V>, kl: V, retries: &
     // `docs/error-bounds.md` derives the estimate.
     let (step, tolerance) = (step - part.pivot, V::Real::TOLERANCE);
     let candidate = (loss - (step - part.shift)).at_least(0.0);
-    let error = (loss + step.abs() + part.shift.abs()).mul_add(0.08 * tolerance, part.error * 2.0);
+    let rough = V::select(loss.gt(0.5), 0.06 * tolerance, 0.0) + part.error;
+    let error = (loss + step.abs() + part.shift.abs()).mul_add(32.0 * V::Real::ROUNDING, rough);
     let share = pair.drift().mul_add(-5.0 * V::Real::ROUNDING, 0.8 * tolerance);
     let accurate = error.le(candidate.mul_add(share, 0.5 * V::Real::ABSOLUTE_TOLERANCE));
     retries.emit(tile, CandidateLoss, V::select(accurate, candidate, f64::NAN), Pass::Comparison);
@@ -122,9 +118,7 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result
         tile.scan(
             &mut tops,
             #[inline(always)]
-            |block, _, tops| {
-                *tops = Tops::of(block.table(Read::Stored)).renumbered(block.classes.start)
-            },
+            |block, _, tops| *tops = Tops::of(block.table(Read::Stored)),
             #[inline(always)]
             |tops, later| tops.merge(later),
         )?;

@@ -1,13 +1,14 @@
 //! The [`RowStats`] of each member and of their mean logits, from one read, and the measures that are
 //! means of those.
 
-use super::row_stats::{RowStats, fall, merge_all};
+use super::row_stats::{RowStats, exponentiate, fall, merge_all};
 use super::schedule::{Need, Schedule};
 use super::sum::{ClassSums, Sum};
 use crate::Stop;
-use crate::layout::{Block, Member, PerMember, Read, RowView, Scratch, State, Table, Tile};
+use crate::layout::{
+    Block, Member, MemberRow, PerMember, Read, RowView, Rows, Scratch, State, Table, Tile,
+};
 use crate::output::Output::*;
-use crate::simd::math::exp;
 use crate::simd::{Real, Vector};
 
 /// What to find out besides each member's log-sum-exp.
@@ -52,28 +53,46 @@ pub fn doubled<V: Vector>(half: V) -> V {
     )
 }
 
-/// Makes `exps` hold member `i`'s `exp(z - max)`, and shows each vector's index and value to `visit`.
-/// A whole block's are still there from its statistics.
+/// Adds half of member `index`'s share to the mean of `z - max`.
 #[inline(always)]
-pub fn exponentials<V: Vector>(
-    table: Table<V>,
+pub fn add_half<V: Vector>(
+    halves: &mut ClassSums<V>,
+    index: usize,
+    row: RowView<V>,
+    max: V,
+    weight: V,
+) {
+    let (shift, share) = (max.max(-V::Real::LARGEST), weight * 0.5);
+    for (j, half) in halves.run.iter_mut().enumerate() {
+        *half = (row.get(j) - shift).mul_add(share, *half);
+    }
+    halves.advance(index);
+}
+
+/// The means, once [`add_half`] has had every member.
+#[inline(always)]
+pub fn double_all<V: Vector>(halves: ClassSums<'_, V>) -> &mut [V] {
+    let means = halves.totals();
+    for mean in &mut *means {
+        *mean = doubled(*mean);
+    }
+    means
+}
+
+/// Member `i`'s `exp(z - max)`, in its row of `exps`. A whole block's are still there from its statistics.
+#[inline(always)]
+pub fn exponentials<'s, V: Vector>(
+    logits: Table<V>,
     i: usize,
     stats: &RowStats<V>,
-    exps: &mut [V],
-    mut visit: impl FnMut(usize, V),
-) {
-    if table.whole {
-        for (j, &e) in exps.iter().enumerate() {
-            visit(j, e);
-        }
-    } else {
-        let (row, max, mut prefetcher) = (table.row(i), stats.max, table.prefetcher(i));
-        for (j, e) in exps.iter_mut().enumerate() {
-            prefetcher.fetch::<V>();
-            *e = exp(row.get(j) - max);
-            visit(j, *e);
-        }
+    exps: &'s mut Rows<V>,
+) -> &'s [V] {
+    if !logits.whole {
+        let (row, max, exps, prefetcher) =
+            (logits.row(i), stats.max, exps.row_mut(i), logits.prefetcher(i));
+        vectorised!(exponentiate(row, max, exps, prefetcher));
     }
+    exps.row(i)
 }
 
 impl<V: Vector> EnsembleStats<V> {
@@ -81,58 +100,33 @@ impl<V: Vector> EnsembleStats<V> {
         EnsembleStats { members: PerMember::NONE, centre: RowStats::empty() }
     }
 
-    /// Becomes the statistics of one block. The constants are those of [`StatsWanted`].
-    fn read<const ENTROPIES: bool, const EXPS: bool, const CENTRE: bool>(
-        &mut self,
-        block: &mut Block<V>,
-        scratch: &mut Scratch<V>,
-    ) {
-        vectorised!({
-            let label = if block.job.labels.is_some() { Some(block.label()) } else { None };
-            let (lanes, [run, earlier]) = (block.lanes, scratch.rows.lend());
-            let run = &mut run[..if CENTRE { block.len } else { 0 }];
-            let mut halves = ClassSums::new(run, earlier, self.members.len());
-            let mut members = block.members(Read::Logits);
-            while let Some(member) = members.next() {
-                let (row, half) = (member.row, member.weight * 0.5);
-                let exps = if EXPS { scratch.exps.row_mut(member.index) } else { &mut [] };
-                let mut stats = RowStats::of::<ENTROPIES>(
-                    lanes,
-                    row,
-                    member.prefetcher,
-                    #[inline(always)]
-                    |j, u| {
-                        if CENTRE {
-                            halves.run[j] = u.mul_add(half, halves.run[j]);
-                        }
-                    },
-                    #[inline(always)]
-                    |j, e| {
-                        if EXPS {
-                            exps[j] = e;
-                        }
-                    },
-                );
-                if let Some(label) = label {
-                    stats = stats.with_label(label, lanes.pick(row, label));
-                }
-                self.members[member.index] = stats;
-                if CENTRE {
-                    halves.advance(member.index);
-                }
+    /// Becomes the statistics of one block.
+    #[inline(always)]
+    fn read(&mut self, block: &mut Block<V>, scratch: &mut Scratch<V>, wanted: StatsWanted) {
+        let label = if block.job.labels.is_some() { Some(block.label()) } else { None };
+        let (lanes, keep_exps) = (block.lanes, wanted.exps && block.whole);
+        let [passing_exps, run, earlier] = scratch.rows.lend();
+        let run = &mut run[..if wanted.centre { block.len } else { 0 }];
+        let mut halves = ClassSums::new(run, earlier, self.members.len());
+        let mut members = block.members(Read::Logits);
+        while let Some(MemberRow { index, weight, row, prefetcher, .. }) = members.next() {
+            let exps = if keep_exps { scratch.exps.row_mut(index) } else { &mut *passing_exps };
+            let mut stats = RowStats::of(lanes, row, exps, prefetcher, wanted.entropies);
+            if let Some(label) = label {
+                stats = stats.with_label(label, lanes.pick(row, label));
             }
-            if CENTRE {
-                let means = halves.totals();
-                for mean in &mut *means {
-                    *mean = doubled(*mean);
-                }
-                self.centre = RowStats::plain(lanes, means);
-                if let Some(label) = label {
-                    let logit = lanes.pick(RowView::of(means), label);
-                    self.centre = self.centre.with_label(label, logit);
-                }
+            if wanted.centre {
+                add_half(&mut halves, index, row, stats.max, weight);
             }
-        })
+            self.members[index] = stats;
+        }
+        if wanted.centre {
+            let means = double_all(halves);
+            self.centre = RowStats::plain(lanes, means, passing_exps);
+            if let Some(label) = label {
+                self.centre = self.centre.with_label(label, lanes.pick(RowView::of(means), label));
+            }
+        }
     }
 
     #[inline(always)]
@@ -154,22 +148,13 @@ impl<V: Vector> EnsembleStats<V> {
 
     /// Becomes the statistics of the tile.
     pub fn take(&mut self, tile: &mut Tile<V>, wanted: StatsWanted) -> Result<(), Stop> {
-        // Rare combinations do more than they must, which saves compiling a loop for each.
-        let read = match (wanted.entropies, wanted.exps && tile.is_whole(), wanted.centre) {
-            (false, false, false) => Self::read::<false, false, false>,
-            (true, false, false) => Self::read::<true, false, false>,
-            (false, false, true) => Self::read::<false, false, true>,
-            (false, true, false) => Self::read::<false, true, false>,
-            (true, true, false) => Self::read::<true, true, false>,
-            _ => Self::read::<true, true, true>,
-        };
         let job = tile.job;
         vectorised!({
             self.members.fit(job.members.len(), RowStats::empty())?;
             tile.scan(
                 self,
                 #[inline(always)]
-                |block, scratch, stats| read(stats, block, scratch),
+                |block, scratch, stats| stats.read(block, scratch, wanted),
                 #[inline(always)]
                 |stats, later| stats.merge(later, wanted, &job.members),
             )?;

@@ -1,6 +1,6 @@
 //! The geometric pool `g = softmax(mean zᵢ)`.
 
-use super::ensemble_stats::{EnsembleStats, doubled};
+use super::ensemble_stats::{EnsembleStats, add_half, double_all};
 use super::row_stats::RowStats;
 use super::sum::ClassSums;
 use super::{Pass, Retries};
@@ -19,18 +19,10 @@ pub fn mean_logits<'s, V: Vector>(
 ) -> &'s mut [V] {
     let mut halves = ClassSums::new(run, earlier, members.len());
     for (i, member) in members.iter().enumerate() {
-        let weight = if members.len() == 1 { V::from(0.5) } else { logits.weight(i) * 0.5 };
-        let row = logits.row(i);
-        for (j, half) in halves.run.iter_mut().enumerate() {
-            *half = (row.get(j) - member.max).mul_add(weight, *half);
-        }
-        halves.advance(i);
+        let weight = if members.len() == 1 { V::from(1.0) } else { logits.weight(i) };
+        add_half(&mut halves, i, logits.row(i), member.max, weight);
     }
-    let means = halves.totals();
-    for mean in &mut *means {
-        *mean = doubled(*mean);
-    }
-    means
+    double_all(halves)
 }
 
 /// The statistics of [`mean_logits`]. The maximum is `-inf` if no class is common to the members.
@@ -41,8 +33,9 @@ pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result<
             &mut centre,
             #[inline(always)]
             |block, scratch, centre| {
-                let means = mean_logits(block.table(Read::Logits), members, scratch.rows.lend());
-                *centre = RowStats::plain(block.lanes, means);
+                let [run, earlier, exps] = scratch.rows.lend();
+                let means = mean_logits(block.table(Read::Logits), members, [run, earlier]);
+                *centre = RowStats::plain(block.lanes, means, exps);
             },
             #[inline(always)]
             |centre, part| centre.merge(part),

@@ -15,7 +15,7 @@ use super::row_stats::{RowStats, nan_if_invalid};
 use crate::Stop;
 use crate::layout::{Read, Tile};
 use crate::output::Output::MutualInformation;
-use crate::simd::math::{Reduced, boosted, jensen_shannon_term, vanishing};
+use crate::simd::math::{JensenShannon, Reduced, boosted, vanishing};
 use crate::simd::{Vector, fitted_pipeline};
 
 pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result<(), Stop> {
@@ -26,30 +26,50 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result
             &mut total,
             #[inline(always)]
             |block, scratch, total| {
-                let logits = block.table(Read::Logits);
-                let (first, second) = (logits.row(0), logits.row(1));
-                let mut prefetchers = [logits.prefetcher(0), logits.prefetcher(1)];
-                let (gap, mut sum) = (p.log_sum - q.log_sum, V::from(0.0));
-                let [larger, distances] = scratch.rows.lend();
+                let (logits, [larger]) = (block.table(Read::Logits), scratch.rows.lend());
+                let (first, second, len) = (logits.row(0), logits.row(1), larger.len());
+                let (p, q) = (*p, *q);
+                // With these, `u` and `v + gap` are the two log-probabilities, plus p's `log_sum`.
+                let (u, v) = (
+                    #[inline(always)]
+                    |j| first.get(j) - p.max,
+                    #[inline(always)]
+                    |j| second.get(j) - q.max,
+                );
+                let gap = p.log_sum - q.log_sum;
+                if logits.whole {
+                    let (exps, ratio) = (&scratch.exps, q.scale * (p.rest + 1.0));
+                    for ((larger, &e), &f) in larger.iter_mut().zip(exps.row(0)).zip(exps.row(1)) {
+                        *larger = e.max(f * ratio);
+                    }
+                } else {
+                    let mut prefetcher = logits.prefetcher(0);
+                    fitted_pipeline::<V, _, _>(
+                        len,
+                        #[inline(always)]
+                        |j| {
+                            prefetcher.fetch::<V>();
+                            u(j).max(v(j) + gap).max(vanishing::<V>())
+                        },
+                        #[inline(always)]
+                        |_, top| Reduced::new(top, boosted(0.0)),
+                        #[inline(always)]
+                        |j, top| larger[j] = top.rough_exp(),
+                    );
+                }
+                let (mut prefetcher, mut sum) = (logits.prefetcher(1), V::from(0.0));
                 fitted_pipeline::<V, _, _>(
-                    larger.len(),
+                    len,
                     #[inline(always)]
                     |j| {
-                        prefetchers[0].fetch::<V>();
-                        // Both are the logarithms of the probabilities, plus p's `log_sum`.
-                        let (u, v) = (first.get(j) - p.max, second.get(j) - q.max);
-                        distances[j] = ((u - v) - gap).abs();
-                        u.max(v + gap).max(vanishing::<V>())
+                        prefetcher.fetch::<V>();
+                        JensenShannon::new(((u(j) - v(j)) - gap).abs())
                     },
                     #[inline(always)]
-                    |_, top| Reduced::new(top, boosted(0.0)),
+                    |_, term| term,
                     #[inline(always)]
-                    |j, top| larger[j] = top.rough_exp(),
+                    |j, term| sum = term.add_to(sum, larger[j]),
                 );
-                for (&larger, &x) in larger.iter().zip(&*distances) {
-                    prefetchers[1].fetch::<V>();
-                    sum = jensen_shannon_term(x).mul_add(larger, sum);
-                }
                 *total = logits.lanes.sum(sum);
             },
             #[inline(always)]

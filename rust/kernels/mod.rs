@@ -25,7 +25,7 @@ mod textbook;
 
 use ensemble_stats::{EnsembleStats, StatsWanted};
 use passes::{Guess, most_lanes};
-pub use passes::{Pass, Retries};
+pub use passes::{Pass, Retries, Tally};
 use schedule::Need;
 pub use schedule::Schedule;
 
@@ -60,9 +60,11 @@ impl<V: Vector> Kernels<V> {
         tile: &mut Tile<V>,
         pass: Pass,
         schedule: Schedule,
-    ) -> Result<Retries, Stop> {
+        retries: &mut Retries,
+    ) -> Result<(), Stop> {
         vectorised!({
-            let (mut retries, mut guess) = (Retries::default(), Guess::for_pass(pass));
+            let mut guess = Guess::for_pass(pass);
+            retries.start_tile();
             if pass == Pass::First && tile.job.probs {
                 probabilities::check(tile, &mut self.totals)?;
             }
@@ -71,18 +73,18 @@ impl<V: Vector> Kernels<V> {
                 guess = Guess::of(tile);
             }
             if schedule.has(Need::RowStats) {
-                self.measure_from_stats(tile, schedule, guess, &mut retries)?;
+                self.measure_from_stats(tile, schedule, guess, retries)?;
             }
             if schedule.has(Need::Kl) {
                 let comparing = schedule.has(Need::Comparison);
                 let kl = self.pair.kl(tile, comparing)?;
                 retries.emit(tile, KlDivergence, kl, Pass::Careful);
                 if comparing {
-                    comparison::emit_from_kl(tile, &self.pair, kl, &mut retries);
+                    comparison::emit_from_kl(tile, &self.pair, kl, retries);
                 }
             }
             if tile.wants(BregmanInformation) {
-                let value = self.information(tile, schedule, guess, &mut retries)?;
+                let value = self.information(tile, schedule, guess, retries)?;
                 tile.emit(BregmanInformation, value);
             }
             if tile.wants(Jackknife) {
@@ -91,7 +93,7 @@ impl<V: Vector> Kernels<V> {
                 let estimate = jackknife(information, left_out, tile.weights().len());
                 retries.emit(tile, Jackknife, estimate, Pass::Careful);
             }
-            Ok(retries)
+            Ok(())
         })
     }
 
@@ -109,23 +111,23 @@ impl<V: Vector> Kernels<V> {
         let between = !(close | far);
         if has_stats {
             far = !close;
-        } else if retries.run_now::<V>(Pass::Pivot, between) {
+        } else if retries.run_now(tile, Pass::Pivot, between) {
             let (information, overflow) = self.pivot.information(tile)?;
             value = V::select(between, information, value);
             let failed = between & value.is_nan();
             (far, close) = (far | (failed & overflow), close | (failed & !overflow));
         }
-        if has_stats || retries.run_now::<V>(Pass::OwnTops, far) {
+        if has_stats || retries.run_now(tile, Pass::OwnTops, far) {
             value = V::select(far, self.information_from_stats(tile, has_stats)?, value);
             close = close | (far & value.is_nan());
         }
-        if retries.run_now::<V>(Pass::Steps, close) {
+        if retries.run_now(tile, Pass::Steps, close) {
             value = V::select(close, self.parts.information(tile, false)?, value);
             // Masks that differ may lie where the guess did not look.
             let failed = close & value.is_nan();
             if failed.any() {
                 value = V::select(failed, self.information_from_stats(tile, has_stats)?, value);
-                retries.defer(Pass::Careful, failed & value.is_nan());
+                retries.defer(tile, Pass::Careful, failed & value.is_nan());
             }
         }
         Ok(value)
@@ -170,7 +172,7 @@ impl<V: Vector> Kernels<V> {
             jensen_shannon::measure(tile, members)?;
         }
         if schedule.has(Need::Comparison) {
-            retries.serve(Pass::Comparison, V::from(0.0).eq(0.0));
+            retries.serve(tile, Pass::Comparison, V::from(0.0).eq(0.0));
             comparison::measure(tile, members)?;
         }
         if schedule.has(Need::Brier) {

@@ -5,26 +5,23 @@
 
 use super::arithmetic::{self, Pool, PoolSums};
 use super::ensemble_stats::EnsembleStats;
+use super::row_stats::RowStats;
 use super::schedule::{Need, Schedule};
 use super::{Pass, Retries, textbook};
 use crate::Stop;
 use crate::layout::{Read, Tile};
 use crate::output::Output::MutualInformation;
-use crate::simd::math::{NEAR_ZERO, exp, ln, remainder_near_zero};
+use crate::simd::math::{add_remainder_near_zero, exp, is_near_zero, ln, remainder_near_zero};
 use crate::simd::{Mask, Real, Vector};
 
-/// One class's share of KL(p‖q): `p (eˣ - 1 - x)` for a finite `x = ln(q / p)`.
+/// One class's share of KL(p‖q): `p (eˣ - 1 - x)` for `x = ln(q / p)`, where `p` or `q` may be masked or
+/// have underflowed.
 ///
 /// The usual `-p x` has either sign, and its sum cancels. This adds `q - p`, which sums to 0.
 #[inline(always)]
-fn kl_term<V: Vector, const ROUGH: bool>(p: V, q: V, x: V) -> V {
-    V::select(x.abs().lt(NEAR_ZERO), p * remainder_near_zero::<V, ROUGH>(x), (-p).mul_add(x, q - p))
-}
-
-/// [`kl_term`] for any `x`, where `p` or `q` may be masked or have underflowed.
-#[inline(always)]
-pub fn masked_kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
-    let mut term = kl_term::<V, false>(p, q, x);
+pub fn kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
+    let series = p * remainder_near_zero::<V, false>(x);
+    let mut term = V::select(is_near_zero(x), series, (-p).mul_add(x, q - p));
     let masked = x.lt(-1e12);
     if masked.any() {
         // Terms for masks of `finfo.min` must not sum to infinity, and count even where p is too
@@ -37,20 +34,35 @@ pub fn masked_kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
     V::select(log_p.eq(f64::NEG_INFINITY), q, term)
 }
 
-/// One block's share of `mean KL(pᵢ‖a)`. `logs` are the pool's, and finite.
-#[inline(always)]
+/// One block's share of `mean KL(pᵢ‖a)`, in the terms of [`kl_term`]. `logs` are the pool's, and finite.
+#[inline(never)]
 pub fn forward_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
-    let mut mean = V::from(0.0);
-    for (i, member) in pool.members.iter().enumerate() {
-        let (row, exps, mut sum) = (pool.logits.row(i), pool.exps.row(i), V::from(0.0));
-        for (j, ((&a, &log_a), &e)) in pool.probabilities.iter().zip(logs).zip(exps).enumerate() {
-            // The floor keeps x finite where p is 0.
-            let u = (row.get(j) - member.max).max(-2.0 * V::Real::EXP_RANGE);
-            sum += kl_term::<V, true>(e * member.scale, a, (log_a - u) + member.log_sum);
+    vectorised!({
+        let (a, logs, mut mean) = (&pool.probabilities[..logs.len()], logs, V::from(0.0));
+        for (i, &RowStats { max, log_sum, rest, scale, .. }) in pool.members.iter().enumerate() {
+            // The sum is of `exp(z - max)` in place of p, and is scaled at the end.
+            let (row, exps) = (pool.logits.row(i), &pool.exps.row(i)[..a.len()]);
+            let (mut sum, mut j) = (V::from(0.0), 0);
+            // While p is near a, the series alone gives the same bits as the loop below.
+            while j < a.len() {
+                let x = (logs[j] - (row.get(j) - max)) + log_sum;
+                if !is_near_zero(x).all() {
+                    break;
+                }
+                (sum, j) = (add_remainder_near_zero::<V, true>(sum, exps[j], x), j + 1);
+            }
+            for j in j..a.len() {
+                // The floor keeps x finite where p is 0.
+                let u = (row.get(j) - max).max(-2.0 * V::Real::EXP_RANGE);
+                let (x, e) = ((logs[j] - u) + log_sum, exps[j]);
+                let (near, far) = (is_near_zero(x), (-e).mul_add(x, a[j].mul_add(rest + 1.0, -e)));
+                sum =
+                    add_remainder_near_zero::<V, true>(sum + far.unless(near), e.unless(!near), x);
+            }
+            mean = (sum * scale).mul_add(pool.logits.weight(i), mean);
         }
-        mean = sum.mul_add(pool.logits.weight(i), mean);
-    }
-    pool.logits.lanes.sum(mean)
+        pool.logits.lanes.sum(mean)
+    })
 }
 
 /// One block's share of `mean KL(a‖pᵢ)`. `logs` are the pool's, also where it underflowed.
@@ -62,7 +74,7 @@ pub fn reverse_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
         let mut sum = V::from(0.0);
         for (j, ((&a, &log_a), &e)) in pool.probabilities.iter().zip(logs).zip(exps).enumerate() {
             let x = ((row.get(j) - member.max) - log_a) - member.log_sum;
-            sum = masked_kl_term(a, log_a, e * member.scale, x).mul_add(weight, sum);
+            sum = kl_term(a, log_a, e * member.scale, x).mul_add(weight, sum);
         }
         mean += sum;
     }
@@ -120,8 +132,8 @@ pub fn emit<V: Vector>(
         value = V::select(close, value, textbook::mutual_information(tile, stats, sums.entropy));
     }
     if schedule.has(Need::ForwardTerms) {
-        retries.serve(Pass::Termwise, value.is_nan());
-    } else if retries.run_now::<V>(Pass::Termwise, value.is_nan()) {
+        retries.serve(tile, Pass::Termwise, value.is_nan());
+    } else if retries.run_now(tile, Pass::Termwise, value.is_nan()) {
         let terms_alone = Schedule::default().and(Need::ForwardTerms);
         sums = arithmetic::measure(tile, &stats.members, terms_alone, retries)?;
     } else {

@@ -46,33 +46,55 @@ impl Pass {
     }
 }
 
-/// For each pass, a bit for each instance of a tile.
+/// How many instances each [`Pass`] served, at once or as a retry. Tests hold the cheap passes to the
+/// inputs that they are meant for.
+pub type Tally = [usize; Pass::ALL.len()];
+
+/// The instances that one thread has left to later passes.
 #[derive(Default)]
 pub struct Retries {
-    /// Those that wait for the pass.
-    pub waiting: [u64; Pass::ALL.len()],
-    /// Those that have had its form at once.
-    pub served: [u64; Pass::ALL.len()],
+    pub queues: [Vec<usize>; Pass::ALL.len()],
+    /// How many have joined a queue since this was last set to 0.
+    pub arrivals: usize,
+    pub tally: Tally,
+    /// For each pass, a bit for each instance of the present tile that waits for it.
+    deferred: [u64; Pass::ALL.len()],
 }
 
 impl Retries {
-    /// Leaves these instances to a later pass.
     #[inline(always)]
-    pub fn defer(&mut self, pass: Pass, instances: impl Mask) {
-        self.waiting[pass as usize] |= instances.bits();
+    pub fn start_tile(&mut self) {
+        self.deferred = Default::default();
+    }
+
+    /// Leaves these instances of a tile to a later pass.
+    #[inline(always)]
+    pub fn defer<V: Vector>(&mut self, tile: &Tile<V>, pass: Pass, instances: V::Mask) {
+        if instances.any() {
+            self.enqueue(tile, pass, instances.bits());
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue<V: Vector>(&mut self, tile: &Tile<V>, pass: Pass, bits: u64) {
+        // An instance that several outputs leave to a pass waits for it once.
+        let instances = tile.instances_in(bits & !self.deferred[pass as usize]);
+        self.deferred[pass as usize] |= bits;
+        self.arrivals += instances.len();
+        self.queues[pass as usize].extend(instances);
     }
 
     /// Notes that these instances get the form of `pass` at once.
     #[inline(always)]
-    pub fn serve(&mut self, pass: Pass, instances: impl Mask) {
-        self.served[pass as usize] |= instances.bits();
+    pub fn serve<V: Vector>(&mut self, tile: &Tile<V>, pass: Pass, instances: V::Mask) {
+        self.tally[pass as usize] += tile.instances_in(instances.bits()).len();
     }
 
     /// Emits `value` if it is wanted, and leaves the instances where it is NaN to `pass`.
     #[inline(always)]
     pub fn emit<V: Vector>(&mut self, tile: &Tile<V>, output: Output, value: V, pass: Pass) {
         if tile.wants(output) {
-            self.defer(pass, value.is_nan());
+            self.defer(tile, pass, value.is_nan());
             tile.emit(output, value);
         }
     }
@@ -80,12 +102,12 @@ impl Retries {
     /// Whether to run the form of `pass` now, on the whole tile. That pays if most lanes need it.
     /// Otherwise `instances` wait for the pass.
     #[inline(always)]
-    pub fn run_now<V: Vector>(&mut self, pass: Pass, instances: V::Mask) -> bool {
+    pub fn run_now<V: Vector>(&mut self, tile: &Tile<V>, pass: Pass, instances: V::Mask) -> bool {
         let now = most_lanes::<V>(instances);
         if now {
-            self.serve(pass, instances)
+            self.serve(tile, pass, instances)
         } else {
-            self.defer(pass, instances)
+            self.defer(tile, pass, instances)
         }
         now
     }

@@ -5,33 +5,42 @@ use super::add_all;
 use super::ensemble_stats::exponentials;
 use super::mutual::zero_if_identical;
 use super::row_stats::RowStats;
+use super::sum::ClassSums;
 use crate::Stop;
-use crate::layout::{PerMember, Read, Rows, Table, Tile};
+use crate::layout::{Lanes, PerMember, Read, Rows, Table, Tile};
 use crate::output::Output::*;
 use crate::simd::Vector;
 use crate::simd::math::ln;
 
-/// Fills `means` with the mean of the vectors sᵢ, and `exps` with the members' exponentials.
+/// Fills `targets` with the one-hot `label`, or with 0 if that is -1.
 #[inline(always)]
-fn average<V: Vector>(
-    logits: Table<V>,
-    members: &[RowStats<V>],
-    scales: &[V],
-    exps: &mut Rows<V>,
-    means: &mut [V],
-) {
-    means.fill(V::from(0.0));
-    for (i, (member, &scale)) in members.iter().zip(scales).enumerate() {
-        let weight = logits.weight(i);
-        exponentials(
-            logits,
-            i,
-            member,
-            exps.row_mut(i),
-            #[inline(always)]
-            |j, e| means[j] = (e * scale).mul_add(weight, means[j]),
-        );
+fn one_hot<V: Vector>(lanes: Lanes, label: V, targets: &mut [V]) -> &[V] {
+    let (mut k, step) = lanes.numbering::<V>();
+    for target in &mut *targets {
+        (*target, k) = (V::select(k.eq(label), 1.0, 0.0), k + step);
     }
+    targets
+}
+
+/// `mean (sᵢ - targets)`, which keeps the digits that `mean sᵢ` would lose beside a target of 1. It also
+/// fills `exps` with the members' exponentials.
+#[inline(always)]
+fn mean_miss<'s, V: Vector>(
+    logits: Table<V>,
+    (members, scales): (&[RowStats<V>], &[V]),
+    exps: &mut Rows<V>,
+    targets: &[V],
+    [run, earlier]: [&'s mut [V]; 2],
+) -> &'s mut [V] {
+    let mut misses = ClassSums::new(run, earlier, members.len());
+    for (i, (member, &scale)) in members.iter().zip(scales).enumerate() {
+        let (weight, exps) = (logits.weight(i), exponentials(logits, i, member, exps));
+        for ((miss, &e), &target) in misses.run.iter_mut().zip(exps).zip(targets) {
+            *miss = (e * scale - target).mul_add(weight, *miss);
+        }
+        misses.advance(i);
+    }
+    misses.totals()
 }
 
 /// `mean ‖sᵢ - y‖²`, `‖mean s - y‖²`, `mean ‖sᵢ - mean s‖²` and the sum of `mean s`.
@@ -46,23 +55,28 @@ fn distances<V: Vector>(
             &mut sums,
             #[inline(always)]
             |block, scratch, sums| {
-                let (logits, [means, targets]) = (block.table(Read::Logits), scratch.rows.lend());
-                average(logits, members, scales, &mut scratch.exps, means);
-                let (label, (mut k, step)) = (logits.label(), logits.lanes.numbering::<V>());
+                let (logits, [targets, run, earlier]) =
+                    (block.table(Read::Logits), scratch.rows.lend());
+                let targets = one_hot(logits.lanes, logits.label(), targets);
+                let means = mean_miss(
+                    logits,
+                    (members, scales),
+                    &mut scratch.exps,
+                    targets,
+                    [run, earlier],
+                );
                 let [mut error, mut bias, mut spread, mut total] = [V::from(0.0); 4];
-                for (target, &mean) in targets.iter_mut().zip(&*means) {
-                    *target = V::select(k.eq(label), 1.0, 0.0);
-                    bias = (mean - *target).mul_add(mean - *target, bias);
-                    (total, k) = (total + mean, k + step);
+                for (&mean, &target) in means.iter().zip(targets) {
+                    (bias, total) = (mean.mul_add(mean, bias), total + (mean + target));
                 }
                 for (i, &scale) in scales.iter().enumerate() {
                     let [mut off_target, mut off_mean] = [V::from(0.0); 2];
                     for ((&e, &target), &mean) in
-                        scratch.exps.row(i).iter().zip(&*targets).zip(&*means)
+                        scratch.exps.row(i).iter().zip(targets).zip(&*means)
                     {
-                        let (miss, step) = (e * scale - target, e * scale - mean);
+                        let miss = e * scale - target;
                         off_target = miss.mul_add(miss, off_target);
-                        off_mean = step.mul_add(step, off_mean);
+                        off_mean = (miss - mean).mul_add(miss - mean, off_mean);
                     }
                     error = off_target.mul_add(logits.weight(i), error);
                     spread = off_mean.mul_add(logits.weight(i), spread);
@@ -112,14 +126,9 @@ pub fn spherical<V: Vector>(
                 let logits = block.table(Read::Logits);
                 for (i, (member, total)) in members.iter().zip(squares.iter_mut()).enumerate() {
                     let mut sum = V::from(0.0);
-                    exponentials(
-                        logits,
-                        i,
-                        member,
-                        scratch.exps.row_mut(i),
-                        #[inline(always)]
-                        |_, e| sum = e.mul_add(e, sum),
-                    );
+                    for &e in exponentials(logits, i, member, &mut scratch.exps) {
+                        sum = e.mul_add(e, sum);
+                    }
                     *total = logits.lanes.sum(sum);
                 }
             },
@@ -139,17 +148,24 @@ pub fn spherical<V: Vector>(
             &mut bias,
             #[inline(always)]
             |block, scratch, bias| {
-                let (logits, [pool]) = (block.table(Read::Logits), scratch.rows.lend());
-                average(logits, members, scales, &mut scratch.exps, pool);
-                let (label, (mut k, step)) = (logits.label(), logits.lanes.numbering::<V>());
-                let mut sum = V::from(0.0);
-                for entry in &mut *pool {
-                    *entry += lift;
-                    let miss = *entry - V::select(k.eq(label), 1.0, 0.0);
-                    sum += V::select(k.lt(logits.classes.len() as f64), miss * miss, 0.0);
+                let (logits, [targets, run, earlier]) =
+                    (block.table(Read::Logits), scratch.rows.lend());
+                let targets = one_hot(logits.lanes, logits.label(), targets);
+                let pool = mean_miss(
+                    logits,
+                    (members, scales),
+                    &mut scratch.exps,
+                    targets,
+                    [run, earlier],
+                );
+                let ((mut k, step), mut sum) = (logits.lanes.numbering::<V>(), V::from(0.0));
+                for miss in &mut *pool {
+                    *miss += lift;
+                    sum += V::select(k.lt(logits.classes.len() as f64), *miss * *miss, 0.0);
                     k += step;
                 }
                 *bias = logits.lanes.sum(sum);
+                // The pool is asked for without labels, so every target was 0.
                 if emitted {
                     for entry in &mut *pool {
                         *entry = ln(*entry / norm);

@@ -3,10 +3,60 @@
 //! The plain algorithm finds the row's maximum, and then sums `exp(z - max)`. The top class adds 1 to
 //! that sum, which would swallow the other terms of a confident row. So what is kept is the rest.
 
-use super::sum::Sum;
+use super::sum;
 use crate::layout::{Lanes, Prefetcher, RowView};
 use crate::simd::math::{Reduced, boosted, exp, log1p, vanishing};
-use crate::simd::{Mask, Real, Vector, fitted_pipeline};
+use crate::simd::{Mask, Real, Vector, pipeline};
+
+/// Fills `exps` with `exp(z - max)`.
+#[inline(always)]
+pub fn exponentiate<V: Vector>(
+    row: RowView<V>,
+    max: V,
+    exps: &mut [V],
+    mut prefetcher: Prefetcher,
+) {
+    // This stays finite in a block that is wholly masked.
+    let shift = max.max(-V::Real::LARGEST);
+    pipeline(
+        exps.len(),
+        #[inline(always)]
+        |j| {
+            prefetcher.fetch::<V>();
+            (row.get(j) - shift).at_least(vanishing::<V>())
+        },
+        #[inline(always)]
+        |_, u| Reduced::new(u, boosted(0.0)),
+        #[inline(always)]
+        |j, u| exps[j] = u.exp(),
+    );
+}
+
+/// A sum of terms from 0 to 1. It starts at 1, so that it is never less than a term, and then what each
+/// addition rounds away can be had exactly. That keeps the digits of small terms beside the top class's.
+struct ExactSum<V> {
+    sum: V,
+    lost: V,
+}
+
+impl<V: Vector> ExactSum<V> {
+    #[inline(always)]
+    fn new() -> Self {
+        ExactSum { sum: V::from(1.0), lost: V::from(0.0) }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, term: V) {
+        let next = self.sum + term;
+        (self.sum, self.lost) = (next, self.lost + ((self.sum - next) + term));
+    }
+
+    /// The sum of the terms over all classes, less 1.
+    #[inline(always)]
+    fn less_one(self, lanes: Lanes) -> V {
+        (lanes.sum(self.sum - 1.0) - 1.0) + lanes.sum(self.lost)
+    }
+}
 
 /// With `u = z - max`, the row's probabilities are `eᵘ / (1 + rest)`.
 #[derive(Clone, Copy)]
@@ -36,47 +86,36 @@ impl<V: Vector> RowStats<V> {
         Self::new(V::from(0.0), V::from(0.0))
     }
 
-    /// Sums a row, and with `ENTROPY` also what its entropy needs. On the way it shows each vector's
-    /// index and u to `each_logit`, and its index and `eᵘ` to `each_exp`.
+    /// Sums a row, and with `entropy` also what its entropy needs. It fills `exps` with `eᵘ` on the way.
     #[inline(always)]
-    pub fn of<const ENTROPY: bool>(
+    pub fn of(
         lanes: Lanes,
         row: RowView<V>,
-        mut prefetcher: Prefetcher,
-        mut each_logit: impl FnMut(usize, V),
-        mut each_exp: impl FnMut(usize, V),
+        exps: &mut [V],
+        prefetcher: Prefetcher,
+        entropy: bool,
     ) -> Self {
-        let max = lanes.largest(row);
-        let (shift, zero) = (max.max(-V::Real::LARGEST), V::from(0.0));
-        // A sum that starts at 1 is never less than a term, so what each addition rounds away can be
-        // had exactly. That keeps the digits of small terms beside the top class's 1.
-        let (mut sum, mut lost, mut moment) = (V::from(1.0), zero, Sum::new());
-        fitted_pipeline::<V, _, _>(
-            row.count(),
-            #[inline(always)]
-            |j| {
-                prefetcher.fetch::<V>();
-                let u = row.get(j) - shift;
-                each_logit(j, u);
-                let u = u.at_least(vanishing::<V>());
-                (u, Reduced::new(u, boosted(0.0)))
-            },
-            #[inline(always)]
-            |j, (u, reduced)| {
-                let e = reduced.exp();
-                each_exp(j, e);
-                if ENTROPY {
-                    moment.add_product(j, e, -u);
+        let (max, zero) = (lanes.largest(row), V::from(0.0));
+        exponentiate(row, max, exps, prefetcher);
+        let (mut sum, mut moment) = (ExactSum::new(), zero);
+        if entropy {
+            let shift = max.max(-V::Real::LARGEST);
+            for run in sum::runs(exps.len()) {
+                let mut part = zero;
+                for j in run {
+                    sum.add(exps[j]);
+                    // The limit keeps a masked class's term at 0.
+                    part = (shift - row.get(j)).min(V::Real::LARGEST).mul_add(exps[j], part);
                 }
-                e
-            },
-            #[inline(always)]
-            |_, e| {
-                let next = sum + e;
-                (sum, lost) = (next, lost + ((sum - next) + e));
-            },
-        );
-        let mut rest = (lanes.sum(sum - 1.0) - 1.0) + lanes.sum(lost);
+                moment += part;
+            }
+            moment = lanes.sum(moment);
+        } else {
+            for &e in &*exps {
+                sum.add(e);
+            }
+        }
+        let mut rest = sum.less_one(lanes);
         if max.eq(f64::INFINITY).any() {
             // `inf - inf` has made this NaN, though the row itself may hold none.
             let mut nan = zero;
@@ -85,14 +124,12 @@ impl<V: Vector> RowStats<V> {
             }
             rest = V::select(max.eq(f64::INFINITY), lanes.sum(nan), rest);
         }
-        let moment = if ENTROPY { lanes.sum(moment.total()) } else { zero };
         RowStats { moment, ..Self::new(max, rest) }
     }
 
-    /// [`RowStats::of`] a row that a kernel has made.
-    pub fn plain(lanes: Lanes, row: &[V]) -> Self {
-        let idle = Prefetcher::idle(row);
-        vectorised!(Self::of::<false>(lanes, RowView::of(row), idle, |_, _| {}, |_, _| {}))
+    /// [`RowStats::of`] a row that a kernel has made. `exps` is overwritten.
+    pub fn plain(lanes: Lanes, row: &[V], exps: &mut [V]) -> Self {
+        vectorised!(Self::of(lanes, RowView::of(row), exps, Prefetcher::idle(row), false))
     }
 
     /// Notes the logit of each instance's `label`, as `Block::label` gives it.

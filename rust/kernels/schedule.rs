@@ -37,14 +37,15 @@ pub enum Need {
 
 impl Need {
     /// The work that this starts from.
-    fn builds_on(self) -> &'static [Need] {
+    #[inline(always)]
+    fn builds_on(self) -> Option<Need> {
         use Need::*;
         match self {
-            RowStats | Kl | Comparison => &[],
-            Entropies | Centre | Exps | JensenShannon => &[RowStats],
-            Pool | Brier | SphericalScore => &[Exps],
-            Peak | Mutual | ForwardTerms | ReverseTerms => &[Pool],
-            PoolEntropy => &[Peak],
+            RowStats | Kl | Comparison => None,
+            Entropies | Centre | Exps => Some(RowStats),
+            JensenShannon | Pool | Brier | SphericalScore => Some(Exps),
+            Peak | Mutual | ForwardTerms | ReverseTerms => Some(Pool),
+            PoolEntropy => Some(Peak),
         }
     }
 }
@@ -100,9 +101,12 @@ impl Schedule {
     }
 
     /// With this work too.
+    #[inline(always)]
     pub fn and(mut self, need: Need) -> Self {
-        self.needs |= 1 << need as u32;
-        need.builds_on().iter().fold(self, |schedule, &earlier| schedule.and(earlier))
+        for need in std::iter::successors(Some(need), |need| need.builds_on()) {
+            self.needs |= 1 << need as u32;
+        }
+        self
     }
 
     #[inline(always)]

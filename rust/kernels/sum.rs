@@ -4,6 +4,8 @@
 //! a plain sum grows with its length, and not with the root of that. In runs, 256 terms cost 32
 //! roundings at the worst.
 
+use std::ops::Range;
+
 use crate::simd::Vector;
 
 const RUN: usize = 16;
@@ -12,6 +14,12 @@ const RUN: usize = 16;
 #[inline(always)]
 pub fn roundings(count: usize) -> f64 {
     (count as f64).sqrt() + count as f64 / (4 * RUN) as f64
+}
+
+/// `0..len` in runs, for a loop that keeps its own sums.
+#[inline(always)]
+pub fn runs(len: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len.div_ceil(RUN)).map(move |run| run * RUN..len.min((run + 1) * RUN))
 }
 
 #[derive(Clone, Copy)]

@@ -80,21 +80,6 @@ impl Lanes {
         )
     }
 
-    /// The sum of `row` over all classes but one.
-    #[inline(always)]
-    pub fn sum_but<V: Vector>(self, row: &[V], class: V) -> V {
-        let ((mut k, step), mut total) = (self.numbering::<V>(), V::from(0.0));
-        // Short runs keep the rounding errors of equal terms from piling up.
-        for run in row.chunks(16) {
-            let mut sum = V::from(0.0);
-            for &value in run {
-                (sum, k) = (sum + value.unless(k.eq(class)), k + step);
-            }
-            total += sum;
-        }
-        self.sum(total)
-    }
-
     /// Each instance's entry of `row` at `class`, which is counted from the block's first. For a
     /// class outside the block, some other entry.
     #[inline(always)]

@@ -102,9 +102,15 @@ pub struct Scratch<V> {
 }
 
 impl<V: Vector> Scratch<V> {
-    const ROWS: usize = 4;
+    const ROWS: usize = 5;
 
     pub(super) fn new(members: usize, longest: usize) -> Result<Self, Stop> {
-        Ok(Scratch { rows: Rows::new(Self::ROWS, longest)?, exps: Rows::new(members, longest)? })
+        let rows = |count| Rows::new(count, longest);
+        Ok(Scratch { rows: rows(Self::ROWS)?, exps: rows(members)? })
+    }
+
+    #[inline(always)]
+    pub(super) fn resize(&mut self, len: usize) {
+        (self.rows.len, self.exps.len) = (len, len);
     }
 }

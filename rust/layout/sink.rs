@@ -43,9 +43,7 @@ impl Sink {
             SinkType::F32 => store!(f32, |value| value as f32),
             SinkType::F64 => store!(f64, |value| value),
             SinkType::I64 => store!(i64, |value| if value.is_nan() { -1 } else { value as i64 }),
-            SinkType::Bool => {
-                store!(u8, |value| if value.is_nan() { UNDECIDED } else { u8::from(value != 0.0) })
-            }
+            SinkType::Bool => store!(u8, |value| u8::from(value != 0.0) + u8::from(value.is_nan())),
         }
     }
 

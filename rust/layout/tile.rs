@@ -107,7 +107,7 @@ impl<'a, V: Vector> Tile<'a, V> {
         merge: impl Fn(&mut S, &S) + Sync,
     ) -> Result<(), Stop> {
         let map = |block: &mut Block<'a, V>, scratch: &mut Scratch<V>, state: &mut S| {
-            (scratch.rows.len, scratch.exps.len) = (block.len, block.len);
+            scratch.resize(block.len);
             vectorised!(map(block, scratch, state))
         };
         if self.block.whole {
@@ -209,15 +209,17 @@ impl<'a, V: Vector> Tile<'a, V> {
         let Some(sink) = self.job.sinks[output as usize] else { return };
         let selection = &self.block.selection;
         let labels = self.job.labels.filter(|_| Outputs::LABELLED.has(output));
-        let none_ignored = |&first: &usize| {
-            let Some(Labels { values, ignored: Some(ignored) }) = labels else { return true };
-            !values[first..][..V::LANES].iter().fold(false, |any, &label| any | (label == ignored))
-        };
-        if let Some(first) =
-            selection.full_run(V::LANES).filter(none_ignored).filter(|_| !self.retrying)
-        {
-            // SAFETY: by the contract of `new`, these instances' results are this thread's.
-            return unsafe { sink.write(first, values) };
+        if let Some(first) = selection.full_run(V::LANES).filter(|_| !self.retrying) {
+            let mut any_ignored = false;
+            if let Some(Labels { values, ignored: Some(ignored) }) = labels {
+                for &label in &values[first..][..V::LANES] {
+                    any_ignored |= label == ignored;
+                }
+            }
+            if !any_ignored {
+                // SAFETY: by the contract of `new`, these instances' results are this thread's.
+                return unsafe { sink.write(first, values) };
+            }
         }
         for (number, value) in selection.numbers().zip(values) {
             let ignored = labels.is_some() && self.job.label(number).is_none();

@@ -129,45 +129,76 @@ pub const NEAR_ZERO: f64 = 0.346;
 /// The relative error that `ROUGH` adds to a remainder, as a share of `TOLERANCE`.
 pub const ROUGHNESS: f64 = 0.1;
 
-/// `(eʳ - 1 - r) / r`.
+/// `(eʳ - 1 - r) / r²`.
 #[inline(always)]
-fn curve<V: Vector, const ROUGH: bool>(r: V) -> V {
+fn curvature<V: Vector, const ROUGH: bool>(r: V) -> V {
     let fit =
         if ROUGH { V::Real::ROUGH_REMAINDER_POLYNOMIAL } else { V::Real::REMAINDER_POLYNOMIAL };
-    polynomial(r, fit) * r
+    polynomial(r, fit)
 }
 
-/// [`remainder`] to the bit, for `|x| <= NEAR_ZERO`, where it is within 5 ULP.
+/// Where `|x| < NEAR_ZERO`. It shares its multiplication with [`add_remainder_near_zero`].
+#[inline(always)]
+pub fn is_near_zero<V: Vector>(x: V) -> V::Mask {
+    (x * x).lt(NEAR_ZERO * NEAR_ZERO)
+}
+
+/// [`add_remainder`] to the bit, for `|x| <= NEAR_ZERO`, where the remainder is within 5 ULP.
+#[inline(always)]
+pub fn add_remainder_near_zero<V: Vector, const ROUGH: bool>(sum: V, weight: V, x: V) -> V {
+    (x * x * weight).mul_add(curvature::<V, ROUGH>(x), sum)
+}
+
+/// `sum + weight (eˣ - 1 - x)` for `|x| <= EXP_RANGE`, and meaningless elsewhere. The remainder is
+/// within `10 + 2|x|` ULP.
+///
+/// With `x = n ln 2 + r` it is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at
+/// `n = 0`, which is where the plain formula cancels.
+#[inline(always)]
+pub fn add_remainder<V: Vector, const ROUGH: bool>(sum: V, weight: V, x: V) -> V {
+    let Reduced { scale, r } = Reduced::new(x, boosted(0.0));
+    let sum = (scale.mul_add(r, -x) + (scale - 1.0)).mul_add(weight, sum);
+    (r * r * weight * scale).mul_add(curvature::<V, ROUGH>(r), sum)
+}
+
+/// `eˣ - 1 - x`, as [`add_remainder_near_zero`] has it.
 #[inline(always)]
 pub fn remainder_near_zero<V: Vector, const ROUGH: bool>(x: V) -> V {
-    curve::<V, ROUGH>(x) * x
+    add_remainder_near_zero::<V, ROUGH>(V::from(-0.0), V::from(1.0), x)
 }
 
-/// `eˣ - 1 - x` for `|x| <= EXP_RANGE`, within `10 + 2|x|` ULP, and meaningless elsewhere.
-///
-/// It is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at `n = 0`, which is where
-/// the plain formula cancels.
+/// `eˣ - 1 - x`, as [`add_remainder`] has it.
 #[inline(always)]
 pub fn remainder<V: Vector, const ROUGH: bool>(x: V) -> V {
-    let Reduced { scale, r } = Reduced::new(x, boosted(0.0));
-    let linear = scale * r;
-    linear.mul_add(curve::<V, ROUGH>(r), (linear - x) + (scale - 1.0))
+    add_remainder::<V, ROUGH>(V::from(-0.0), V::from(1.0), x)
 }
 
-/// What a class adds to the Jensen-Shannon divergence, over the larger of its two probabilities, if their
-/// logarithms are `x` apart. It is within a tenth of `TOLERANCE`. NaN counts as infinity.
-#[inline(always)]
-pub fn jensen_shannon_term<V: Vector>(x: V) -> V {
-    let x = V::select(x.lt(V::Real::JS_RANGE), x, V::Real::JS_RANGE);
-    let s = x / (x + 5.0);
-    // Even and odd powers make two chains, which the CPU can work on side by side.
-    let (t, fit) = (s - 0.4, V::Real::JS_POLYNOMIAL);
-    let (square, mut even, mut odd) = (t * t, V::from(fit[0]), V::from(fit[1]));
-    for i in 2..fit.len() {
-        let chain = if i % 2 == 0 { &mut even } else { &mut odd };
-        *chain = chain.mul_add(square, fit[i]);
+/// The first half of `h(x)`, the function of `kernels/jensen_shannon.rs`: `x / (x + 5)`.
+#[derive(Clone, Copy)]
+pub struct JensenShannon<V>(V);
+
+impl<V: Vector> JensenShannon<V> {
+    /// For an x without a sign bit. NaN counts as infinity.
+    #[inline(always)]
+    pub fn new(x: V) -> Self {
+        let x = x.min_magnitude(V::Real::JS_RANGE);
+        JensenShannon(x / (x + 5.0))
     }
-    odd.mul_add(t, even) * (s * s)
+
+    /// `sum + weight h(x)`, with h within a third of `TOLERANCE`.
+    #[inline(always)]
+    pub fn add_to(self, sum: V, weight: V) -> V {
+        // Even and odd powers make two chains, which the CPU can work on side by side.
+        let (t, fit) = (self.0 - 0.4, V::Real::JS_POLYNOMIAL);
+        let (square, mut even, mut odd) = (t * t, V::from(fit[0]), V::from(fit[1]));
+        for pair in fit[2..].chunks(2) {
+            even = even.mul_add(square, pair[0]);
+            if let Some(&coefficient) = pair.get(1) {
+                odd = odd.mul_add(square, coefficient);
+            }
+        }
+        (self.0 * self.0 * weight).mul_add(odd.mul_add(t, even), sum)
+    }
 }
 
 /// A logarithm, with what is needed to subtract it from its tangent without cancellation.

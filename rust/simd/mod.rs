@@ -90,6 +90,8 @@ pub trait Vector:
     fn within(self, floor: f64, ceiling: f64) -> Self;
     /// `max` of numbers with no sign bit, at the least cost.
     fn max_magnitude(self, other: Self) -> Self;
+    /// `min` of numbers with no sign bit, at the least cost. NaN gives `ceiling`.
+    fn min_magnitude(self, ceiling: f64) -> Self;
     /// 0 where `mask`, and `self` elsewhere.
     fn unless(self, mask: Self::Mask) -> Self;
     fn lt(self, other: impl Into<Self>) -> Self::Mask;

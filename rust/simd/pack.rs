@@ -325,6 +325,15 @@ impl<S: Token, T: Real, const N: usize> Vector for Pack<S, T, N> {
     }
 
     #[inline(always)]
+    fn min_magnitude(self, ceiling: f64) -> Self {
+        if size_of::<T>() == 8 {
+            return Self::select(self.lt(ceiling), self, ceiling);
+        }
+        let ceiling = Self::from(ceiling).0[0].to_bits();
+        Self(each!(|i| SimdFloat::from_bits(self.0[i].to_bits().min(ceiling))))
+    }
+
+    #[inline(always)]
     fn unless(self, mask: Self::Mask) -> Self {
         if S::SET != InstructionSet::Avx2 {
             return Self::select(mask, 0.0, self);

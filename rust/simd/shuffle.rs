@@ -26,15 +26,14 @@ pub unsafe fn transpose<V: Vector>(
             // The last piece overlaps the one before, so that none reads past a row's end.
             macro_rules! pieces {
                 ($width:expr, $transpose:expr) => {{
-                    let mut next = 0;
-                    while next < columns {
-                        let column = next.min(columns - $width);
-                        // SAFETY: `V` proves AVX2, and the piece is inside each row and inside `out`.
-                        unsafe {
-                            let to = out.as_mut_ptr().add(column * pitch).cast::<u8>();
-                            $transpose(&rows, column * size, to.add(lane * size), pitch * size_of::<V>());
+                    let first = out.as_mut_ptr().cast::<u8>().wrapping_add(lane * size);
+                    let (pitch, last) = (pitch * size_of::<V>(), columns - $width);
+                    // SAFETY: `V` proves AVX2, and each piece is inside each row and inside `out`.
+                    unsafe {
+                        for column in (0..last.div_ceil($width)).map(|piece| piece * $width) {
+                            $transpose(&rows, column * size, first.add(column * pitch), pitch);
                         }
-                        next += $width;
+                        $transpose(&rows, last * size, first.add(last * pitch), pitch);
                     }
                 }};
             }

@@ -2,119 +2,37 @@
 //!
 //! By definition it is the mean divergence of the members from their geometric pool, which is known only
 //! once all have been read. But it also equals `mean KL(p₀‖pᵢ) - KL(p₀‖pool)`, for the first member or any
-//! other distribution p₀. That needs one loop over each member, in which its steps are also added to the
-//! pool's. For like members the first term is only twice the second.
+//! other distribution p₀. So each member is read once, and its steps are added to the pool's on the
+//! way. For like members the first term is only twice the second.
 
 use super::nan_unless_accurate;
 use super::parts::{self, BOOST, Part, Parts, boosted_weight, step, underflow_bound};
+use super::steps::{Steps, mass_off_top, weigh};
 use crate::Stop;
 use crate::kernels::sum::{self, ClassSums, Sum};
-use crate::layout::{Block, Lanes, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
-use crate::simd::math::{NEAR_ZERO, ln, log1p, remainder, remainder_near_zero};
-use crate::simd::{Mask, Real, Vector};
+use crate::layout::{Block, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
+use crate::simd::Real;
+use crate::simd::Vector;
+use crate::simd::math::{ln, log1p};
 
 /// The place in [`Parts::members`] of the pool. The first member, whose it would be, has no steps.
 const POOL: usize = 0;
 
-/// The distribution that steps are measured from, within a block.
-struct Reference<'g, V> {
-    lanes: Lanes,
-    /// `exp(z - top)` times 2^BOOST.
-    g: &'g [V],
-    /// The top class, whose step is the pivot.
-    class: V,
-    /// 1 over the sum of g.
-    unit: V,
-}
-
-impl<'g, V: Vector> Reference<'g, V> {
-    /// Also returns the top logit and the log of the sum of `exp(z - top)`.
-    #[inline(always)]
-    fn new(
-        lanes: Lanes,
-        logits: RowView<V>,
-        g: &'g mut [V],
-        mut ahead: Prefetcher,
-    ) -> (Self, V, V) {
-        let (top, class) = lanes.top_of(logits);
-        // What g is measured from stays finite in a block that is wholly masked.
-        let base = top.max(-V::Real::LARGEST);
-        for (j, g) in g.iter_mut().enumerate() {
-            ahead.fetch::<V>();
-            *g = boosted_weight(logits.get(j) - base);
-        }
-        let rest = lanes.sum_but(g, class);
-        let reference = Reference { lanes, g, class, unit: V::from(1.0) / (rest + BOOST.exp2()) };
-        (reference, top, log1p(rest * (-BOOST).exp2()))
-    }
-
-    /// The divergence of the row that lies `to - from` away, where `ends(j)` gives those two for
-    /// vector j. Each step, less the `pivot`, is also shown to `visit`. `largest` grows to their size.
-    #[inline(always)]
-    fn divergence(
-        &self,
-        ends: impl Fn(usize) -> [V; 2],
-        pivot: V,
-        mut prefetcher: Prefetcher,
-        largest: &mut V,
-        mut visit: impl FnMut(usize, V),
-    ) -> Part<V> {
-        let ([mut linear, mut curved], mut near) = ([Sum::new(); 2], 0);
-        // While steps are small, a series gives the same bits as the general loop below, and needs
-        // neither an exponential nor a look for masks.
-        while let Some(&g) = self.g.get(near) {
-            let [from, to] = ends(near);
-            let d = (to - from) - pivot;
-            if !d.abs().lt(NEAR_ZERO).all() {
-                break;
-            }
-            prefetcher.fetch::<V>();
-            visit(near, d);
-            linear.add_product(near, d, g);
-            curved.add_product(near, remainder_near_zero::<V, false>(d), g);
-            near += 1;
-        }
-        let mut size = *largest;
-        for (j, &g) in self.g.iter().enumerate().skip(near) {
-            let [from, to] = ends(j);
-            let d = step::<V, false>(from, to) - pivot;
-            prefetcher.fetch::<V>();
-            visit(j, d);
-            size = size.max_magnitude(d.abs());
-            linear.add_product(j, d, g);
-            curved.add_product(j, remainder::<V, false>(d), g);
-        }
-        *largest = size;
-        let (linear, curved) = (self.lanes.sum(linear.total()), self.lanes.sum(curved.total()));
-        Part::new::<false>(linear * self.unit, curved * self.unit, pivot)
-    }
-}
-
-/// Fills `steps` with those from the first member to this one, times `factor`.
-fn take_steps<V: Vector>(member: &MemberRow<V>, probs: bool, factor: f64, steps: &mut [V]) {
-    vectorised!(for (j, scaled) in steps.iter_mut().enumerate() {
-        let (from, to) = (member.first.get(j), member.row.get(j));
-        *scaled =
-            if probs { step::<V, true>(from, to) } else { step::<V, false>(from, to) } * factor;
-    })
-}
-
 /// Fills `logits` with those of the reference, less a level that it returns. The reference is the
 /// first member, or with `left_out` the mean of all others.
-fn reference_logits<V: Vector>(
-    block: &mut Block<V>,
-    left_out: bool,
-    logits: &mut [V],
-    steps: &mut [V],
-) -> V {
+fn reference_logits<V: Vector>(block: &mut Block<V>, left_out: bool, logits: &mut [V]) -> V {
     vectorised!({
-        let (lanes, probs, others) = (block.lanes, block.job.probs, block.weights.len() - 1);
+        let (lanes, probs, share) =
+            (block.lanes, block.job.probs, 1.0 / (block.weights.len() - 1) as f64);
         logits.fill(V::from(0.0));
         let mut members = block.members(Read::Stored);
-        while left_out && let Some(member) = members.next() {
-            take_steps(&member, probs, 1.0 / others as f64, steps);
-            for (mean, &step) in logits.iter_mut().zip(&*steps) {
-                *mean += step;
+        members.next();
+        while left_out && let Some(MemberRow { first, row, .. }) = members.next() {
+            for (j, mean) in logits.iter_mut().enumerate() {
+                let (from, to) = (first.get(j), row.get(j));
+                let step =
+                    if probs { step::<V, true>(from, to) } else { step::<V, false>(from, to) };
+                *mean = step.mul_add(share, *mean);
             }
         }
         let first = block.first();
@@ -132,55 +50,45 @@ impl<V: Vector> Parts<V> {
     #[inline(always)]
     fn read(&mut self, block: &mut Block<V>, scratch: &mut Scratch<V>, left_out: bool) {
         let (lanes, probs, count) = (block.lanes, block.job.probs, self.members.len());
-        let factor = if left_out { -1.0 / (count - 1) as f64 } else { 1.0 };
-        // Plain logits are read where they are. Anything else goes through the row `steps`.
-        let (plain, zero) = (!probs && !left_out, V::from(0.0));
-        let [g, steps, run, earlier] = scratch.rows.lend();
-        let level = if plain { zero } else { reference_logits(block, left_out, steps, run) };
+        let (classes, zero) = (block.classes.len(), V::from(0.0));
+        let [g, row, reference, run, earlier] = scratch.rows.lend();
+        let level = (probs || left_out).then(|| reference_logits(block, left_out, reference));
 
-        let classes = block.classes.len();
         let mut members = block.members(Read::Stored);
         let Some(first) = members.next() else { return };
-        let logits = if plain { first.row } else { RowView::of(steps) };
-        let (reference, top, log_mass) = Reference::new(lanes, logits, g, first.prefetcher);
-        (self.top, self.log_mass) = (if plain { (top, zero) } else { (level, top) }, log_mass);
+        let logits = if level.is_some() { RowView::of(reference) } else { first.row };
+        let top = lanes.largest(logits);
+        weigh(logits, top, g, first.prefetcher);
+        self.top = level.map_or((top, zero), |level| (level, top));
 
         let mut pool = ClassSums::new(run, earlier, count);
-        let (mut largest, mut drift) = (V::from(NEAR_ZERO), zero);
+        let (mut mass, mut largest, mut drift) = (zero, zero, zero);
         while let Some(member) = members.next() {
-            let (weight, run) = (member.weight, &mut pool.run[..reference.g.len()]);
-            macro_rules! divergence {
-                ($pivot:expr, |$j:ident| $ends:expr) => {
-                    reference.divergence(
-                        #[inline(always)]
-                        |$j| $ends,
-                        $pivot,
-                        member.prefetcher,
-                        &mut largest,
-                        #[inline(always)]
-                        |j, d| run[j] = d.mul_add(weight, run[j]),
-                    )
-                };
-            }
-            let part = if plain {
-                let pivot = step::<V, false>(top, lanes.pick(member.row, reference.class));
-                divergence!(pivot, |j| [member.first.get(j), member.row.get(j)])
-            } else {
-                take_steps(&member, probs, factor, steps);
-                divergence!(lanes.pick(RowView::of(steps), reference.class), |j| [zero, steps[j]])
+            let mut steps = match probs {
+                true => Steps::take::<true>(lanes, [member.first, member.row], g, row),
+                false => Steps::take::<false>(lanes, [member.first, member.row], g, row),
             };
-            (self.members[member.index], drift) = (part, drift.max_magnitude(part.pivot.abs()));
+            if left_out {
+                steps.scale(-1.0 / (count - 1) as f64);
+            }
+            let run = &mut pool.run[..g.len()];
+            self.members[member.index] = steps.divergence::<false>(
+                lanes,
+                g,
+                member.prefetcher,
+                #[inline(always)]
+                |j, d| run[j] = d.mul_add(member.weight, run[j]),
+            );
             pool.advance(member.index);
+            (mass, largest) = (steps.mass, largest.max(steps.largest));
+            drift = drift.max(steps.pivot.abs());
         }
-        let steps = pool.totals();
-        self.members[POOL] = reference.divergence(
-            #[inline(always)]
-            |j| [zero, steps[j]],
-            zero,
-            Prefetcher::idle(steps),
-            &mut largest,
-            |_, _| {},
-        );
+        // The pool's steps are means of the members', so they have mean 0 and are no larger.
+        let steps = Steps { row: pool.totals(), mass, pivot: zero, largest };
+        self.members[POOL] = steps.divergence::<false>(lanes, g, Prefetcher::idle(g), |_, _| {});
+        let logits = if level.is_some() { RowView::of(reference) } else { block.first() };
+        self.log_mass =
+            log1p((mass_off_top(lanes, logits, top, g, mass) * (-BOOST).exp2()).max(-0.5));
         (self.underflow, self.drift) = (underflow_bound(lanes.max(largest), classes), drift);
     }
 

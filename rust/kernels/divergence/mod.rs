@@ -17,9 +17,10 @@
 mod ensemble;
 mod pair;
 mod parts;
+mod steps;
 
 pub use pair::Pair;
-pub use parts::{BOOST, Parts, step};
+pub use parts::{Parts, step};
 
 use crate::layout::Job;
 use crate::simd::{Real, Vector};
