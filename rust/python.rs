@@ -192,7 +192,6 @@ fn reduce(
         let output = Output::ALL.iter().find(|output| **name == *output.name());
         let output = *output.ok_or_else(|| PyValueError::new_err(format!("no output {name}")))?;
         require(labels.is_some() || !Outputs::LABELLED.has(output), "labels")?;
-        require(labels.is_none() || !Outputs::PER_CLASS.has(output), "no labels with a pool")?;
         require(!Outputs::OF_PAIR.has(output) || job.members.len() == 2, "a pair")?;
         let len = instances.checked_mul(if Outputs::PER_CLASS.has(output) { classes } else { 1 });
         job.sinks[output as usize] = Some(sink(result, len)?);

@@ -116,7 +116,6 @@ pub fn spherical<V: Vector>(
     members: &[RowStats<V>],
     scales: &mut PerMember<V>,
 ) -> Result<(), Stop> {
-    let emitted = tile.wants(Spherical);
     vectorised!({
         scales.fit(members.len(), V::from(0.0))?;
         tile.scan(
@@ -143,42 +142,54 @@ pub fn spherical<V: Vector>(
         // that is the root of a quadratic.
         let classes = tile.job.classes as f64;
         let lift = spread / (total + spread.mul_add(classes, total * total).sqrt());
-        let (mut bias, norm) = (V::from(0.0), lift.mul_add(classes, total));
+        tile.emit(SphericalError, error * 0.5);
+        tile.emit(SphericalVariance, lift);
+        if tile.wants(SphericalBias) {
+            let distance = lifted_miss(tile, (members, scales), lift, None)?;
+            tile.emit(SphericalBias, distance * 0.5);
+        }
+        if tile.wants(Spherical) {
+            lifted_miss(tile, (members, scales), lift, Some(lift.mul_add(classes, total)))?;
+        }
+        Ok(())
+    })
+}
+
+/// The squared distance of the spherical pool from the label. Given the pool's `sum`, it emits the pool
+/// instead, which is its miss of a target of 0.
+fn lifted_miss<V: Vector>(
+    tile: &mut Tile<V>,
+    vectors: (&[RowStats<V>], &[V]),
+    lift: V,
+    sum: Option<V>,
+) -> Result<V, Stop> {
+    vectorised!({
+        let mut distance = V::from(0.0);
         tile.scan(
-            &mut bias,
+            &mut distance,
             #[inline(always)]
-            |block, scratch, bias| {
+            |block, scratch, distance| {
                 let (logits, [targets, run, earlier]) =
                     (block.table(Read::Logits), scratch.rows.lend());
-                let targets = one_hot(logits.lanes, logits.label(), targets);
-                let pool = mean_miss(
-                    logits,
-                    (members, scales),
-                    &mut scratch.exps,
-                    targets,
-                    [run, earlier],
-                );
-                let ((mut k, step), mut sum) = (logits.lanes.numbering::<V>(), V::from(0.0));
-                for miss in &mut *pool {
-                    *miss += lift;
-                    sum += V::select(k.lt(logits.classes.len() as f64), *miss * *miss, 0.0);
-                    k += step;
-                }
-                *bias = logits.lanes.sum(sum);
-                // The pool is asked for without labels, so every target was 0.
-                if emitted {
-                    for entry in &mut *pool {
-                        *entry = ln(*entry / norm);
+                let label = if sum.is_some() { V::from(-1.0) } else { logits.label() };
+                let targets = one_hot(logits.lanes, label, targets);
+                let misses = mean_miss(logits, vectors, &mut scratch.exps, targets, [run, earlier]);
+                if let Some(sum) = sum {
+                    for entry in &mut *misses {
+                        *entry = ln((*entry + lift) / sum);
                     }
-                    logits.emit(Spherical, pool);
+                    return logits.emit(Spherical, misses);
                 }
+                let ((mut k, step), mut squares) = (logits.lanes.numbering::<V>(), V::from(0.0));
+                for &miss in &*misses {
+                    let lifted = (miss + lift).unless(!k.lt(logits.classes.len() as f64));
+                    (squares, k) = (lifted.mul_add(lifted, squares), k + step);
+                }
+                *distance = logits.lanes.sum(squares);
             },
             #[inline(always)]
             |total, part| *total += *part,
         )?;
-        tile.emit(SphericalError, error * 0.5);
-        tile.emit(SphericalBias, bias * 0.5);
-        tile.emit(SphericalVariance, lift);
-        Ok(())
+        Ok(distance)
     })
 }

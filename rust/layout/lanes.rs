@@ -100,12 +100,20 @@ impl Lanes {
                     picked = V::select(class.eq(k), row.get(j), picked);
                 }
             }
-            Lanes::Instances => {
-                for (lane, number) in picked.lanes_mut().iter_mut().enumerate() {
-                    *number = row.number(class.lanes()[lane].index(), lane);
-                }
-            }
+            Lanes::Instances => picked = gather(row, class),
         }
         picked
     }
+}
+
+/// [`Lanes::pick`], lane by lane. If it were inlined, its set-up would be paid by the other cases too.
+#[inline(never)]
+fn gather<V: Vector>(row: RowView<V>, class: V) -> V {
+    vectorised!({
+        let mut picked = class;
+        for (lane, number) in picked.lanes_mut().iter_mut().enumerate() {
+            *number = row.number(number.index(), lane);
+        }
+        picked
+    })
 }

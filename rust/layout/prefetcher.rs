@@ -48,6 +48,16 @@ impl Prefetcher {
         Prefetcher { address: self.address.wrapping_add_signed(offset), ..self }
     }
 
+    /// Two that share the work, for two loops over `len` vectors each. Memory is then kept busy in both.
+    #[inline(always)]
+    pub fn halves<V>(self, len: usize) -> [Self; 2] {
+        // Only a run without gaps can be fetched in smaller steps.
+        let pace = if self.pace == size_of::<V>() as isize { self.pace / 2 } else { 0 };
+        let second =
+            if pace == 0 { self } else { Prefetcher { pace, ..self.moved(pace * len as isize) } };
+        [Prefetcher { pace, ..self }, second]
+    }
+
     /// Fetches one vector's worth.
     #[inline(always)]
     pub fn fetch<V: Vector>(&mut self) {

@@ -64,9 +64,10 @@ impl<V: Vector> Parts<V> {
         let mut pool = ClassSums::new(run, earlier, count);
         let (mut mass, mut largest, mut drift) = (zero, zero, zero);
         while let Some(member) = members.next() {
+            let [early, late] = member.prefetcher.halves::<V>(g.len());
             let mut steps = match probs {
-                true => Steps::take::<true>(lanes, [member.first, member.row], g, row),
-                false => Steps::take::<false>(lanes, [member.first, member.row], g, row),
+                true => Steps::take::<true>(lanes, [member.first, member.row], g, row, early),
+                false => Steps::take::<false>(lanes, [member.first, member.row], g, row, early),
             };
             if left_out {
                 steps.scale(-1.0 / (count - 1) as f64);
@@ -75,7 +76,7 @@ impl<V: Vector> Parts<V> {
             self.members[member.index] = steps.divergence::<false>(
                 lanes,
                 g,
-                member.prefetcher,
+                late,
                 #[inline(always)]
                 |j, d| run[j] = d.mul_add(member.weight, run[j]),
             );

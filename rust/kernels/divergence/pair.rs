@@ -45,8 +45,9 @@ fn sums<V: Vector, const PROBS: bool>(
     } else {
         weigh(first, top, g, prefetcher);
     }
-    let steps = Steps::take::<PROBS>(lanes, [first, table.row(1)], g, steps);
-    let part = steps.divergence::<true>(lanes, g, table.prefetcher(1), |_, _| {});
+    let [early, late] = table.prefetcher(1).halves::<V>(g.len());
+    let steps = Steps::take::<PROBS>(lanes, [first, table.row(1)], g, steps, early);
+    let part = steps.divergence::<true>(lanes, g, late, |_, _| {});
     // This is off by roundings of the top class. That matters where KL is as small as the error
     // that they would hide.
     let mut rest = steps.mass - BOOST.exp2();

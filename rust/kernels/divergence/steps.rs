@@ -62,6 +62,7 @@ impl<'s, V: Vector> Steps<'s, V> {
         [from, to]: [RowView<V>; 2],
         g: &[V],
         row: &'s mut [V],
+        mut prefetcher: Prefetcher,
     ) -> Self {
         // Only the last vector is likely to hold masks. If another does, the mean is NaN.
         let (row, mut masks_from) = (&mut row[..g.len()], if PROBS { 0 } else { g.len() - 1 });
@@ -71,6 +72,7 @@ impl<'s, V: Vector> Steps<'s, V> {
             macro_rules! each {
                 ($range:expr, |$j:ident| $step:expr) => {
                     for $j in $range {
+                        prefetcher.fetch::<V>();
                         row[$j] = $step;
                         (mass, mean) = (mass + g[$j], row[$j].mul_add(g[$j], mean));
                         (least, most) = (least.min(row[$j]), most.max(row[$j]));
