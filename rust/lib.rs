@@ -6,6 +6,7 @@
 //! - [`layout`]: any array's values as aligned blocks of vectors.
 //! - [`kernels`]: the measures. They know neither threads nor strides.
 //! - [`driver`] and [`select`]: whole jobs on logits and on scores.
+//! - [`running`]: copies and means of members that arrive one at a time.
 //! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
 
@@ -16,6 +17,7 @@ pub mod kernels;
 pub mod layout;
 #[cfg(feature = "python")]
 mod python;
+pub mod running;
 pub mod select;
 pub mod simd;
 pub mod team;

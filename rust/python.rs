@@ -16,7 +16,7 @@ use crate::layout::{Axes, Job, Kind, Labels, Member, Output, Sink, SinkType, Sou
 use crate::select::{self, Scores};
 use crate::simd::{InstructionSet, Real};
 use crate::team::{self, Team};
-use crate::{Stop, driver, first_look};
+use crate::{Stop, driver, first_look, running};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -254,6 +254,47 @@ fn search_sorted(
     }
 }
 
+#[pyfunction]
+fn copy(
+    py: Python,
+    source: PyReadonlyArray1<u8>,
+    mut target: PyReadwriteArray1<u8>,
+) -> PyResult<()> {
+    let (from, to) = (source.as_slice()?, target.as_slice_mut()?);
+    require(from.len() == to.len(), "arrays of one length")?;
+    finished(py, from.len() / 8, |team| running::copy(from, to, team))
+}
+
+/// Each member is its values, whether those are bfloat16 bits, their residues, and its weight.
+#[pyfunction]
+fn mean(
+    py: Python,
+    members: Vec<(Array, bool, Option<Array>, f64)>,
+    mut means: PyReadwriteArray1<f64>,
+    mut residues: PyReadwriteArray1<f64>,
+    far: f64,
+) -> PyResult<bool> {
+    let (means, residues, cap) = (means.as_slice_mut()?, residues.as_slice_mut()?, cap()?);
+    require(!members.is_empty() && [0, means.len()].contains(&residues.len()), "a mean")?;
+    let packed = |array: &Array, bfloat16| {
+        require(array.is_c_contiguous() && array.len() == means.len(), "packed members")?;
+        source(array, bfloat16)
+    };
+    let mut terms = Vec::new();
+    for (values, bfloat16, residues, weight) in &members {
+        let residues = residues.as_ref().map(|array| packed(array, false)).transpose()?;
+        terms.push(running::Member {
+            values: packed(values, *bfloat16)?,
+            residues,
+            weight: *weight,
+        });
+    }
+    // SAFETY: the lengths were checked above, and the arrays are held until this returns.
+    finished(py, terms.len() * means.len(), |team| unsafe {
+        running::mean(&terms, (means, residues), far, cap, team)
+    })
+}
+
 /// A context manager that holds the calling thread in the default floating-point mode.
 #[pyclass]
 struct FloatModeContext(Option<StandardFloatMode>);
@@ -293,8 +334,8 @@ fn instruction_set() -> PyResult<&'static str> {
 mod _core {
     #[pymodule_export]
     use super::{
-        FloatModeContext, count_nan, instruction_set, order_statistics, reduce, search_sorted,
-        set_threads, suspects, threads,
+        FloatModeContext, copy, count_nan, instruction_set, mean, order_statistics, reduce,
+        search_sorted, set_threads, suspects, threads,
     };
 
     #[pymodule_export]
