@@ -7,11 +7,11 @@ from scipy.special import logsumexp
 import bregma as bg
 
 
-def accumulated(members):
-    accumulator = bg.Accumulator("bregman_information")
+def accumulated(members, measures="bregman_information"):
+    accumulator = bg.Accumulator(measures)
     for member in members:
         accumulator.add_member(member)
-    return accumulator.bregman_information()
+    return accumulator.uncertainty()
 
 
 def running_sums(members):
@@ -29,8 +29,18 @@ WHO = {"bregma": accumulated, "scipy": running_sums, "bregma, all at once": bg.b
 
 @pytest.mark.parametrize("who", WHO)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(1000, 32, 10), (16, 100_000, 10), (16, 1000, 1000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1000, 32, 10), (16, 100_000, 10), (16, 1000, 1000), (64, 500, 1000)], ids=str
+)
 def test_accumulator(benchmark, shape, dtype, who):
     benchmark.group = f"Accumulator, {shape} {dtype}"
     members = np.random.default_rng(0).standard_normal(shape, dtype)
     benchmark.pedantic(WHO[who], (members,), rounds=3)
+
+
+@pytest.mark.parametrize("who", [accumulated, bg.uncertainty], ids=["one at a time", "all at once"])
+@pytest.mark.parametrize("shape", [(10, 2000, 1000), (64, 32_768, 10), (64, 500, 1000)], ids=str)
+def test_every_measure(benchmark, shape, who):
+    benchmark.group = f"Accumulator of every measure, {shape}"
+    members = np.random.default_rng(0).standard_normal(shape, np.float32)
+    benchmark.pedantic(who, (members, None), rounds=3)

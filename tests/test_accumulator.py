@@ -1,3 +1,5 @@
+import copy
+import functools
 import itertools
 import pickle
 import tracemalloc
@@ -8,16 +10,29 @@ import pytest
 from scipy import special
 
 import bregma as bg
-from bregma._measures.accumulator import extended
+import reference
+from bregma._measures.accumulator import batch, extended
 
 INF = np.inf
+DISAGREEMENTS = [
+    "bregman_information",
+    "mutual_information",
+    "reverse_mutual_information",
+    "pairwise_kl",
+]
 
 
-def accumulate(members, weights=None, **options):
-    accumulator = bg.Accumulator()
+def filled(members, weights=None, *, hold=16, measures=None, **options):
+    accumulator = bg.Accumulator(measures, hold=hold)
     for i, member in enumerate(members):
         accumulator.add_member(member, weight=1 if weights is None else weights[i], **options)
     return accumulator
+
+
+@pytest.fixture(params=[1, 2, 16], ids="hold={}".format)
+def accumulate(request):
+    """The few members of a test are merged one by one, in batches, or not at all."""
+    return functools.partial(filled, hold=request.param)
 
 
 def exact(members, weights=None, input="logits", binary=False):
@@ -49,6 +64,14 @@ def assert_accurate(accumulator, members, **options):
     np.testing.assert_allclose(result, exact(members, **options), 1e-4 if single else 1e-10, 1e-30)
 
 
+def assert_every_measure(accumulator, members):
+    found, single = accumulator.uncertainty().to_dict(), members.dtype.itemsize <= 4
+    pool = reference.exact("arithmetic", members)
+    np.testing.assert_array_equal(found.pop("prediction"), pool.argmax(-1))
+    for name, values in found.items():
+        reference.assert_promised(name, values, reference.exact(name, members), single)
+
+
 def regimes(spreads, members=7):
     """One instance for each spread, margin, offset and drift."""
     rng, instances = np.random.default_rng(0), []
@@ -65,7 +88,7 @@ def regimes(spreads, members=7):
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("input", ["logits", "probs"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_accuracy_one_at_a_time_and_merged(dtype, input, binary, weights):
+def test_accuracy_one_at_a_time_and_merged(accumulate, dtype, input, binary, weights):
     members = regimes([1e-13, 1e-11, 1e-9, 1e-7, 1e-4, 1e-2, 1, 10])
     if input == "probs":
         members = special.softmax(members, -1)
@@ -81,7 +104,7 @@ def test_accuracy_one_at_a_time_and_merged(dtype, input, binary, weights):
 
 
 @pytest.mark.parametrize(("dtype", "spread"), [(np.float32, 1e-4), (np.float64, 1e-9)])
-def test_thousands_of_members_keep_their_digits_in_constant_memory(dtype, spread):
+def test_thousands_of_members_keep_their_digits_in_constant_memory(accumulate, dtype, spread):
     noise = np.random.default_rng(1).standard_normal((2000, 1, 3))
     members = ([-100, -90, -103] + spread * noise).astype(dtype)
     accumulator = accumulate(members)
@@ -91,13 +114,19 @@ def test_thousands_of_members_keep_their_digits_in_constant_memory(dtype, spread
 
 @pytest.mark.parametrize("input", ["logits", "probs"])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_identical_members_give_exactly_zero(dtype, input):
+def test_identical_members_give_exactly_zero(accumulate, dtype, input):
     member = np.random.default_rng(2).dirichlet(np.ones(5), 200).astype(dtype)
-    assert not accumulate([member] * 7, input=input).bregman_information().any()
+    if input == "logits":
+        member[::3, 2], member[1] = -INF, member[1] - np.finfo(dtype).max / 2
+    accumulator = accumulate([member] * 7, input=input)
+    for _ in range(2):
+        for name, values in accumulator.uncertainty(DISAGREEMENTS).to_dict().items():
+            assert not values.any(), name
+        accumulator.merge(accumulate([member] * 3, [1, 0.3, 7], input=input))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_masks_in_every_order(dtype):
+def test_masks_in_every_order(accumulate, dtype):
     lowest = np.finfo(dtype).min
     instances = [
         [[0, 0, -INF], [0, 2, -INF], [1, 0, -INF]],
@@ -120,7 +149,7 @@ def test_masks_in_every_order(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_row_of_finite_masks_is_uniform(dtype):
+def test_a_row_of_finite_masks_is_uniform(accumulate, dtype):
     level = np.array([[[0, 0.001]], [[0, 0]], [[0, 0.002]]], dtype)
     members = level.copy()
     members[1] = np.finfo(dtype).min
@@ -130,7 +159,7 @@ def test_a_row_of_finite_masks_is_uniform(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("row", [[np.nan, 0], [INF, 0], [-INF, -INF]])
 @pytest.mark.parametrize("turn", range(4))
-def test_a_bad_row_gives_nan_and_touches_no_other(dtype, row, turn):
+def test_a_bad_row_gives_nan_and_touches_no_other(accumulate, dtype, row, turn):
     members = np.random.default_rng(3).standard_normal((4, 3, 2)).astype(dtype)
     members[:2, 0] = [[0, -INF], [-INF, 0]]
     expected = accumulate(members).bregman_information()
@@ -140,7 +169,7 @@ def test_a_bad_row_gives_nan_and_touches_no_other(dtype, row, turn):
 
 @pytest.mark.parametrize("shape", [(3,), (0, 3), (30_000, 3), (2, 3, 9000, 4), (3, 70_000)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
-def test_any_shape_agrees_with_the_whole_ensemble(shape, dtype):
+def test_any_shape_agrees_with_the_whole_ensemble(accumulate, shape, dtype):
     members = (3 * np.random.default_rng(4).standard_normal((3, *shape))).astype(dtype)
     accumulator = accumulate([np.moveaxis(m, -1, 0) for m in members], axis=0, input="logits")
     expected = bg.bregman_information(list(members), input="logits")
@@ -150,7 +179,7 @@ def test_any_shape_agrees_with_the_whole_ensemble(shape, dtype):
     )
 
 
-def test_an_instance_has_the_same_bits_in_any_batch():
+def test_an_instance_has_the_same_bits_in_any_batch(accumulate):
     members = np.random.default_rng(5).standard_normal((3, 40_000, 3))
     members[1, 7, 0] = -INF
     whole = accumulate(members).bregman_information()
@@ -170,7 +199,7 @@ def test_buffers_and_results_are_the_callers_own():
     assert_accurate(accumulator.merge(accumulator), members)
 
 
-def test_a_pickled_accumulator_carries_on_in_a_wider_type():
+def test_a_pickled_accumulator_carries_on_in_a_wider_type(accumulate):
     members = regimes([1e-4]).astype(np.float32)
     accumulator = pickle.loads(pickle.dumps(accumulate(members[:1])))
     for member in members[1:]:
@@ -188,7 +217,7 @@ def test_a_pickled_accumulator_carries_on_in_a_wider_type():
         (np.zeros((2, 2)), {"weight": np.nan}, "weight"),
     ],
 )
-def test_a_failed_add_changes_nothing(member, options, message):
+def test_a_failed_add_changes_nothing(accumulate, member, options, message):
     accumulator = accumulate([[[0, 2], [3, 0]], [[2, 0], [4, 0]]])
     before = pickle.dumps(accumulator)
     with pytest.raises(ValueError, match=message):
@@ -197,7 +226,7 @@ def test_a_failed_add_changes_nothing(member, options, message):
     assert pickle.dumps(accumulator) == before
 
 
-def test_too_few_members_and_bad_merges():
+def test_too_few_members_and_bad_merges(accumulate):
     one = accumulate([[[0, 2]]])
     with pytest.raises(ValueError, match="at least 2 members, got 1"):
         one.bregman_information()
@@ -231,7 +260,7 @@ def test_the_extended_logarithm_holds_its_bound():
 @pytest.mark.parametrize("weights", [None, [1e-9, 3, 0.1, 7, 2, 1e6, 1]], ids=["equal", "weighted"])
 @pytest.mark.parametrize("input", ["logits", "probs"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_every_measure_keeps_the_promise(dtype, input, weights):
+def test_every_measure_keeps_the_promise(accumulate, dtype, input, weights):
     members = regimes([1e-9, 1e-5, 1e-2, 1, 10])
     members = (special.softmax(members, -1) if input == "probs" else members).astype(dtype)
     left, right = (
@@ -246,7 +275,7 @@ def test_every_measure_keeps_the_promise(dtype, input, weights):
         np.testing.assert_allclose(values, expected[name], *tolerances, err_msg=name, strict=True)
 
 
-def test_only_the_measures_named_are_kept():
+def test_only_the_measures_named_are_kept(accumulate):
     members, entropy = regimes([1]), bg.Accumulator("expected_entropy")
     for member in members:
         entropy.add_member(member)
@@ -256,3 +285,89 @@ def test_only_the_measures_named_are_kept():
         entropy.bregman_information()
     with pytest.raises(ValueError, match="same measures"):
         entropy.merge(bg.Accumulator())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_measure_with_masks_in_some_batches(accumulate, dtype):
+    members = reference.ensemble((19, 6, 5), dtype, spread=0.01, margin=3)
+    members[:, 0, 1], members[:, 1, 1] = -INF, np.finfo(dtype).min
+    members[17, 2, 1], members[3, 3, 1], members[:16, 4, 1] = -INF, -1e9, -INF
+    members[5, 5], members[6, 5] = 2.0**100, -(2.0**100)
+    assert_every_measure(accumulate(members), members)
+
+
+@pytest.mark.parametrize("step", [1e-3, 4e-3, 2e-2])
+def test_pools_keep_more_digits_than_float32(step):
+    """Each batch is one model, and repeated values make a pool's roundings add up."""
+    members = np.zeros((32, 3, 60), np.float32)
+    members[..., ::2] = [[0.1], [0.7], [1.3]]
+    members[16:, :, ::2] += step
+    assert_every_measure(filled(members, input="logits"), members[::16])
+
+
+def test_a_prediction_tells_apart_what_float32_cannot(accumulate):
+    members = np.float32([[[1, 0]], [[0, 1]]] * 9 + [[[0, 1e-9]]])
+    assert accumulate(members, input="logits").uncertainty("prediction").prediction == 1
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8", ">f8", "i2", "bfloat16"])
+@pytest.mark.parametrize("classes", [2, 7, 16, 4099])
+def test_every_type_is_averaged_to_the_end_of_a_row(dtype, classes):
+    members = np.random.default_rng(8).integers(-9, 9, (5, 2, classes)).astype(np.float32)
+    if dtype == "bfloat16":
+        torch = pytest.importorskip("torch")
+        given = torch.from_numpy(members).bfloat16()
+    else:
+        given = members.astype(dtype)
+    found = np.asarray(filled(given, hold=3, input="logits").bregman_information())
+    wide = members.astype(float)
+    expected = special.logsumexp(wide, -1).mean(0) - special.logsumexp(wide.mean(0), -1)
+    np.testing.assert_allclose(found, expected, 1e-4 if found.dtype == np.float32 else 1e-10)
+
+
+def test_members_may_differ_in_encoding(accumulate):
+    members = reference.ensemble((7, 4, 2), np.float64, margin=1)
+    accumulator = accumulate(members[:3])
+    for member in members[3:5]:
+        accumulator.add_member(reference.softmax(member), input="probs")
+    for member in members[5:]:
+        accumulator.add_member(member[:, 1] - member[:, 0], binary=True, input="logits")
+    assert_every_measure(accumulator, members)
+
+
+@pytest.mark.parametrize(("narrow", "dtype"), [(3, np.float64), (4, np.float32)])
+def test_results_are_float32_once_a_batch_was_computed_in_it(narrow, dtype):
+    members = reference.ensemble((8, 4, 3))
+    given = [*members[:narrow], *members[narrow:].astype(float)]
+    assert_accurate(filled(given, hold=3), members.astype(dtype))
+
+
+def test_neither_threads_nor_room_nor_questions_change_a_bit(monkeypatch):
+    members = reference.ensemble((7, 700, 400))
+    expected = filled(members, hold=5).uncertainty().to_dict()
+    monkeypatch.setattr(batch, "_ROOM", 2 * members[0].nbytes)
+    bg.set_threads(1)
+    try:
+        accumulator = bg.Accumulator(hold=5)
+        for member in members:
+            accumulator.add_member(np.asfortranarray(member))
+            accumulator.uncertainty("entropy")
+            copy.copy(accumulator).add_member(members[0])
+        np.testing.assert_equal(accumulator.uncertainty().to_dict(), expected)
+    finally:
+        bg.set_threads(None)
+
+
+@pytest.mark.parametrize("hold", [1, 16])
+def test_memory_is_the_members_held_and_two_states(hold):
+    member = reference.ensemble((1, 4000, 1000))[0]
+    tracemalloc.start()
+    filled([member] * (3 * hold + 1), hold=hold, measures="bregman_information")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (hold + 2 * 2 + 1) * member.nbytes
+
+
+def test_at_least_one_member_is_held():
+    with pytest.raises(ValueError, match="hold=0"):
+        bg.Accumulator(hold=0)

@@ -1,34 +1,41 @@
 """The measures of members that arrive one at a time."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from bregma._backends.dispatch import reduce
 from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_names
-from bregma._boundary.description import Input
+from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import Names, agreed
 from bregma._boundary.native import Array, is_lazy
 from bregma._boundary.probabilities import check_not_probabilities
 from bregma._measures.ensembles import Uncertainty
+from bregma._support.shapes import Shape
 
-from .groups import Group, combined, measure_of
+from .batch import Batch
+from .groups import Group, combined, measures_of
+from .states import in_float64
 
 STREAMED = tuple(name for name in MEASURES if OUTPUTS[name].streaming)
 """The measures that do not need all members at once."""
 
 
 class Accumulator:
-    """`uncertainty` without holding the members, for instance of 5,000 dropout passes.
+    """`uncertainty` without holding all members, for instance of 5,000 dropout passes.
 
-    It keeps the members' pools in extra precision, so the accuracy is that of `uncertainty` and
-    memory does not grow with their number. It can be pickled. A call that fails changes nothing.
+    It copies a few members at a time and folds them into pools of extra precision. So the accuracy
+    is that of `uncertainty`, and memory does not grow with the number of members. It can be
+    pickled. A call that fails changes nothing.
 
     Args:
         measures: Those that will be asked for, if not all. Only these take time and memory.
+        hold: The most members that are held at a time. Fewer take less memory and more time.
 
     Examples:
         >>> import bregma as bg
@@ -41,17 +48,26 @@ class Accumulator:
         array([0.5   , 0.9933])
     """
 
-    def __init__(self, measures: str | Iterable[str] | None = None) -> None:
+    def __init__(self, measures: str | Iterable[str] | None = None, *, hold: int = 16) -> None:
         self._measures = _among(measures, STREAMED, "pass all members at once to uncertainty")
+        self._hold = operator.index(hold)
+        if self._hold < 1:
+            raise ValueError(f"expected to hold at least 1 member, got hold={hold}")
         self._group: Group | None = None
+        self._batch: Batch | None = None  # the members that are not in the group yet
+        self._shape: Shape | None = None  # of one member: (*instances, classes)
         self._names: Names = None
         # An empty array of the first member's library, which pickles where a `wrap` would not.
         self._like: Array = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_group": self._folded(exactly=True), "_batch": None}
+
     @property
     def members(self) -> int:
         """How many members of weight above 0 have been added."""
-        return 0 if self._group is None else self._group.members
+        held = len(self._batch.weights) if self._batch else 0
+        return held + (self._group.members if self._group else 0)
 
     def add_member(
         self,
@@ -73,20 +89,21 @@ class Accumulator:
         if not 0 <= weight < math.inf:
             raise ValueError(f"expected a finite, non-negative weight, got {weight}")
         member = prediction(logits, axis, binary, encoding_of(input, binary))
-        new = Group(1, float(weight), member.dtype, (*member.instances, member.classes), {})
-        names = self._check(new, member.names)
+        shape = (*member.instances, member.classes)
+        names = self._check(shape, member.names, float(weight))
         if not weight:
             return
         [stack] = member.stacks
         if is_lazy(stack.data):  # a graph would hold on to every member
             member.stacks = member.given = [stack.holding(stack.data.compute())]
         if input is None:
-            check_not_probabilities(member, "axis", alone=self._group is None)
-        group = combined([*filter(None, [self._group]), new], self._measures, member)
-        if self._group is None:
-            like = next(iter(group.state.values()))
-            self._like = member.wrap(np.zeros_like(like, np.float32, shape=(0,)))
-        self._group, self._names = group, names
+            check_not_probabilities(member, "axis", alone=self._shape is None)
+        if member.encoding.kind == "probs":
+            reduce(member, ["logsumexp"])  # for the kernel's check of every row
+        batch = self._batch_with_room(member).plus(member, float(weight), self._hold)
+        if self._shape is None:
+            self._like = member.wrap(np.zeros_like(batch.rooms[0].data, np.float32, shape=(0,)))
+        self._batch, self._shape, self._names = batch, shape, names
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the members of `other`, which is left as it was, and return this accumulator."""
@@ -99,34 +116,65 @@ class Accumulator:
                 f"expected an Accumulator of {self._measures}, got one of {other._measures}: make "
                 "both with the same measures"
             )
-        if self._group is None:  # groups are never changed, so they can be shared
-            self._like, self._group, self._names = other._like, other._group, other._names
-        elif other._group is not None:
-            names = self._check(other._group, other._names)
-            self._group, self._names = combined([self._group, other._group], self._measures), names
+        if other._shape is not None:
+            names = self._check(other._shape, other._names, other._weight())
+            groups = [*filter(None, [self._group, other._folded(exactly=True)])]
+            # Groups are never changed, so they can be shared.
+            self._group = groups[0] if len(groups) == 1 else combined(groups, self._measures)
+            if self._shape is None:
+                self._like, self._shape = other._like, other._shape
+            self._names = names
         return self
 
     def uncertainty(self, measures: str | Iterable[str] | None = None) -> Uncertainty:
         """These measures, or all that are kept, of the members so far. More may be added later."""
         names = _among(measures, self._measures, "name the others when you make the Accumulator")
-        if self._group is None or self.members < least_members(names):
+        if self.members < least_members(names):
             raise ValueError(
                 f"expected at least {least_members(names)} members, got {self.members}: add more"
             )
-        wrap = unwrap(self._like).wrap
-        return Uncertainty(**{name: wrap(measure_of(self._group, name)) for name in names})
+        if self._batch and not self._group:
+            results = reduce(self._batch.members(), names)
+        elif group := self._folded(exactly=False, measures=names):
+            results = measures_of(group, names)
+        return Uncertainty(**dict(zip(names, map(unwrap(self._like).wrap, results), strict=True)))
 
     def bregman_information(self) -> Array:
         """That one measure of `uncertainty`."""
         return self.uncertainty("bregman_information").bregman_information
 
-    def _check(self, arriving: Group, names: Names) -> Names:
-        if self._group is not None and arriving.shape != self._group.shape:
+    def _weight(self) -> float:
+        held = sum(self._batch.weights) if self._batch else 0
+        return held + (self._group.weight if self._group else 0)
+
+    def _check(self, shape: Shape, names: Names, weight: float) -> Names:
+        """The names of the classes, if such members can join the earlier ones."""
+        if self._shape not in (None, shape):
             raise ValueError(
-                f"expected the earlier members' instances and classes, {self._group.shape}, got "
-                f"{arriving.shape}: use one Accumulator for each batch of instances"
+                f"expected the earlier members' instances and classes, {self._shape}, got "
+                f"{shape}: use one Accumulator for each batch of instances"
             )
+        if self._weight() + weight == math.inf:
+            raise ValueError("expected weights with a finite sum: scale them all down")
         return agreed(self._names, names)
+
+    def _batch_with_room(self, member: Ensemble) -> Batch:
+        """The batch, which first joins the group if it is full or of another kind."""
+        if self._batch and not self._batch.suits(member):
+            self._group, self._batch = self._folded(exactly=True), None
+        if self._batch and len(self._batch.weights) == self._hold:
+            self._group, self._batch = self._folded(exactly=False), self._batch._replace(weights=())
+        return self._batch or Batch(member.encoding)
+
+    def _folded(self, exactly: bool, measures: list[str] | None = None) -> Group | None:
+        """All members as one group. `exactly` makes it fit to be joined by float64 members."""
+        if not (self._batch and self._batch.weights):
+            return self._group
+        weights, batch = self._batch.weights, self._batch.members()
+        wide = exactly or np.float64 in (batch.dtype, self._group and self._group.dtype)
+        new = Group(len(weights), sum(weights), batch.dtype, not wide, {})
+        batch = in_float64(batch) if wide else batch
+        return combined([*filter(None, [self._group]), new], measures or self._measures, batch)
 
 
 def _among(measures: str | Iterable[str] | None, offered: Sequence[str], cure: str) -> list[str]:
