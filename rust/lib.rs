@@ -8,6 +8,7 @@
 //! - [`kernels`]: the measures. They know neither threads nor strides.
 //! - [`worker`]: one thread's passes over its instances.
 //! - [`driver`], [`select`] and [`ranking`]: whole jobs on logits and on scores.
+//! - [`running`]: copies and means of members that arrive one at a time.
 //! - [`first_look`]: whether an array is plainly one of logits.
 //! - `python`: the binding.
 
@@ -23,6 +24,7 @@ pub mod output;
 #[cfg(feature = "python")]
 mod python;
 pub mod ranking;
+pub mod running;
 pub mod select;
 pub mod team;
 #[cfg(test)]

@@ -179,7 +179,9 @@ unsafe fn across<V: Vector>(
     let packed = places.even && places.step == count as isize * stride;
     // SAFETY: every read is of these classes at these places, or of `spare` just after filling it.
     unsafe {
-        if places.even && (count == 1 || places.step.abs() < stride.abs()) {
+        // Where neither way is contiguous, the longer reads are the cheaper.
+        let gapped = stride != source.kind.size() as isize && count < V::LANES;
+        if places.even && (count == 1 || gapped || places.step.abs() < stride.abs()) {
             for (k, vector) in row[..count].iter_mut().enumerate() {
                 source.read::<V>(start + k as isize * stride, places.step, vector.lanes_mut());
             }

@@ -20,7 +20,7 @@ Measures: TypeAlias = str | Iterable[str] | None
 
 _DEFAULT = ("bregman_information", "confidence", "prediction")
 _HELD_BYTES = 1 << 28
-_HELD_MEMBERS = 16  # running sums in float64 take as much room as this many members
+_HELD_MEMBERS = 24  # an Accumulator's copies and running sums can take the room of this many
 
 
 def score_ensemble(
