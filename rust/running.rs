@@ -129,7 +129,7 @@ impl Part<'_> {
     /// # Safety
     /// Each row has as many numbers as `means`, rounded up to whole vectors.
     unsafe fn average<V: Vector, T: Real, const EXACT: bool>(self, rows: &[Row<T>]) -> bool {
-        V::enter(
+        V::with_target_features(
             #[inline(always)]
             move || {
                 let Part { means, residues, far, .. } = self;

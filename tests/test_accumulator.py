@@ -368,6 +368,16 @@ def test_memory_is_the_members_held_and_two_states(hold):
     assert peak < (hold + 2 * 2 + 1) * member.nbytes
 
 
+def test_large_members_are_held_in_smaller_batches(monkeypatch):
+    member = reference.ensemble((1, 4000, 1000))[0]
+    monkeypatch.setattr("bregma._measures.accumulator.accumulator._HELD_BYTES", 2 * member.nbytes)
+    tracemalloc.start()
+    filled([member] * 17, hold=None, measures="bregman_information")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (2 + 2 * 2 + 1) * member.nbytes
+
+
 def test_at_least_one_member_is_held():
     with pytest.raises(ValueError, match="hold=0"):
         bg.Accumulator(hold=0)

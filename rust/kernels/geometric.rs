@@ -45,19 +45,17 @@ pub fn centre<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result<
     })
 }
 
-pub fn measure<V: Vector>(
-    tile: &mut Tile<V>,
-    stats: &EnsembleStats<V>,
-    retries: &mut Retries,
-) -> Result<(), Stop> {
+/// Emits the loss of the pool at the label, if that is wanted.
+#[inline(always)]
+pub fn emit_bias<V: Vector>(tile: &Tile<V>, centre: &RowStats<V>, retries: &mut Retries) {
+    // Where every class is this far down in some member, `f32` rounds the mean too coarsely.
+    let deepest = if size_of::<V::Real>() == 4 { -30.0 } else { f64::NEG_INFINITY };
+    let bias = V::select(centre.max.lt(deepest), f64::NAN, centre.cross_entropy());
+    retries.emit(tile, LogBias, bias, Pass::Careful);
+}
+
+pub fn emit_pool<V: Vector>(tile: &mut Tile<V>, stats: &EnsembleStats<V>) -> Result<(), Stop> {
     vectorised!({
-        // Where every class is this far down in some member, `f32` rounds the mean too coarsely.
-        let deepest = if size_of::<V::Real>() == 4 { -30.0 } else { f64::NEG_INFINITY };
-        let bias = V::select(stats.centre.max.lt(deepest), f64::NAN, stats.centre.cross_entropy());
-        retries.emit(tile, LogBias, bias, Pass::Careful);
-        if !tile.wants(Geometric) {
-            return Ok(());
-        }
         // Statistics of several blocks round the mean otherwise than `mean_logits` does, which shows
         // only where every class is far down in some member.
         let (members, mut centre) = (&stats.members[..], stats.centre);

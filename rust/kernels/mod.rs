@@ -160,7 +160,10 @@ impl<V: Vector> Kernels<V> {
         self.stats.emit_means(tile);
         let (stats, members) = (&self.stats, &self.stats.members[..]);
         if schedule.has(Need::Centre) {
-            geometric::measure(tile, stats, retries)?;
+            geometric::emit_bias(tile, &stats.centre, retries);
+        }
+        if schedule.has(Need::GeometricPool) {
+            geometric::emit_pool(tile, stats)?;
         }
         if schedule.has(Need::Pool) {
             let sums = arithmetic::measure(tile, members, schedule, retries)?;
@@ -171,7 +174,7 @@ impl<V: Vector> Kernels<V> {
         if schedule.has(Need::JensenShannon) {
             jensen_shannon::measure(tile, members)?;
         }
-        if schedule.has(Need::Comparison) {
+        if schedule.has(Need::Comparison) && !schedule.has(Need::Kl) {
             retries.serve(tile, Pass::Comparison, V::from(0.0).eq(0.0));
             comparison::measure(tile, members)?;
         }
@@ -195,7 +198,7 @@ impl<V: Vector<Real = f64>> Kernels<V> {
         let no_retries = &mut Retries::default();
         self.stats.take(tile, StatsWanted::by(schedule))?;
         if schedule.has(Need::Centre) {
-            geometric::measure(tile, &self.stats, no_retries)?;
+            vectorised!(geometric::emit_bias(tile, &self.stats.centre, no_retries));
         }
         if schedule.has(Need::Pool) {
             arithmetic::measure(tile, &self.stats.members, schedule, no_retries)?;

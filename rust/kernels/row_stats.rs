@@ -95,6 +95,30 @@ impl<V: Vector> RowStats<V> {
         prefetcher: Prefetcher,
         entropy: bool,
     ) -> Self {
+        let mut stats = match lanes == Lanes::Instances && exps.len() == 2 {
+            true => Self::of_two_classes(row, exps, prefetcher),
+            false => Self::of_many_classes(lanes, row, exps, prefetcher, entropy),
+        };
+        let infinite = stats.max.eq(f64::INFINITY);
+        if infinite.any() {
+            // `inf - inf` has made the rest NaN, though the row itself may hold none.
+            let mut nan = V::from(0.0);
+            for j in 0..row.count() {
+                nan = V::select(row.get(j).is_nan(), f64::NAN, nan);
+            }
+            stats.rest = V::select(infinite, lanes.sum(nan), stats.rest);
+        }
+        stats
+    }
+
+    #[inline(always)]
+    fn of_many_classes(
+        lanes: Lanes,
+        row: RowView<V>,
+        exps: &mut [V],
+        prefetcher: Prefetcher,
+        entropy: bool,
+    ) -> Self {
         let (max, zero) = (lanes.largest(row), V::from(0.0));
         exponentiate(row, max, exps, prefetcher);
         let (mut sum, mut moment) = (ExactSum::new(), zero);
@@ -115,16 +139,20 @@ impl<V: Vector> RowStats<V> {
                 sum.add(e);
             }
         }
-        let mut rest = sum.less_one(lanes);
-        if max.eq(f64::INFINITY).any() {
-            // `inf - inf` has made this NaN, though the row itself may hold none.
-            let mut nan = zero;
-            for j in 0..row.count() {
-                nan = V::select(row.get(j).is_nan(), f64::NAN, nan);
-            }
-            rest = V::select(max.eq(f64::INFINITY), lanes.sum(nan), rest);
-        }
-        RowStats { moment, ..Self::new(max, rest) }
+        RowStats { moment, ..Self::new(max, sum.less_one(lanes)) }
+    }
+
+    /// The lower class alone is the rest, so one exponential does.
+    #[inline(always)]
+    fn of_two_classes(row: RowView<V>, exps: &mut [V], mut prefetcher: Prefetcher) -> Self {
+        prefetcher.fetch::<V>();
+        prefetcher.fetch::<V>();
+        let swap = row.get(1).gt(row.get(0));
+        let (max, lower) = V::swap_if(swap, row.get(0), row.get(1));
+        let u = (lower - max.at_least(-V::Real::LARGEST)).at_least(vanishing::<V>());
+        let rest = Reduced::new(u, boosted(0.0)).exp();
+        (exps[0], exps[1]) = V::swap_if(swap, V::from(1.0), rest);
+        RowStats { moment: V::from(0.0) - u * rest, ..Self::new(max, rest) }
     }
 
     /// [`RowStats::of`] a row that a kernel has made. `exps` is overwritten.

@@ -13,6 +13,8 @@ pub enum Need {
     Entropies,
     /// The statistics of the members' mean logits.
     Centre,
+    /// The geometric pool, class by class.
+    GeometricPool,
     /// Each member's exponentials, class by class.
     Exps,
     /// The arithmetic pool, class by class.
@@ -43,6 +45,7 @@ impl Need {
         match self {
             RowStats | Kl | Comparison => None,
             Entropies | Centre | Exps => Some(RowStats),
+            GeometricPool => Some(Centre),
             JensenShannon | Pool | Brier | SphericalScore => Some(Exps),
             Peak | Mutual | ForwardTerms | ReverseTerms => Some(Pool),
             PoolEntropy => Some(Peak),
@@ -73,7 +76,8 @@ fn needs(output: Output, job: &Job, pass: Pass) -> &'static [Need] {
         Arithmetic => &[Pool],
         ExpectedEntropy => &[Entropies],
         Logsumexp | LogError => &[RowStats],
-        LogBias | Geometric => &[Centre],
+        LogBias => &[Centre],
+        Geometric => &[GeometricPool],
         BrierError | BrierBias | BrierVariance => &[Brier],
         SphericalError | SphericalBias | SphericalVariance | Spherical => &[SphericalScore],
     }
@@ -96,7 +100,8 @@ impl Schedule {
             own_kernels += usize::from(needs.is_empty());
         }
         let reads = own_kernels + usize::from(schedule.has(Need::RowStats));
-        schedule.request.reread = reads > 1 || schedule.has(Need::Exps) || job.probs;
+        let second_scan = schedule.has(Need::Exps) || schedule.has(Need::GeometricPool);
+        schedule.request.reread = reads > 1 || second_scan || job.probs;
         schedule
     }
 

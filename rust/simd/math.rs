@@ -185,7 +185,7 @@ impl<V: Vector> JensenShannon<V> {
         JensenShannon(x / (x + 5.0))
     }
 
-    /// `sum + weight h(x)`, with h within a third of `TOLERANCE`.
+    /// `sum + weight h(x)`, with h within a fifth of `TOLERANCE`.
     #[inline(always)]
     pub fn add_to(self, sum: V, weight: V) -> V {
         // Even and odd powers make two chains, which the CPU can work on side by side.

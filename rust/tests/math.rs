@@ -1,7 +1,7 @@
 //! Holds the vector exponentials and logarithms to the bounds that they state.
 
 use super::{scattered, sets};
-use crate::simd::math::{self, Power, Reduced, boosted};
+use crate::simd::math::{self, JensenShannon, Power, Reduced, boosted};
 use crate::simd::{Mask, Real, Task, Vector, dispatch};
 
 /// `eˣ - 1 - x`, summed from its smallest term where the closed form would cancel.
@@ -15,6 +15,16 @@ fn remainder(x: f64) -> f64 {
 /// `t - ln(1 + t)` for `|t| < 1/2`, likewise.
 fn log_gap(t: f64) -> f64 {
     (2..60).rev().fold(0.0, |tail, n| 1.0 / f64::from(n) - tail * t) * t * t
+}
+
+/// What a class adds to the Jensen-Shannon divergence, over its larger probability, from the definition.
+fn jensen_shannon(x: f64) -> f64 {
+    // With p = m (1 + t) and q = m (1 - t), the terms that are linear in t cancel exactly.
+    let (t, w) = ((x / 2.0).tanh(), (-x).exp());
+    match t < 0.4 {
+        true => (2.0 * t * t - (1.0 + t) * log_gap(t) - (1.0 - t) * log_gap(-t)) / (2.0 + 2.0 * t),
+        false => ((2.0 / (1.0 + w)).ln() + w * (2.0 * w / (1.0 + w)).ln()) / 2.0,
+    }
 }
 
 /// Checks `ours` on `inputs` against `exact`, whose own error in `f64` is allowed for.
@@ -85,6 +95,13 @@ impl Task for Bounds {
         );
         remainders::<V, false>(up_to(range), up_to(math::NEAR_ZERO));
         remainders::<V, true>(up_to(range), up_to(math::NEAR_ZERO));
+        hold::<V>(
+            "jensen_shannon",
+            up_to(range).map(f64::abs),
+            |x| JensenShannon::new(x).add_to(V::from(0.0), V::from(1.0)),
+            jensen_shannon,
+            |_| V::Real::TOLERANCE / 5.0 / V::Real::ROUNDING,
+        );
         hold::<V>("ln", up_to(range).map(f64::exp), math::ln, f64::ln, |_| 3.0);
         hold::<V>("ln", scattered().map(|u| u * V::Real::SMALLEST), math::ln, f64::ln, |_| 3.0);
         hold::<V>(

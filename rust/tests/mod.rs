@@ -3,6 +3,7 @@
 
 mod first_look;
 mod math;
+mod passes;
 mod select;
 mod tails;
 

@@ -27,6 +27,8 @@ fn textbook(output: Output, p: &[f64], q: &[f64], label: usize) -> Vec<f64> {
         Output::BregmanInformation => vec![f64::midpoint(kl(&geometric, &p), kl(&geometric, &q))],
         Output::MutualInformation => vec![f64::midpoint(kl(&p, &arithmetic), kl(&q, &arithmetic))],
         Output::LogError => vec![-f64::midpoint(p[label], q[label])],
+        Output::CandidateLoss => vec![-q[label]],
+        Output::PairwiseKl => vec![(kl(&p, &q) + kl(&q, &p)) / 4.0],
         Output::Geometric => geometric,
         _ => unreachable!(),
     }
@@ -45,11 +47,13 @@ fn encode(values: &[f64], kind: Kind) -> Box<[u8]> {
     bytes.into()
 }
 
-const OUTPUTS: [Output; 5] = [
+const OUTPUTS: [Output; 7] = [
     Output::KlDivergence,
     Output::BregmanInformation,
     Output::MutualInformation,
     Output::LogError,
+    Output::CandidateLoss,
+    Output::PairwiseKl,
     Output::Geometric,
 ];
 
@@ -58,7 +62,7 @@ struct Case {
     shape: (usize, usize),
     members: [Vec<f64>; 2],
     labels: Box<[i64]>,
-    expected: [Vec<f64>; 5],
+    expected: [Vec<f64>; 7],
 }
 
 impl Case {

@@ -6,7 +6,7 @@
 //! way. For like members the first term is only twice the second.
 
 use super::nan_unless_accurate;
-use super::parts::{self, BOOST, Part, Parts, boosted_weight, step, underflow_bound};
+use super::parts::{self, BOOST, Part, Parts, boosted_weight, depth, step, underflow_bound};
 use super::steps::{Steps, mass_off_top, weigh};
 use crate::Stop;
 use crate::kernels::sum::{self, ClassSums, Sum};
@@ -95,12 +95,24 @@ impl<V: Vector> Parts<V> {
 
     /// [`Parts::read`] for two classes of logits, of which the top one adds nothing.
     #[inline(always)]
-    fn read_two_classes(&mut self, block: &mut Block<V>) {
+    fn read_two_classes(&mut self, block: &mut Block<V>, left_out: bool) {
         let (first, zero) = (block.first(), V::from(0.0));
-        let swap = first.get(1).gt(first.get(0));
-        let (top, other) = V::swap_if(swap, first.get(0), first.get(1));
-        let rest = boosted_weight(other - top);
+        let (first, share) = ((first.get(0), first.get(1)), 1.0 / (self.members.len() - 1) as f64);
+        // How far the reference puts the second class above the first.
+        let mut lead = first.1 - first.0;
+        if left_out {
+            let (mut mean, mut members) = (Sum::new(), block.members(Read::Stored));
+            members.next();
+            while let Some(MemberRow { index, row, .. }) = members.next() {
+                mean.add_product(index, row.get(1) - row.get(0), V::from(share));
+            }
+            lead = mean.total();
+        }
+        let swap = lead.gt(0.0);
+        let ((top, other), rest) =
+            (V::swap_if(swap, first.0, first.1), boosted_weight(-lead.abs()));
         let unit = V::from(1.0) / (rest + BOOST.exp2());
+        let factor = V::from(if left_out { -share } else { 1.0 });
         let (mut pool, mut largest, mut drift) = (Sum::new(), zero, zero);
         let mut members = block.members(Read::Stored);
         while let Some(MemberRow { index, weight, row, mut prefetcher, .. }) = members.next() {
@@ -109,7 +121,7 @@ impl<V: Vector> Parts<V> {
             if index > 0 {
                 let ends = V::swap_if(swap, row.get(0), row.get(1));
                 let pivot = step::<V, false>(top, ends.0);
-                let d = step::<V, false>(other, ends.1) - pivot;
+                let d = (step::<V, false>(other, ends.1) - pivot) * factor;
                 (largest, drift) =
                     (largest.max_magnitude(d.abs()), drift.max_magnitude(pivot.abs()));
                 self.members[index] = Part::of_one_class(d, rest, unit);
@@ -117,8 +129,9 @@ impl<V: Vector> Parts<V> {
             }
         }
         self.members[POOL] = Part::of_one_class(pool.total(), rest, unit);
-        (self.top, self.log_mass) = ((top, zero), rest * (-BOOST).exp2());
-        (self.underflow, self.drift) = (underflow_bound(largest, 2), drift);
+        // The lead is what a sum over the members has rounded, as far as g can tell.
+        (self.top, self.log_mass) = ((top, lead.abs().min(depth::<V>())), rest * (-BOOST).exp2());
+        (self.underflow, self.drift) = (underflow_bound(largest, 2), drift * factor.abs());
     }
 
     /// The pool's pivot is the mean of the members'. Only its change from one range to the other
@@ -142,8 +155,8 @@ impl<V: Vector> Parts<V> {
             tile.scan(
                 self,
                 #[inline(always)]
-                |block, scratch, parts| match job.classes == 2 && !job.probs && !left_out {
-                    true => parts.read_two_classes(block),
+                |block, scratch, parts| match job.classes == 2 && !job.probs {
+                    true => parts.read_two_classes(block, left_out),
                     false => parts.read(block, scratch, left_out),
                 },
                 #[inline(always)]

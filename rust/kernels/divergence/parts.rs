@@ -124,9 +124,15 @@ impl<V: Vector> Part<V> {
         // The sums' errors reach KL through the logarithm. This is also huge or NaN wherever that is
         // out of range.
         let reach = (linear.abs() + curved) / (u + 1.0).max(V::Real::SMALLEST) + linear.abs();
+        // A is rounded at the size of `Σ g |d|`, though it may be 0, and the logarithm bounds that size.
+        let rounding = log.value.abs() * (2.5 * SUM_ROUNDINGS * V::Real::ROUNDING);
         Part {
             kl: V::select(log.near_one, curved - log.gap, log.value - linear),
-            error: V::select(log.near_one, curved + log.gap, reach) * relative,
+            error: V::select(
+                log.near_one,
+                (curved + log.gap) * relative,
+                reach.mul_add(relative, rounding),
+            ),
             pivot,
             shift: log.value,
         }
@@ -161,9 +167,11 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
         let (ratio, heavy) = (curved + d + 1.0, V::from(1.0) - share);
         let light_weight = ((share + uncounted) * ratio.max(1.0)).min(1.0);
         let heavy_weight = heavy / ratio.min(1.0).mul_add(share, heavy);
+        let joint = (kl.0 * heavy + kl.1 * share) + between.kl;
         *a = Part {
-            kl: (kl.0 * heavy + kl.1 * share) + between.kl,
-            error: error.0 * heavy_weight
+            kl: joint,
+            error: joint * V::Real::ROUNDING
+                + error.0 * heavy_weight
                 + error.1 * light_weight
                 + between.error
                 + uncounted * (curved + kl.1),

@@ -114,15 +114,15 @@ impl<'s, V: Vector> Steps<'s, V> {
         macro_rules! each {
             ($add_remainder:ident) => {
                 for run in sum::runs(g.len()) {
-                    let mut sum = V::from(0.0);
+                    let mut sums = (V::from(0.0), V::from(0.0));
                     for j in run {
                         prefetcher.fetch::<V>();
                         let d = row[j] - pivot;
                         visit(j, d);
-                        (linear, sum) =
-                            (d.mul_add(g[j], linear), $add_remainder::<V, ROUGH>(sum, g[j], d));
+                        sums.0 = d.mul_add(g[j], sums.0);
+                        sums.1 = $add_remainder::<V, ROUGH>(sums.1, g[j], d);
                     }
-                    curved += sum;
+                    (linear, curved) = (linear + sums.0, curved + sums.1);
                 }
             };
         }

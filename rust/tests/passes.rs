@@ -1,0 +1,114 @@
+//! Which passes serve which inputs. Every result would be right if all went the careful way, only
+//! ten times as slow.
+
+use super::{scattered, sets};
+use crate::driver;
+use crate::kernels::Pass;
+use crate::layout::{
+    Axes, BLOCK_CLASSES, FEW_CLASSES, Job, Labels, Member, Sink, SinkType, Source,
+};
+use crate::output::Output::{self, *};
+use crate::team::Team;
+
+const INSTANCES: usize = 300;
+const CLASSES: [usize; 5] = [2, 10, FEW_CLASSES, FEW_CLASSES + 1, 2 * BLOCK_CLASSES + 1];
+
+/// How the members of an instance differ from its common logits, in which class 0 leads.
+#[derive(Clone, Copy, Debug)]
+struct Regime {
+    /// The standard deviation of each logit.
+    spread: f64,
+    /// What is added to all logits, times the member's number.
+    drift: f64,
+}
+
+const APART: Regime = Regime { spread: 1.5, drift: 0.0 };
+const CLOSE: Regime = Regime { spread: 1e-3, drift: 0.0 };
+
+fn ensemble(members: usize, classes: usize, regime: Regime) -> Vec<Vec<f32>> {
+    let mut noise = scattered().skip(1000).map(|u| (u - 0.5) * 12f64.sqrt());
+    let lead = |at: usize| if at.is_multiple_of(classes) { 8.0 } else { 0.0 };
+    let common: Vec<f64> =
+        (0..INSTANCES * classes).zip(&mut noise).map(|(at, u)| u + lead(at)).collect();
+    let member = |i: usize| {
+        let own = common.iter().zip(&mut noise).map(|(z, u)| z + regime.spread * u);
+        own.map(|z| (z + regime.drift * i as f64) as f32).collect()
+    };
+    (0..members).map(member).collect()
+}
+
+/// Checks that each pass in `shares` serves a share of the instances within its range, and that each
+/// other retry serves hardly any.
+fn check(outputs: &[Output], members: usize, regime: Regime, shares: &[(Pass, f64, f64)]) {
+    for classes in CLASSES {
+        let (rows, labels) = (ensemble(members, classes, regime), [0; INSTANCES]);
+        let mut results = vec![[0f64; INSTANCES]; outputs.len()];
+        let member = |row: &Vec<f32>| Member {
+            source: Source::of::<f32>(row.as_ptr().cast()),
+            class_stride: 4,
+            axes: 0,
+            weight: 1.0 / members as f64,
+        };
+        let mut job = Job {
+            members: rows.iter().map(member).collect(),
+            axes: vec![Axes::new([(INSTANCES, 4 * classes as isize)])],
+            classes,
+            in_float32: true,
+            probs: false,
+            sum_tolerance: 0.0,
+            binary: false,
+            labels: Some(Labels { values: &labels, ignored: None }),
+            sinks: [None; _],
+        };
+        for (&output, result) in outputs.iter().zip(&mut results) {
+            job.sinks[output as usize] =
+                Some(Sink { base: result.as_mut_ptr().cast(), kind: SinkType::F64 });
+        }
+        for set in sets() {
+            // SAFETY: the job describes `rows`, `labels` and `results`.
+            let tally = unsafe { driver::run(&job, set, &Team::alone(&|| false)) }.unwrap();
+            assert_eq!(tally[Pass::First as usize], INSTANCES);
+            for &pass in &Pass::ALL[1..] {
+                let named = shares.iter().find(|share| share.0 == pass);
+                let (_, least, most) = named.copied().unwrap_or((pass, 0.0, 0.01));
+                let share = tally[pass as usize] as f64 / INSTANCES as f64;
+                assert!(
+                    (least..=most).contains(&share),
+                    "{pass:?} served {share}: {outputs:?} of {classes} classes, {regime:?}, {set:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn members_that_differ_get_the_textbook_forms() {
+    let shares = [(Pass::Pivot, 0.75, 1.0), (Pass::Steps, 0.0, 0.25), (Pass::Termwise, 0.0, 0.4)];
+    check(&[BregmanInformation, MutualInformation], 8, APART, &shares);
+}
+
+#[test]
+fn close_members_skip_them() {
+    let shares = [(Pass::Steps, 1.0, 1.0), (Pass::Termwise, 1.0, 1.0)];
+    check(&[BregmanInformation, MutualInformation, Jackknife], 4, CLOSE, &shares);
+}
+
+#[test]
+fn distant_members_keep_their_own_tops() {
+    let regime = Regime { spread: 100.0, ..APART };
+    check(&[BregmanInformation], 8, regime, &[(Pass::Pivot, 0.0, 0.3), (Pass::OwnTops, 0.9, 1.0)]);
+}
+
+#[test]
+fn a_pair_takes_one_pass() {
+    let outputs = [KlDivergence, MutualInformation, Agreement, ReferenceLoss, CandidateLoss];
+    check(&outputs, 2, CLOSE, &[]);
+    check(&outputs, 2, Regime { spread: 0.3, drift: 1.0 }, &[]);
+    check(&outputs, 2, APART, &[(Pass::Comparison, 0.0, 0.5)]);
+}
+
+#[test]
+fn close_members_at_different_levels_need_f64() {
+    let regime = Regime { drift: 100.0, ..CLOSE };
+    check(&[KlDivergence], 2, regime, &[(Pass::Careful, 0.95, 1.0)]);
+}
