@@ -59,7 +59,7 @@ def per_logit(cubin, tiling, exponentials):
     """
     code, following = disassemble(cubin)
     powers = {at for at, text in enumerate(code) if "MUFU.EX2" in text}
-    copies = [at for at, text in enumerate(code) if "LDGSTS" in text]
+    copies = [at for at, text in enumerate(code) if "ZFILL" in text]  # these end a tile's copy
     cycles = sorted((_path(following, at, at) for at in powers), key=len)
     counts = []
     for count in exponentials:

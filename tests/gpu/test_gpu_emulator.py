@@ -10,7 +10,8 @@ from reference import assert_promised, ensemble, exact
 BREAKS = {
     "no wait for the copies": ("        finish_copies();\n", ""),
     "no barrier after them": ("finish_copies();\n        __syncwarp();", "finish_copies();"),
-    "a misaligned copy": ("(offset + 16 * thread)) / 16 * 16", "(offset + 16 * thread))"),
+    "a misaligned copy": ("(offset + own)) / 16 * 16", "(offset + own))"),
+    "a read past the end": ("min(left - at, 16)", "16"),
     "a shuffle in a branch": ("        add_row(rest);", "if (tile.lane) add_row(rest);"),
     "no barrier between warps": ("__syncthreads();\n        if (WARPS == 1)", "if (WARPS == 1)"),
 }

@@ -9,6 +9,7 @@ import functools
 import inspect
 import math
 import mmap
+import weakref
 
 import cupy as real_cupy
 import numpy as np
@@ -19,6 +20,8 @@ downloads = []
 """For each time that the host waited, the bytes that it fetched."""
 in_flight = []
 """The copies to the host that have not landed yet."""
+allocations = weakref.WeakValueDictionary()
+"""The memory that is in use, by the address at which it ends."""
 
 
 def wait(size=0):
@@ -53,6 +56,7 @@ def allocate(shape, dtype):
     pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
     assert not _LIBC.mprotect(ctypes.c_void_p(pages.ctypes.data + room), mmap.PAGESIZE, 0)
     used = pages[room - size - -size % 16 :][:size]
+    allocations[used.ctypes.data + size] = pages
     used[: 1 << 26] = 0x7B  # pages that are never touched take no memory
     return _outside(used.view(dtype).reshape(shape))
 

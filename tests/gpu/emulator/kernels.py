@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .arrays import allocations
+
 _HERE = Path(__file__).parent
 _CACHE = _HERE.parents[2] / "build" / "emulated"
 _COMMAND = [
@@ -80,6 +82,8 @@ class RawKernel:
         library = _build(self.source, self.name)
         with _LOCK:
             library.set((ctypes.c_int64 * len(self.constants))(*self.constants.values()))
+            ends = sorted(allocations)
+            library.set_ends((ctypes.c_size_t * len(ends))(*ends), len(ends))
             fault = library.launch(*grid, *block, shared_mem, job.tobytes(), job.nbytes)
             launches.append((self.constants, library.loaded_bytes()))
         assert fault is None, fault.decode()

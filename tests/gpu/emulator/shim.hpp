@@ -36,7 +36,7 @@ constexpr char GARBAGE = 0x7b;
 struct Copy {
     char* to;
     const char* from;
-    int size;
+    int bytes, size;  // those that are not read become 0
 };
 
 struct Fibre {
@@ -55,6 +55,14 @@ static bool block_vote;
 alignas(16) static char shared[SHARED_BYTES + 1024];
 static int shared_bytes;
 static const char* fault;
+static std::vector<size_t> ends;  // of all allocations, in order
+
+// A guard page follows each allocation, but only at the next multiple of 16 bytes.
+static void load(const void* from, int bytes) {
+    const auto end = std::lower_bound(ends.begin(), ends.end(), size_t(from));
+    if (end != ends.end() && *end < size_t(from) + bytes) fault = "a read past an allocation";
+    loaded_bytes += bytes;
+}
 
 static void yield(int line) {
     fibres[threadIdx.x].line = line;
@@ -191,24 +199,24 @@ static T& shared_at(unsigned address) {
     return *(T*)(shim::shared + (good ? offset : 0));
 }
 
-template <int SIZE>
-static void copy_async(unsigned address, const char* from) {
+template <int SIZE = 16>
+static void copy_async(unsigned address, const char* from, int bytes = SIZE) {
     if (size_t(from) % SIZE) shim::fault = "a misaligned copy";
+    shim::load(from, bytes);
     char* const to = shared_at<char[SIZE]>(address);
-    if (!shim::fault) shim::fibres[threadIdx.x].copies.push_back({to, from, SIZE});
-    shim::loaded_bytes += SIZE;
+    if (!shim::fault) shim::fibres[threadIdx.x].copies.push_back({to, from, bytes, SIZE});
 }
 
 static void finish_copies() {
     auto& copies = shim::fibres[threadIdx.x].copies;
-    for (const shim::Copy& copy : copies) memcpy(copy.to, copy.from, copy.size);
+    for (const shim::Copy& copy : copies) memcpy(memset(copy.to, 0, copy.size), copy.from, copy.bytes);
     copies.clear();
 }
 
 template <class T>
 static T __ldg(const T* from) {
     if (size_t(from) % sizeof(T)) shim::fault = "a misaligned load";
-    shim::loaded_bytes += sizeof(T);
+    shim::load(from, sizeof(T));
     T value;
     memcpy(&value, (const void*)from, sizeof value);
     return value;
@@ -238,6 +246,7 @@ static void atomicAdd(T* to, T x) {
     *to += x;
 }
 
+extern "C" void set_ends(size_t* ends, int count) { shim::ends.assign(ends, ends + count); }
 extern "C" unsigned long long loaded_bytes() { return shim::loaded_bytes; }
 
 template <class Job>

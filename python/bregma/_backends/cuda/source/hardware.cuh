@@ -51,6 +51,16 @@ DEVICE void copy_async(unsigned to, const char* from) {
 #endif
 }
 
+// The same for a group of 16 bytes, of which only the first few are read. Their number is even.
+DEVICE void copy_async(unsigned to, const char* from, int bytes) {
+#if __CUDA_ARCH__ >= 800
+    const auto at = __cvta_generic_to_global(from);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(at), "r"(bytes));
+#else
+    for (int i = 0; i < bytes; i += 2) shared_at<short>(to + i) = *(const short*)(from + i);
+#endif
+}
+
 // Waits for this thread's copies.
 DEVICE void finish_copies() {
 #if __CUDA_ARCH__ >= 800

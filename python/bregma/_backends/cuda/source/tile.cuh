@@ -5,7 +5,7 @@
 //
 // A short row has LANES threads, and a tile holds several whole rows. A LONG row has a block. Each
 // of its WARPS streams through one range of the classes, in chunks of 32 × SLOTS, and a tile holds
-// ROUNDS chunks. The copies cover whole, aligned groups of 16 bytes, wherever a row starts. Which
+// ROUNDS chunks. The copies cover aligned groups of 16 bytes, wherever a row starts. Which
 // thread gets which class does not depend on that, so no result depends on batch or layout.
 //
 // The ROUTE is PACKED if one run of bytes holds all rows of a tile, and ROWS if each has a run. Any
@@ -148,15 +148,17 @@ struct Tile : Row {
         if (ROUTE == PACKED) {
             // Where a run is too short for the whole warp, its parts take turns at the members.
             const int part = COPIERS < 32 ? threadIdx.x / COPIERS : 0;
-            _Pragma("unroll 4") for (int i = member + part; i < end; i += 32 / COPIERS) {
-                copy_run(i, strip(i), rows * PITCH);
-            }
+            _Pragma("unroll 4") for (int i = member + part; i < end; i += 32 / COPIERS) copy_run(i);
         } else {
             _Pragma("unroll (HELD && ROUTE == ROWS ? HELD : 1)")
             for (int i = member; i < end; ++i) {
                 if (ROUTE == VALUES) copy_values(i);
-                else copy_run(i, strip(i) + row * PITCH, stored() * SIZE);
+                else copy_run(i);
             }
+        }
+        if (ROUTE != VALUES) {
+            const int team = ROUTE == PACKED ? 32 : LANES;  // the threads that have the same runs
+            ROLLED for (int i = member + threadIdx.x % team; i < end; i += team) copy_rest(i);
         }
         finish_copies();
         __syncwarp();
@@ -190,13 +192,30 @@ struct Tile : Row {
 
     DEVICE unsigned address(int member) const { return strip(member) + row * PITCH + skew(member); }
 
-    // Spare threads copy what others do too, which is harmless.
-    DEVICE void copy_run(int member, unsigned to, int bytes) const {
-        const int thread = threadIdx.x % COPIERS, most = ROUTE == ROWS && !LONG ? PITCH : STRIP;
-        const u64 from = u64(job.base(member) + (offset + 16 * thread)) / 16 * 16;
-        const int left = (bytes - 16 * thread) + skew(member);
-        UNROLLED for (int at = 0; at < most; at += 16 * COPIERS) {
-            if (at < left) copy_async<16>(to + 16 * thread + at, (const char*)from + at);
+    // The bytes of a run, and where its first group of 16 goes.
+    DEVICE int run_bytes() const { return ROUTE == PACKED ? rows * PITCH : stored() * SIZE; }
+    DEVICE unsigned run_place(int member) const {
+        return strip(member) + (ROUTE == PACKED ? 0 : row * PITCH);
+    }
+
+    // Copies as many groups as the run would fill. Spare threads repeat others, which is harmless.
+    DEVICE void copy_run(int member) const {
+        const int own = threadIdx.x % COPIERS * 16, most = ROUTE == ROWS && !LONG ? PITCH : STRIP;
+        const char* const from = (const char*)(u64(job.base(member) + (offset + own)) / 16 * 16);
+        const unsigned to = as_a_whole(run_place(0) + own) + member * STRIP;
+        UNROLLED for (int at = 0; at < most - 16; at += 16 * COPIERS) {
+            if (at + 16 <= run_bytes() - own) copy_async<16>(to + at, from + at);
+        }
+    }
+
+    // Copies what is left. An array's memory starts with a group, but may end in the middle of one.
+    DEVICE void copy_rest(int member) const {
+        const int done = run_bytes() & -16;
+        const char* const from = (const char*)(u64(job.base(member) + (offset + done)) / 16 * 16);
+        const unsigned to = run_place(member) + done;
+        const int left = run_bytes() % 16u + skew(member);
+        ROLLED for (int at = 0; at < left; at += 16) {
+            copy_async(to + at, from + at, min(left - at, 16));
         }
     }
 
