@@ -24,6 +24,7 @@ nav:
       - gpu.md
   - Inside:
       - accuracy.md
+      - error-bounds.md
       - speed.md
       - architecture.md
   - reference.md

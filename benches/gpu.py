@@ -15,26 +15,12 @@ import torch
 import bregma as bg
 from bregma._backends.cuda.cards import describe_card
 from bregma._support.workloads import torch_information
-from peers import torch_kl, torch_uncertainty
+from peers import torch_compare, torch_entropy, torch_js, torch_kl, torch_uncertainty
 
 SHAPES = ["64x2", "10x10", "10x100", "10x1000", "4x50257", "4x128256"]
 SPREADS = {"distant": 1, "close": 1e-2}
 SMALL = (8, 256, 1000)
 MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
-
-
-def torch_entropy(z):
-    return z.logsumexp(-1) - (z.softmax(-1) * z).sum(-1)
-
-
-def torch_js(p, q):
-    log_p, log_q = p.log_softmax(-1), q.log_softmax(-1)
-    log_mean = torch.logaddexp(log_p, log_q) - 0.6931471805599453
-    return (log_p.exp() * (log_p - log_mean) + log_q.exp() * (log_q - log_mean)).sum(-1) / 2
-
-
-def torch_compare(p, q):
-    return torch_kl(p, q), p.argmax(-1) == q.argmax(-1)
 
 
 PAIRS = {

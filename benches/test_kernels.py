@@ -9,7 +9,7 @@ from scipy import special
 
 import bregma as bg
 from bregma._support import workloads as work
-from peers import torch_kl, torch_uncertainty
+from peers import torch_compare, torch_entropy, torch_js, torch_kl, torch_uncertainty
 
 MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
 AWKWARD = [
@@ -42,12 +42,13 @@ def scipy_information(z):
 
 
 @pytest.mark.parametrize("who", ["bregma", "read", "numpy", "scipy", "torch", "torch.compile"])
+@pytest.mark.parametrize("spread", [1, 1e-3])
 @pytest.mark.parametrize("shape", [*work.SHAPES, *AWKWARD], ids=label)
-def test_bregman_information(benchmark, shape, who):
-    benchmark.group = f"bregman_information {label(shape)}"
+def test_bregman_information(benchmark, shape, spread, who):
+    benchmark.group = f"bregman_information {label(shape)}, spread {spread}"
     on_arrays = {"numpy": work.numpy_information, "scipy": scipy_information}
     ours = on_arrays.get(who, bg.bregman_information)
-    run(benchmark, who, ours, work.torch_information, ensemble(shape))
+    run(benchmark, who, ours, work.torch_information, ensemble(shape, spread))
 
 
 @pytest.mark.parametrize("times", [1, 10])
@@ -58,31 +59,38 @@ def test_ten_times_the_size(benchmark, shape, times):
     benchmark.pedantic(bg.bregman_information, (logits,), rounds=5, warmup_rounds=1)
 
 
+PAIRS = {"kl_divergence": torch_kl, "js_divergence": torch_js, "compare": torch_compare}
+
+
+@pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
+@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("spread", [1, 1e-3])
+@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
+def test_pairs(benchmark, shape, spread, name, who):
+    shape = (2, shape[0] * shape[1] // 2, shape[2])
+    benchmark.group = f"{name} {label(shape)}, spread {spread}"
+    p, q = ensemble(shape, spread)
+    labels = [p.argmax(-1)] if name == "compare" and who != "read" else []
+    run(benchmark, who, getattr(bg, name), PAIRS[name], p, q, *labels)
+
+
 @pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
 @pytest.mark.parametrize("spread", [1, 1e-3])
 @pytest.mark.parametrize("shape", work.SHAPES, ids=label)
-def test_kl_divergence(benchmark, shape, spread, who):
-    shape = (2, shape[0] * shape[1] // 2, shape[2])
-    benchmark.group = f"kl_divergence {label(shape)}, spread {spread}"
-    run(benchmark, who, bg.kl_divergence, torch_kl, *ensemble(shape, spread))
-
-
-@pytest.mark.parametrize("who", ["bregma", "read", "torch", "torch.compile"])
-@pytest.mark.parametrize("shape", work.SHAPES, ids=label)
-def test_uncertainty(benchmark, shape, who):
-    benchmark.group = f"uncertainty {label(shape)}"
+def test_uncertainty(benchmark, shape, spread, who):
+    benchmark.group = f"uncertainty {label(shape)}, spread {spread}"
     ours = functools.partial(bg.uncertainty, measures=MEASURES)
-    run(benchmark, who, ours, torch_uncertainty, ensemble(shape))
+    run(benchmark, who, ours, torch_uncertainty, ensemble(shape, spread))
 
 
 SINGLE = {
     "logsumexp": lambda z: z.logsumexp(-1),
-    "entropy": lambda z: torch.distributions.Categorical(logits=z, validate_args=False).entropy(),
+    "entropy": torch_entropy,
     "cross_entropy": lambda z, y: torch.nn.functional.cross_entropy(z, y, reduction="none"),
 }
 
 
-@pytest.mark.parametrize("who", ["bregma", "torch"])
+@pytest.mark.parametrize("who", ["bregma", "torch", "torch.compile"])
 @pytest.mark.parametrize("name", SINGLE)
 @pytest.mark.parametrize("shape", work.SHAPES, ids=label)
 def test_single_predictions(benchmark, shape, name, who):
