@@ -5,8 +5,6 @@
 //! scores into buckets that fit the cache, and each bucket is sorted and summed on its own.
 //! The cuts change no bit of the result, and neither does the order of the instances.
 
-use std::sync::Mutex;
-
 use crate::team::Team;
 use crate::{Stop, filled};
 
@@ -46,7 +44,7 @@ pub fn running_losses(
     let lens = || lengths.iter().copied();
     let places = split(scores, lens()).zip(split(losses, lens()));
     let buckets = split(room, lens()).zip(places);
-    let groups = each(team, buckets, |sorter: &mut Sorter, (bucket, (sizes, sums))| {
+    let groups = team.map(buckets, |sorter: &mut Sorter, (bucket, (sizes, sums))| {
         let mut groups = 0;
         for ties in sorter.sort(bucket)?.chunk_by(|a, b| a[0] == b[0]) {
             (sizes[groups], sums[groups]) = (ties.len() as i64, sum_in_any_order(ties));
@@ -77,7 +75,7 @@ fn distribute(
 ) -> Result<Vec<usize>, Stop> {
     let tree = Tree::new(&cuts(scores, key));
     let part = scores.len().div_ceil(4 * team.size()).max(BUCKET);
-    let counted = each(team, scores.chunks(part), |(), scores| {
+    let counted = team.map(scores.chunks(part), |(), scores| {
         let (mut buckets, mut counts) = (filled(scores.len(), 0)?, vec![0; tree.buckets]);
         for (scores, buckets) in scores.chunks(SEARCHES).zip(buckets.chunks_mut(SEARCHES)) {
             let keys = std::array::from_fn(|i| key(scores[i.min(scores.len() - 1)]));
@@ -96,7 +94,7 @@ fn distribute(
         stretches[i % counted.len()].push(stretch.iter_mut());
     }
     let parts = scores.chunks(part).zip(losses.chunks(part)).zip(&counted).zip(stretches);
-    each(team, parts, |(), (((scores, losses), (buckets, _)), mut stretches)| {
+    team.map(parts, |(), (((scores, losses), (buckets, _)), mut stretches)| {
         for ((&score, loss), &bucket) in scores.iter().zip(losses).zip(buckets) {
             let slot = stretches[usize::from(bucket)].next().expect("its place was counted");
             *slot = [key(score), loss.to_bits() as i64];
@@ -246,24 +244,4 @@ fn split<T>(
     lengths: impl Iterator<Item = usize>,
 ) -> impl Iterator<Item = &mut [T]> {
     lengths.map(move |len| values.split_off_mut(..len).expect("the lengths add up"))
-}
-
-/// Maps `items` on the team's threads, each of which has a state of its own.
-fn each<T: Send, R: Send, S: Default + Send>(
-    team: &Team,
-    items: impl Iterator<Item = T>,
-    work: impl Fn(&mut S, T) -> Result<R, Stop> + Sync,
-) -> Result<Vec<R>, Stop> {
-    let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
-    team.share(
-        slots.len(),
-        1,
-        || Ok(S::default()),
-        |state, range| {
-            let mut slot = slots[range.start].lock().expect("each slot is locked once");
-            slot.1 = slot.0.take().map(|item| work(state, item)).transpose()?;
-            Ok(())
-        },
-    )?;
-    Ok(slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect())
 }

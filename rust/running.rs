@@ -3,33 +3,24 @@
 //! Both treat each value by itself, so they know nothing of instances and classes.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use crate::layout::Source;
+use crate::simd::math::two_sum;
 use crate::simd::{InstructionSet, Mask, Real, Task, Vector, dispatch, shuffle};
 use crate::team::Team;
 use crate::{Stop, filled};
-
-/// Calls `work` with each part and its number, on the team's threads.
-fn share<P: Send>(
-    parts: impl Iterator<Item = P>,
-    team: &Team,
-    work: impl Fn(usize, &mut P) -> Result<(), Stop> + Sync,
-) -> Result<(), Stop> {
-    let parts: Vec<_> = parts.map(Mutex::new).collect();
-    let work = |i: usize| work(i, &mut parts[i].lock().unwrap_or_else(PoisonError::into_inner));
-    team.share(parts.len(), 1, || Ok(()), |(), one| work(one.start)).map(drop)
-}
 
 /// `to.copy_from_slice(from)`, shared among threads. So are the page faults of fresh memory, which
 /// take longer than the copy.
 pub fn copy(from: &[u8], to: &mut [u8], team: &Team) -> Result<(), Stop> {
     // Threads that write to one huge page would each have the system clear one, so parts are large.
     let size = from.len().div_ceil(team.size()).clamp(1, 1 << 23);
-    share(to.chunks_mut(size), team, |i, part| {
-        part.copy_from_slice(&from[i * size..][..part.len()]);
+    let parts = to.chunks_mut(size).zip(from.chunks(size));
+    team.map(parts, |(), (to, from)| {
+        to.copy_from_slice(from);
         Ok(())
     })
+    .map(drop)
 }
 
 /// One member's logits, which follow one another without a gap.
@@ -58,7 +49,7 @@ pub unsafe fn mean(
 ) -> Result<bool, Stop> {
     let any_far = AtomicBool::new(false);
     let residues = residues.chunks_mut(PART).chain(std::iter::repeat_with(Default::default));
-    share(means.chunks_mut(PART).zip(residues), team, |i, (means, residues)| {
+    team.map(means.chunks_mut(PART).zip(residues).enumerate(), |(), (i, (means, residues))| {
         let part = Part { members, start: i * PART, means, residues, far };
         any_far.fetch_or(dispatch::<f64, 2, _>(cap, part)?, Relaxed);
         Ok(())
@@ -201,12 +192,4 @@ fn store<V: Vector>(vector: V, to: &mut [f64]) {
         Some(to) => fill(to),
         None => fill(to),
     }
-}
-
-/// `a + b`, and exactly its rounding error (Knuth).
-#[inline(always)]
-fn two_sum<V: Vector>(a: V, b: V) -> (V, V) {
-    let sum = a + b;
-    let part = sum - a;
-    (sum, (a - (sum - part)) + (b - part))
 }

@@ -151,4 +151,24 @@ impl<'a> Team<'a> {
         outcomes.sort_by_key(|(first, _)| *first);
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
+
+    /// Maps `items` on the team's threads, each of which has a state of its own.
+    pub fn map<T: Send, R: Send, S: Default + Send>(
+        &self,
+        items: impl Iterator<Item = T>,
+        work: impl Fn(&mut S, T) -> Result<R, Stop> + Sync,
+    ) -> Result<Vec<R>, Stop> {
+        let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
+        self.share(
+            slots.len(),
+            1,
+            || Ok(S::default()),
+            |state, range| {
+                let mut slot = slots[range.start].lock().expect("each slot is locked once");
+                slot.1 = slot.0.take().map(|item| work(state, item)).transpose()?;
+                Ok(())
+            },
+        )?;
+        Ok(slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect())
+    }
 }

@@ -51,7 +51,7 @@ impl<'a, V: Vector> Worker<'a, V> {
             }
         }
         self.retry(1)?;
-        self.run_f64_fallback()
+        self.retry_carefully()
     }
 
     /// Runs each pass between the first and the careful one, while `least` instances wait for it.
@@ -71,7 +71,7 @@ impl<'a, V: Vector> Worker<'a, V> {
         Ok(())
     }
 
-    fn run_f64_fallback(&mut self) -> Result<(), Stop> {
+    fn retry_carefully(&mut self) -> Result<(), Stop> {
         let queue = std::mem::take(&mut self.retries.queues[Pass::Careful as usize]);
         if queue.is_empty() {
             return Ok(());

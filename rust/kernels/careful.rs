@@ -14,16 +14,14 @@ use crate::Stop;
 use crate::layout::{PerMember, Read, Table, Tile};
 use crate::output::Output::*;
 use crate::simd::Vector;
-use crate::simd::math::{NEAR_ZERO, exp, log_or_nan};
+use crate::simd::math::{NEAR_ZERO, exp, log_or_nan, two_sum};
 
 /// A member's value relative to its top class, as a rounded number and the rounding error.
 #[inline(always)]
 fn relative<V: Vector>(table: Table<V>, i: usize, j: usize, max: V) -> (V, V) {
     let z = table.stored(i).get(j);
     if !table.job.probs {
-        let high = z - max;
-        let taken = z - high;
-        return (high, (z - (high + taken)) + (taken - max));
+        return two_sum(z, -max);
     }
     let scale = exp(-max);
     let high = z * scale;

@@ -13,7 +13,8 @@ use crate::output::Output::*;
 use crate::simd::math::ln;
 use crate::simd::{Real, Vector};
 
-/// Each member's largest stored value in a range of classes, and the first class that has it.
+/// Each member's largest stored value in a range of classes, and the first class that has it. A row with
+/// more classes than `f32` can number is computed in `f64`.
 #[derive(Clone, Copy)]
 struct Tops<V>([(V, V); 2]);
 

@@ -13,70 +13,77 @@
 
 use super::row_stats::{RowStats, nan_if_invalid};
 use crate::Stop;
-use crate::layout::{Read, Tile};
+use crate::layout::{Read, Rows, Table, Tile};
 use crate::output::Output::MutualInformation;
 use crate::simd::math::{JensenShannon, Reduced, boosted, vanishing};
 use crate::simd::{Vector, fitted_pipeline};
 
+/// Fills `larger` with `max(p, q)`, over p's `scale`.
+#[inline(always)]
+fn take_larger<V: Vector>(
+    logits: Table<V>,
+    [p, q]: [RowStats<V>; 2],
+    exps: &Rows<V>,
+    larger: &mut [V],
+) {
+    // A whole block still has the exponentials from its statistics.
+    if logits.whole {
+        let ratio = q.scale * (p.rest + 1.0);
+        for ((larger, &e), &f) in larger.iter_mut().zip(exps.row(0)).zip(exps.row(1)) {
+            *larger = e.max(f * ratio);
+        }
+        return;
+    }
+    let (first, second, mut prefetcher) = (logits.row(0), logits.row(1), logits.prefetcher(0));
+    fitted_pipeline::<V, _, _>(
+        larger.len(),
+        #[inline(always)]
+        |j| {
+            prefetcher.fetch::<V>();
+            let (u, v) = (first.get(j) - p.max, second.get(j) - q.max);
+            u.max(v + (p.log_sum - q.log_sum)).max(vanishing::<V>())
+        },
+        #[inline(always)]
+        |_, top| Reduced::new(top, boosted(0.0)),
+        #[inline(always)]
+        |j, top| larger[j] = top.rough_exp(),
+    );
+}
+
+/// Each lane's share of `Σ larger h(x)`.
+#[inline(always)]
+fn terms<V: Vector>(logits: Table<V>, [p, q]: [RowStats<V>; 2], larger: &[V]) -> V {
+    let (first, second, mut prefetcher) = (logits.row(0), logits.row(1), logits.prefetcher(1));
+    let mut sum = V::from(0.0);
+    fitted_pipeline::<V, _, _>(
+        larger.len(),
+        #[inline(always)]
+        |j| {
+            prefetcher.fetch::<V>();
+            let (u, v) = (first.get(j) - p.max, second.get(j) - q.max);
+            JensenShannon::new(((u - v) - (p.log_sum - q.log_sum)).abs())
+        },
+        #[inline(always)]
+        |_, term| term,
+        #[inline(always)]
+        |j, term| sum = term.add_to(sum, larger[j]),
+    );
+    sum
+}
+
 pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result<(), Stop> {
-    let (p, q) = (&members[0], &members[1]);
     vectorised!({
-        let mut total = V::from(0.0);
-        tile.scan(
-            &mut total,
+        let total = tile.sum(
             #[inline(always)]
-            |block, scratch, total| {
+            |block, scratch| {
                 let (logits, [larger]) = (block.table(Read::Logits), scratch.rows.lend());
-                let (first, second, len) = (logits.row(0), logits.row(1), larger.len());
-                let (p, q) = (*p, *q);
-                // With these, `u` and `v + gap` are the two log-probabilities, plus p's `log_sum`.
-                let (u, v) = (
-                    #[inline(always)]
-                    |j| first.get(j) - p.max,
-                    #[inline(always)]
-                    |j| second.get(j) - q.max,
-                );
-                let gap = p.log_sum - q.log_sum;
-                if logits.whole {
-                    let (exps, ratio) = (&scratch.exps, q.scale * (p.rest + 1.0));
-                    for ((larger, &e), &f) in larger.iter_mut().zip(exps.row(0)).zip(exps.row(1)) {
-                        *larger = e.max(f * ratio);
-                    }
-                } else {
-                    let mut prefetcher = logits.prefetcher(0);
-                    fitted_pipeline::<V, _, _>(
-                        len,
-                        #[inline(always)]
-                        |j| {
-                            prefetcher.fetch::<V>();
-                            u(j).max(v(j) + gap).max(vanishing::<V>())
-                        },
-                        #[inline(always)]
-                        |_, top| Reduced::new(top, boosted(0.0)),
-                        #[inline(always)]
-                        |j, top| larger[j] = top.rough_exp(),
-                    );
-                }
-                let (mut prefetcher, mut sum) = (logits.prefetcher(1), V::from(0.0));
-                fitted_pipeline::<V, _, _>(
-                    len,
-                    #[inline(always)]
-                    |j| {
-                        prefetcher.fetch::<V>();
-                        JensenShannon::new(((u(j) - v(j)) - gap).abs())
-                    },
-                    #[inline(always)]
-                    |_, term| term,
-                    #[inline(always)]
-                    |j, term| sum = term.add_to(sum, larger[j]),
-                );
-                *total = logits.lanes.sum(sum);
+                let pair = [members[0], members[1]];
+                take_larger(logits, pair, &scratch.exps, larger);
+                terms(logits, pair, larger)
             },
-            #[inline(always)]
-            |total, later| *total += *later,
         )?;
-        let value = (total * p.scale).min(std::f64::consts::LN_2) + nan_if_invalid(members);
-        tile.emit(MutualInformation, value);
+        let value = (total * members[0].scale).min(std::f64::consts::LN_2);
+        tile.emit(MutualInformation, value + nan_if_invalid(members));
         Ok(())
     })
 }

@@ -15,6 +15,7 @@ mod geometric;
 mod jensen_shannon;
 mod mutual;
 mod passes;
+mod peak;
 mod pivot;
 mod probabilities;
 mod quadratic;

@@ -94,26 +94,18 @@ pub fn zero_if_identical<V: Vector>(tile: &mut Tile<V>, value: V) -> Result<V, S
 
 /// 0 where all members are the same, and positive elsewhere.
 fn differences<V: Vector>(tile: &mut Tile<V>) -> Result<V, Stop> {
-    vectorised!({
-        let mut count = V::from(0.0);
-        tile.scan(
-            &mut count,
-            #[inline(always)]
-            |block, _, count| {
-                let (lanes, mut differ) = (block.lanes, V::from(0.0).is_nan());
-                let mut members = block.members(Read::Stored);
-                while let Some(member) = members.next() {
-                    for j in 0..member.row.count() {
-                        differ = differ | !member.row.get(j).eq(member.first.get(j));
-                    }
+    vectorised!(tile.sum(
+        #[inline(always)]
+        |block, _| {
+            let (mut members, mut differ) = (block.members(Read::Stored), V::from(0.0).is_nan());
+            while let Some(member) = members.next() {
+                for j in 0..member.row.count() {
+                    differ = differ | !member.row.get(j).eq(member.first.get(j));
                 }
-                *count = lanes.sum(V::select(differ, 1.0, 0.0));
-            },
-            #[inline(always)]
-            |total, later| *total += *later,
-        )?;
-        Ok(count)
-    })
+            }
+            V::select(differ, 1.0, 0.0)
+        }
+    ))
 }
 
 /// Emits mutual information, as a difference of entropies where that is accurate and the members do

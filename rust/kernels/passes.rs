@@ -150,7 +150,7 @@ impl<V: Vector> Guess<V> {
         let (lanes, probs) = (block.lanes, block.job.probs);
         let width = if lanes == Lanes::Classes { V::LANES } else { 1 };
         let len = block.len.min(if lanes == Lanes::Classes { 3 } else { SAMPLES + 1 });
-        // A division would take longer than the rest.
+        // How many members give enough samples. A table is quicker than dividing.
         let enough = [SAMPLES, 4, 3, 2, 2, 2, 2, 1][((len - 1) * width).clamp(1, SAMPLES) - 1];
         let others = enough.min(block.weights.len() - 1);
         let (mut members, mut excess) = (block.members(Read::Stored), V::from(0.0));

@@ -145,51 +145,59 @@ pub fn spherical<V: Vector>(
         tile.emit(SphericalError, error * 0.5);
         tile.emit(SphericalVariance, lift);
         if tile.wants(SphericalBias) {
-            let distance = lifted_miss(tile, (members, scales), lift, None)?;
+            let distance = pool_distance(tile, (members, scales), lift)?;
             tile.emit(SphericalBias, distance * 0.5);
         }
         if tile.wants(Spherical) {
-            lifted_miss(tile, (members, scales), lift, Some(lift.mul_add(classes, total)))?;
+            emit_pool(tile, (members, scales), lift, lift.mul_add(classes, total))?;
         }
         Ok(())
     })
 }
 
-/// The squared distance of the spherical pool from the label. Given the pool's `sum`, it emits the pool
-/// instead, which is its miss of a target of 0.
-fn lifted_miss<V: Vector>(
+/// The squared distance of the spherical pool from the label.
+#[inline(always)]
+fn pool_distance<V: Vector>(
     tile: &mut Tile<V>,
     vectors: (&[RowStats<V>], &[V]),
     lift: V,
-    sum: Option<V>,
 ) -> Result<V, Stop> {
-    vectorised!({
-        let mut distance = V::from(0.0);
-        tile.scan(
-            &mut distance,
-            #[inline(always)]
-            |block, scratch, distance| {
-                let (logits, [targets, run, earlier]) =
-                    (block.table(Read::Logits), scratch.rows.lend());
-                let label = if sum.is_some() { V::from(-1.0) } else { logits.label() };
-                let targets = one_hot(logits.lanes, label, targets);
-                let misses = mean_miss(logits, vectors, &mut scratch.exps, targets, [run, earlier]);
-                if let Some(sum) = sum {
-                    for entry in &mut *misses {
-                        *entry = ln((*entry + lift) / sum);
-                    }
-                    return logits.emit(Spherical, misses);
-                }
-                let ((mut k, step), mut squares) = (logits.lanes.numbering::<V>(), V::from(0.0));
-                for &miss in &*misses {
-                    let lifted = (miss + lift).unless(!k.lt(logits.classes.len() as f64));
-                    (squares, k) = (lifted.mul_add(lifted, squares), k + step);
-                }
-                *distance = logits.lanes.sum(squares);
-            },
-            #[inline(always)]
-            |total, part| *total += *part,
-        )?;
-        Ok(distance)
-    })
+    tile.sum(
+        #[inline(always)]
+        |block, scratch| {
+            let (logits, [targets, run, earlier]) =
+                (block.table(Read::Logits), scratch.rows.lend());
+            let targets = one_hot(logits.lanes, logits.label(), targets);
+            let ((mut k, step), mut squares) = (logits.lanes.numbering::<V>(), V::from(0.0));
+            for miss in mean_miss(logits, vectors, &mut scratch.exps, targets, [run, earlier]) {
+                let lifted = (*miss + lift).unless(!k.lt(logits.classes.len() as f64));
+                (squares, k) = (lifted.mul_add(lifted, squares), k + step);
+            }
+            squares
+        },
+    )
+}
+
+/// Emits the logarithm of the spherical pool, divided by its `sum`.
+#[inline(always)]
+fn emit_pool<V: Vector>(
+    tile: &mut Tile<V>,
+    vectors: (&[RowStats<V>], &[V]),
+    lift: V,
+    sum: V,
+) -> Result<(), Stop> {
+    tile.scan(
+        &mut (),
+        #[inline(always)]
+        |block, scratch, ()| {
+            let (logits, [zeros, run, earlier]) = (block.table(Read::Logits), scratch.rows.lend());
+            zeros.fill(V::from(0.0));
+            let pool = mean_miss(logits, vectors, &mut scratch.exps, zeros, [run, earlier]);
+            for entry in &mut *pool {
+                *entry = ln((*entry + lift) / sum);
+            }
+            logits.emit(Spherical, pool);
+        },
+        |(), ()| {},
+    )
 }

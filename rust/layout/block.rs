@@ -227,7 +227,8 @@ impl<'a, V: Vector> Block<'a, V> {
         let Some(sink) = self.job.sinks[output as usize] else { return };
         for (lane, instance) in self.selection.numbers().enumerate() {
             let start = instance * self.job.classes + self.classes.start;
-            // SAFETY: by the contract of `new`. One thread has these classes of this instance.
+            // SAFETY: by the contract of `new`. One thread has these classes of this instance, since
+            // only the first pass has such outputs.
             unsafe {
                 match self.lanes {
                     Lanes::Instances => {

@@ -40,7 +40,7 @@ pub struct Job<'a> {
     /// At least one, all with the same count.
     pub axes: Vec<Axes>,
     pub classes: usize,
-    /// Whether the fast kernels compute in `f32`.
+    /// Whether the fast kernels compute in `f32`, which must then be able to number the classes.
     pub in_float32: bool,
     pub probs: bool,
     /// How far a row of probabilities may miss a sum of 1.

@@ -1,10 +1,10 @@
-//! Fetching the next block while this one is worked on.
+//! Fetching values from memory while earlier ones are worked on.
 
 use super::{Job, Lanes, Plan};
 use crate::simd::{Vector, shuffle};
 
-/// Where a member's next block lies. A kernel's slowest loop fetches it as it goes, so that reading
-/// memory overlaps computing.
+/// Where a row lies that will be read soon. A kernel's slowest loop fetches it as it goes, so that
+/// reading memory overlaps computing.
 #[derive(Clone, Copy, Default)]
 pub struct Prefetcher {
     address: usize,

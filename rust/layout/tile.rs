@@ -74,7 +74,7 @@ impl<'a, V: Vector> Tile<'a, V> {
         (self.wanted, self.block.reread, self.retrying) = (request.outputs, request.reread, true);
     }
 
-    /// The first block, with nothing read yet.
+    /// The first block, for a look at a few values.
     #[inline(always)]
     pub fn first_block(&mut self) -> &mut Block<'a, V> {
         self.block.turn_to(0);
@@ -116,6 +116,23 @@ impl<'a, V: Vector> Tile<'a, V> {
             return Ok(());
         }
         self.scan_blocks(state, &map, &|a, b| vectorised!(merge(a, b)))
+    }
+
+    /// A [`Tile::scan`] that adds up one term for each class. `terms` gives each lane's share of a block's.
+    #[inline(always)]
+    pub fn sum(
+        &mut self,
+        terms: impl Fn(&mut Block<'a, V>, &mut Scratch<V>) -> V + Sync,
+    ) -> Result<V, Stop> {
+        let mut total = V::from(0.0);
+        self.scan(
+            &mut total,
+            #[inline(always)]
+            |block, scratch, total| *total = block.lanes.sum(terms(block, scratch)),
+            #[inline(always)]
+            |total, later| *total += *later,
+        )?;
+        Ok(total)
     }
 
     /// Blocks merge into segments and segments into the whole, in an order that no thread count

@@ -16,6 +16,14 @@ fn polynomial<V: Vector>(x: V, coefficients: &[f64]) -> V {
     sum
 }
 
+/// `a + b`, and exactly its rounding error (Knuth).
+#[inline(always)]
+pub fn two_sum<V: Vector>(a: V, b: V) -> (V, V) {
+    let sum = a + b;
+    let part = sum - a;
+    (sum, (a - (sum - part)) + (b - part))
+}
+
 /// What [`Reduced::new`] takes to multiply its result by `2^boost`, for an integer `boost`.
 ///
 /// At this magnitude floats are integers, so that adding it leaves an exponent field in the low bits.

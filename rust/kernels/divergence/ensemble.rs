@@ -11,11 +11,10 @@ use super::steps::{Steps, mass_off_top, weigh};
 use crate::Stop;
 use crate::kernels::sum::{self, ClassSums, Sum};
 use crate::layout::{Block, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
-use crate::simd::Real;
-use crate::simd::Vector;
 use crate::simd::math::{ln, log1p};
+use crate::simd::{Real, Vector};
 
-/// The place in [`Parts::members`] of the pool. The first member, whose it would be, has no steps.
+/// The place in [`Parts::members`] of the pool. The first member has no steps, and needs no place.
 const POOL: usize = 0;
 
 /// Fills `logits` with those of the reference, less a level that it returns. The reference is the
@@ -88,6 +87,7 @@ impl<V: Vector> Parts<V> {
         let steps = Steps { row: pool.totals(), mass, pivot: zero, largest };
         self.members[POOL] = steps.divergence::<false>(lanes, g, Prefetcher::idle(g), |_, _| {});
         let logits = if level.is_some() { RowView::of(reference) } else { block.first() };
+        // In a block that is wholly masked no class has weight 1, and the limit keeps this finite.
         self.log_mass =
             log1p((mass_off_top(lanes, logits, top, g, mass) * (-BOOST).exp2()).max(-0.5));
         (self.underflow, self.drift) = (underflow_bound(lanes.max(largest), classes), drift);
@@ -129,7 +129,7 @@ impl<V: Vector> Parts<V> {
             }
         }
         self.members[POOL] = Part::of_one_class(pool.total(), rest, unit);
-        // The lead is what a sum over the members has rounded, as far as g can tell.
+        // `information` takes the second part of the top for the size at which g's logits were rounded.
         (self.top, self.log_mass) = ((top, lead.abs().min(depth::<V>())), rest * (-BOOST).exp2());
         (self.underflow, self.drift) = (underflow_bound(largest, 2), drift * factor.abs());
     }

@@ -20,8 +20,9 @@ fn least_top<V: Vector>(top: V) -> V {
 struct Sums<V> {
     /// The first member's top value.
     top: V,
-    /// The sum of g off the top class, as exact as KL needs it, and as a comparison does.
+    /// The sum of g off the top class, for KL's error estimate.
     rest: V,
+    /// The same with all its digits, if `comparing`.
     exact_rest: V,
     /// The largest `|d|`.
     largest: V,
@@ -48,8 +49,8 @@ fn sums<V: Vector, const PROBS: bool>(
     let [early, late] = table.prefetcher(1).halves::<V>(g.len());
     let steps = Steps::take::<PROBS>(lanes, [first, table.row(1)], g, steps, early);
     let part = steps.divergence::<true>(lanes, g, late, |_, _| {});
-    // This is off by roundings of the top class. That matters where KL is as small as the error
-    // that they would hide.
+    // The error estimate needs the rest. Subtracting the top class loses it in a very confident row,
+    // which matters only if KL is tiny too. Only then is it summed on its own.
     let mut rest = steps.mass - BOOST.exp2();
     let hidden =
         drift_error(step_rounding(table.job, part.pivot.abs()), V::from(V::Real::ROUNDING));

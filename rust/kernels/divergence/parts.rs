@@ -56,7 +56,7 @@ pub struct Part<V> {
     pub shift: V,
 }
 
-/// All members within a range of classes.
+/// The divergences of several rows from one reference, within a range of classes.
 pub struct Parts<V> {
     /// The reference's top logit, as a sum of two so that a high level costs no digits.
     pub top: (V, V),
