@@ -160,12 +160,12 @@ pub fn add_remainder_near_zero<V: Vector, const ROUGH: bool>(sum: V, weight: V, 
 /// `sum + weight (eˣ - 1 - x)` for `|x| <= EXP_RANGE`, and meaningless elsewhere. The remainder is
 /// within `10 + 2|x|` ULP.
 ///
-/// With `x = n ln 2 + r` it is `2ⁿ r² P(r) + (2ⁿ - 1) + (2ⁿ r - x)`. The last two terms vanish at
-/// `n = 0`, which is where the plain formula cancels.
+/// With `x = n ln 2 + r` it is `2ⁿ r² P(r) + 2ⁿ r + (2ⁿ - 1 - x)`. The last two terms add up to
+/// exactly 0 at `n = 0`, which is where the plain formula cancels.
 #[inline(always)]
 pub fn add_remainder<V: Vector, const ROUGH: bool>(sum: V, weight: V, x: V) -> V {
     let Reduced { scale, r } = Reduced::new(x, boosted(0.0));
-    let sum = (scale.mul_add(r, -x) + (scale - 1.0)).mul_add(weight, sum);
+    let sum = scale.mul_add(r, (scale - 1.0) - x).mul_add(weight, sum);
     (r * r * weight * scale).mul_add(curvature::<V, ROUGH>(r), sum)
 }
 
