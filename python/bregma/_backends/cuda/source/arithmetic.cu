@@ -9,6 +9,8 @@ constexpr i64 REVERSE_OUTPUTS = REVERSE_MUTUAL_INFORMATION | PAIRWISE_KL;
 
 // A class with more than this is kept out of the sums, which then hold the digits of 1 - a.
 constexpr real DOMINANT = 0.625;
+// A class with less may have lost terms to underflow.
+constexpr real FAINT = 4 * SMALLEST / ROUNDING;
 
 class ArithmeticPool {
     Tile& tile;
@@ -27,10 +29,11 @@ class ArithmeticPool {
     template <class See>
     DEVICE void add_chunk(See see) {
         Slots a = {}, log_a;  // a is NaN in every slot if any member is no distribution
+        Slots lost = {};      // by rounding; only the pool's own logarithms need it
         tile.each_member(0, [&](int i) {
             const Softmax member(tile, norms, i);
             const real share = member.scale * tile.job.weight(i);
-            EACH(j) a[j] = mul_add(member.exps[j], share, a[j]);
+            EACH(j) add_product(member.exps[j], share, a[j], lost[j]);
             likeness.see(i, member.z);
             see(i, member.summary);
         });
@@ -46,7 +49,7 @@ class ArithmeticPool {
         }
         rest += sum, rest_log += sum_log;
         if (slot >= 0) top_class = tile.start + tile.class_of(slot);
-        if (WANTED & (FORWARD_OUTPUTS | REVERSE_OUTPUTS | ARITHMETIC)) compare(a, log_a);
+        if (WANTED & (FORWARD_OUTPUTS | REVERSE_OUTPUTS | ARITHMETIC)) compare(a, log_a, lost);
     }
 
     DEVICE void emit() {
@@ -80,11 +83,11 @@ class ArithmeticPool {
     // Pooled probabilities closer than this factor may be in either order.
     DEVICE real tie(int ulps) const { return 1 - real(16 + tile.job.count() + ulps) * ROUNDING; }
 
-    DEVICE void compare(const Slots& a, const Slots& floored) {
+    DEVICE void compare(const Slots& a, const Slots& floored, const Slots& lost) {
         Slots log_a;
         EACH(j) log_a[j] = tile.holds(j) ? floored[j] : -INF;
         if (WANTED & (REVERSE_OUTPUTS | ARITHMETIC)) mend_faint(a, log_a);
-        if (WANTED & ARITHMETIC) emit_pool(log_a);
+        if (WANTED & ARITHMETIC) emit_pool(a, log_a, lost);
         if (!(WANTED & (FORWARD_OUTPUTS | REVERSE_OUTPUTS))) return;
         real forwards = 0, reverses = 0;
         tile.each_member(0, [&](int i) {
@@ -105,7 +108,6 @@ class ArithmeticPool {
 
     // Replaces ln a where a is so small that terms may have underflowed.
     DEVICE void mend_faint(const Slots& a, Slots& log_a) {
-        constexpr real FAINT = 4 * SMALLEST / ROUNDING;
         bool faint = false;
         EACH(j) faint |= a[j] < FAINT && tile.holds(j);
         if (!__any_sync(WARP, faint)) return;
@@ -125,10 +127,11 @@ class ArithmeticPool {
         EACH(j) log_a[j] = a[j] < FAINT ? most[j] + fast_log(sum[j]) : log_a[j];
     }
 
-    DEVICE void emit_pool(const Slots& log_a) {
+    DEVICE void emit_pool(const Slots& a, const Slots& log_a, const Slots& lost) {
         Slots logs;
+        EACH(j) logs[j] = log_a[j] + (a[j] < FAINT ? 0 : lost[j] / a[j]);
         // Rounding may leave a just above 1, and the floor under a has dropped any NaN.
-        EACH(j) logs[j] = smaller(log_a[j], 0) + rest * 0;
+        EACH(j) logs[j] = smaller(logs[j], 0) + rest * 0;
         if (ALONE) {
             const Softmax only(tile, norms, 0);
             EACH(j) logs[j] = (only.z[j] - only.max) - only.log_sum;

@@ -4,13 +4,14 @@ constexpr i64 GEOMETRIC_OUTPUTS = GEOMETRIC | LOG_BIAS;
 
 // Each member counts less its maximum, so that a common offset costs no digits.
 DEVICE void mean_logits(Tile& tile, const Norms& norms, Slots& mean) {
+    Slots lost = {};
     EACH(j) mean[j] = 0;
     tile.each_member(0, [&](int i) {
         const Softmax member(tile, norms, i);
         const real weight = tile.job.weight(i) * HALF + member.scale * 0;
-        EACH(j) mean[j] = mul_add(member.z[j] - member.max, weight, mean[j]);
+        EACH(j) add_product(member.z[j] - member.max, weight, mean[j], lost[j]);
     });
-    EACH(j) mean[j] = twice(mean[j]);
+    EACH(j) mean[j] = twice(mean[j] == -INF ? -INF : mean[j] + lost[j]);
 }
 
 DEVICE void measure_geometric(Tile& tile, const Norms& norms) {

@@ -131,3 +131,10 @@ DEVICE real masked_kl_term(real p, real log_p, real q, real x) {
 
 // Means of logits are summed in halves, which keeps masks of `finfo.min` from rounding to -inf.
 DEVICE real twice(real half) { return half > -INF ? larger(half * 2, -LARGEST) : half; }
+
+// Adds a b to a sum, and what that rounds away to `lost`. Over hundreds of like members, the
+// roundings would otherwise all fall to one side.
+DEVICE void add_product(real a, real b, real& sum, real& lost) {
+    const real next = mul_add(a, b, sum);
+    lost += mul_add(a, b, sum - next), sum = next;
+}

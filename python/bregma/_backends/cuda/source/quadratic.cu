@@ -18,9 +18,11 @@ DEVICE void measure_quadratic(Tile& tile, const Norms& norms) {
     };
     const auto find_mean = [&] {
         EACH(j) mean[j] = 0, y[j] = tile.start + tile.class_of(j) == tile.label();
+        Slots lost = {};
         each_vector([&](int i, const Slots& s, const Slots&) {
-            EACH(j) mean[j] = mul_add(s[j], job.weight(i), mean[j]);
+            EACH(j) add_product(s[j], job.weight(i), mean[j], lost[j]);
         });
+        EACH(j) mean[j] += lost[j];
     };
     const auto distance = [&](const Slots& s, real lift, const Slots& from) {
         real sum = 0;
