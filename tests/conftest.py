@@ -29,3 +29,8 @@ def client():
     )
     with cluster, distributed.Client(cluster, set_as_default=False) as connected:
         yield connected
+
+
+@pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

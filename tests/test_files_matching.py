@@ -28,11 +28,7 @@ from tables import (
 )
 
 pa = pytest.importorskip("pyarrow")
-
-
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 @pytest.mark.parametrize("ending", FORMATS)

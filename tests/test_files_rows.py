@@ -27,11 +27,7 @@ from tables import (
 )
 
 pa = pytest.importorskip("pyarrow")
-
-
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def test_json_with_masks_and_nan():
