@@ -19,9 +19,9 @@ const GIANT: usize = 1 << 24;
 /// # Safety
 /// Every element that the job's members, axes and class count describe is readable. Each sink is
 /// writable, overlaps nothing else, and has an element for each instance, or for each class of each.
-/// There is at least one class, and a label for each instance if there are any.
+/// There is at least one class, and the labels and the mask have an entry for each instance.
 pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<Tally, Stop> {
-    if let Some(instance) = job.labels.and_then(|labels| labels.first_outside(job.classes)) {
+    if let Some(instance) = job.first_bad_label() {
         return Err(Stop::BadLabel(instance));
     }
     match job.in_float32 {

@@ -122,6 +122,7 @@ struct Ensemble<'py> {
     in_float32: bool,
     sum_tolerance: f64,
     ignore_index: Option<i64>,
+    temperature: f64,
 }
 
 /// Where each member lies, and the distinct instance axes among them.
@@ -155,6 +156,7 @@ fn reduce(
     py: Python,
     ensemble: Ensemble,
     labels: Option<PyReadonlyArray1<i64>>,
+    mask: Option<PyReadonlyArray1<u8>>,
     outputs: Vec<PyBackedStr>,
     results: Vec<Array>,
 ) -> PyResult<Option<(&'static str, usize)>> {
@@ -181,6 +183,8 @@ fn reduce(
         sum_tolerance: ensemble.sum_tolerance,
         binary,
         labels,
+        mask: mask.as_ref().map(|mask| mask.as_slice()).transpose()?,
+        inverse_temperature: 1.0 / ensemble.temperature,
         sinks: [None; _],
     };
     let instances = job.instances();
@@ -188,6 +192,7 @@ fn reduce(
         labels.is_none_or(|labels| labels.values.len() == instances),
         "a label for each instance",
     )?;
+    require(job.mask.is_none_or(|mask| mask.len() == instances), "a mask of the instances")?;
     for (name, result) in outputs.iter().zip(&results) {
         let output = Output::ALL.iter().find(|output| **name == *output.name());
         let output = *output.ok_or_else(|| PyValueError::new_err(format!("no output {name}")))?;

@@ -37,12 +37,11 @@ impl<'a, V: Vector> Worker<'a, V> {
         *self.schedules[pass as usize].get_or_insert_with(|| Schedule::new(self.job, pass))
     }
 
-    pub fn work(&mut self, instances: Range<usize>) -> Result<(), Stop> {
+    pub fn work(&mut self, mut instances: Range<usize>) -> Result<(), Stop> {
         let (schedule, size) = (self.schedule(Pass::First), self.fast.0.capacity());
-        self.retries.tally[Pass::First as usize] += instances.len();
-        for first in instances.clone().step_by(size) {
+        while self.fast.0.select_next(&mut instances, schedule.request) {
             let (tile, kernels) = &mut self.fast;
-            tile.select_run(first..instances.end, schedule.request);
+            self.retries.tally[Pass::First as usize] += tile.count();
             kernels.measure(tile, Pass::First, schedule, &mut self.retries)?;
             // Those that wait are best gathered while they are still in cache.
             if self.retries.arrivals >= 4 * size {

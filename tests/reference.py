@@ -46,10 +46,11 @@ def distance(a, b):
 class Instance:
     """Has a method for each output of the back ends."""
 
-    def __init__(self, rows, weights=None, probs=False, label=0, binary=False):
+    def __init__(self, rows, weights=None, probs=False, label=0, binary=False, temperature=1):
         weights = np.ones(len(rows)) if weights is None else weights
         kept = [(row, mp.mpf(float(w))) for row, w in zip(rows, weights, strict=True) if w > 0]
         exact = [[z if isinstance(z, mp.mpf) else mp.mpf(float(z)) for z in row] for row, _ in kept]
+        exact = [[z / temperature for z in row] for row in exact]
         if binary:
             exact = [[1 - z if probs else mp.zero, z] for (z,) in exact]
         self.logits = [[mp.log(p) for p in row] for row in exact] if probs else exact

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import __version__
 from ._dispatch import bregman_information, kl_divergence
-from ._measures.ensembles import Uncertainty, pool, uncertainty
+from ._measures.ensembles import pool, uncertainty
 from ._measures.predictions import confidence, cross_entropy, entropy, js_divergence, logsumexp
+from ._measures.uncertainty import Uncertainty
 from ._support.threads import get_threads, instruction_set, set_threads
 
 if TYPE_CHECKING:

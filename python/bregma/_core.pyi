@@ -14,6 +14,7 @@ class FloatModeContext:
 def reduce(
     ensemble: Any,
     labels: np.ndarray | None,
+    mask: np.ndarray | None,
     outputs: Sequence[str],
     results: Sequence[np.ndarray],
 ) -> tuple[Literal["label", "probs"], int] | None: ...

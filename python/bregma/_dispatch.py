@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ._backends.dispatch import reduce
 from ._boundary.description import Input
-from ._boundary.distributions import is_distribution
+from ._boundary.distributions import is_distribution, is_top_k
 from ._boundary.ensemble import ensemble, pair
 from ._boundary.native import Array
 from ._measures.ensembles import is_jackknife
@@ -23,6 +23,8 @@ def bregman_information(
     input: Input = None,
     estimator: Literal["plugin", "jackknife"] = "plugin",
     generator: Any = "logsumexp",
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Array:
     """How much the members disagree on each instance, in nats.
 
@@ -38,10 +40,12 @@ def bregman_information(
         input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an error.
         estimator: The plug-in reads low by about 1/members; `"jackknife"` corrects that.
         generator: Another convex function; see `bregman_divergence`.
+        mask: Whether each instance counts, as booleans or 0 and 1. The others are not read.
+        temperature: What the logits are divided by.
 
     Returns:
         One value per instance: NaN where a member holds NaN or `+inf` or masks every class, and
-        `inf` where the members have no class in common.
+        `inf` where the members have no class in common. A masked instance gives 0.
 
     Examples:
         >>> import bregma as bg
@@ -53,20 +57,31 @@ def bregman_information(
         from ._theory.generators.spaces import space_of
 
         space = space_of(generator, logits, class_axis)
-        members = space.read(logits, member_axis, class_axis, binary, weights, input)
+        settings = {"mask": mask, "temperature": temperature}
+        members = space.read(logits, member_axis, class_axis, binary, weights, input, **settings)
         return members.wrap(space.information(members, jackknife))
-    members = ensemble(logits, member_axis, class_axis, binary, weights, input)
+    members = ensemble(
+        logits, member_axis, class_axis, binary, weights, input, 2, mask, temperature
+    )
     return members.wrap(reduce(members, ["jackknife" if jackknife else "bregman_information"])[0])
 
 
 def kl_divergence(
-    p: Array, q: Array, axis: int = -1, *, binary: bool = False, input: Input = None
+    p: Array,
+    q: Array,
+    axis: int = -1,
+    *,
+    binary: bool = False,
+    input: Input = None,
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Array:
     """KL(p‖q) in nats: the truth first, its approximation second.
 
     Instance axes broadcast. The result is `inf` where `q` masks a class that `p` does not. `p` and
-    `q` may also be `scipy.stats` distributions, belief objects or results of `approximate`. The
-    other arguments are those of `entropy`.
+    `q` may also be `scipy.stats` distributions, belief objects or results of `approximate`.
+    With a `TopK` on either side, the result is a lower bound. The other arguments are those of
+    `entropy`.
 
     Examples:
         >>> import bregma as bg
@@ -76,6 +91,12 @@ def kl_divergence(
     if is_distribution(p) or is_distribution(q):
         from ._theory.approximation.losses import divergence
 
+        if mask is not None or temperature != 1:
+            raise ValueError("mask= and temperature= apply to logits, not to distributions")
         return divergence(p, q)
-    both = pair(p, q, axis, binary, input)
+    if is_top_k(p) or is_top_k(q):
+        from ._measures.comparison import top_k
+
+        return top_k.kl_divergence(p, q, axis, binary, input, mask, temperature)
+    both = pair(p, q, axis, binary, input, mask=mask, temperature=temperature)
     return both.wrap(reduce(both, ["kl_divergence"])[0])

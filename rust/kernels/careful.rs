@@ -42,6 +42,7 @@ fn exact_steps<V: Vector>(table: Table<V>, j: usize, members: &[RowStats<V>], st
         if table.job.probs {
             *step = log_or_nan(high / first.0, *step / first.0).value;
         }
+        *step = *step * member.inverse_temperature;
     }
 }
 
@@ -75,7 +76,7 @@ impl<'b, 'a, V: Vector> LeftOut<'b, 'a, V> {
     /// Half of what member `i` adds to vector `j` of a mean that includes it.
     #[inline(always)]
     fn term(&self, i: usize, j: usize) -> V {
-        (self.logits.row(i).get(j) - self.members[i].max) * (0.5 / (self.members.len() - 1) as f64)
+        self.members[i].gap(self.logits.row(i).get(j)) * (0.5 / (self.members.len() - 1) as f64)
     }
 
     /// Vector `j` of the mean without member `i`.

@@ -75,7 +75,7 @@ impl<V: Vector> Comparison<V> {
                 (lanes.pick(table.stored(0), label), lanes.pick(table.stored(1), label));
             let (logit, step) = match table.job.probs {
                 true => (ln(from), step::<V, true>(from, to)),
-                false => (from, step::<V, false>(from, to)),
+                false => (from, step::<V, false>(from, to) * table.inverse_temperature()),
             };
             self.reference = reference.with_label(label, logit);
             self.step = step.unless(label.lt(0.0));

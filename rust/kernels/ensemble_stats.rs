@@ -1,7 +1,7 @@
 //! The [`RowStats`] of each member and of their mean logits, from one read, and the measures that are
 //! means of those.
 
-use super::row_stats::{RowStats, exponentiate, fall, merge_all};
+use super::row_stats::{RowStats, merge_all};
 use super::schedule::{Need, Schedule};
 use super::sum::{ClassSums, Sum};
 use crate::Stop;
@@ -33,7 +33,7 @@ impl StatsWanted {
 
 pub struct EnsembleStats<V> {
     pub members: PerMember<RowStats<V>>,
-    /// Of the mean over the members of `z - max`.
+    /// Of the mean over the members of their u.
     pub centre: RowStats<V>,
 }
 
@@ -53,16 +53,16 @@ pub fn doubled<V: Vector>(half: V) -> V {
     )
 }
 
-/// Adds half of member `index`'s share to the mean of `z - max`.
+/// Adds half of member `index`'s share to the mean of u.
 #[inline(always)]
 pub fn add_half<V: Vector>(
     halves: &mut ClassSums<V>,
     index: usize,
     row: RowView<V>,
-    max: V,
+    stats: &RowStats<V>,
     weight: V,
 ) {
-    let (shift, share) = (max.max(-V::Real::LARGEST), weight * 0.5);
+    let (shift, share) = (stats.floored().max, weight * stats.inverse_temperature * 0.5);
     for (j, half) in halves.run.iter_mut().enumerate() {
         *half = (row.get(j) - shift).mul_add(share, *half);
     }
@@ -88,9 +88,8 @@ pub fn exponentials<'s, V: Vector>(
     exps: &'s mut Rows<V>,
 ) -> &'s [V] {
     if !logits.whole {
-        let (row, max, exps, prefetcher) =
-            (logits.row(i), stats.max, exps.row_mut(i), logits.prefetcher(i));
-        vectorised!(exponentiate(row, max, exps, prefetcher));
+        let (row, exps, prefetcher) = (logits.row(i), exps.row_mut(i), logits.prefetcher(i));
+        vectorised!(stats.exponentiate(row, exps, prefetcher));
     }
     exps.row(i)
 }
@@ -108,15 +107,17 @@ impl<V: Vector> EnsembleStats<V> {
         let [passing_exps, run, earlier] = scratch.rows.lend();
         let run = &mut run[..if wanted.centre { block.len } else { 0 }];
         let mut halves = ClassSums::new(run, earlier, self.members.len());
+        let inverse_temperature = block.inverse_temperature();
         let mut members = block.members(Read::Logits);
         while let Some(MemberRow { index, weight, row, prefetcher, .. }) = members.next() {
             let exps = if keep_exps { scratch.exps.row_mut(index) } else { &mut *passing_exps };
-            let mut stats = RowStats::of(lanes, row, exps, prefetcher, wanted.entropies);
+            let mut stats =
+                RowStats::of(lanes, (row, inverse_temperature), exps, prefetcher, wanted.entropies);
             if let Some(label) = label {
                 stats = stats.with_label(label, lanes.pick(row, label));
             }
             if wanted.centre {
-                add_half(&mut halves, index, row, stats.max, weight);
+                add_half(&mut halves, index, row, &stats, weight);
             }
             self.members[index] = stats;
         }
@@ -136,8 +137,8 @@ impl<V: Vector> EnsembleStats<V> {
             let (mut later, mut own_fall, mut later_fall) = (other.centre, Sum::new(), Sum::new());
             for (i, (a, b)) in self.members.iter().zip(other.members.iter()).enumerate() {
                 let (high, weight) = (a.max.max(b.max), V::from(members[i].weight));
-                own_fall.add_product(i, fall(high, a.max), weight);
-                later_fall.add_product(i, fall(high, b.max), weight);
+                own_fall.add_product(i, a.fall(high), weight);
+                later_fall.add_product(i, b.fall(high), weight);
             }
             self.centre.lower(own_fall.total());
             later.lower(later_fall.total());
@@ -176,7 +177,10 @@ impl<V: Vector> EnsembleStats<V> {
             let logsumexp = self.mean(
                 tile,
                 #[inline(always)]
-                |row| row.max + V::select(row.log_sum.is_nan(), row.rest, row.log_sum),
+                |row| {
+                    let excess = V::select(row.log_sum.is_nan(), row.rest, row.log_sum);
+                    row.max.mul_add(row.inverse_temperature, excess)
+                },
             );
             tile.emit(Logsumexp, logsumexp);
         }

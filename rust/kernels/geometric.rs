@@ -20,7 +20,7 @@ pub fn mean_logits<'s, V: Vector>(
     let mut halves = ClassSums::new(run, earlier, members.len());
     for (i, member) in members.iter().enumerate() {
         let weight = if members.len() == 1 { V::from(1.0) } else { logits.weight(i) };
-        add_half(&mut halves, i, logits.row(i), member.max, weight);
+        add_half(&mut halves, i, logits.row(i), member, weight);
     }
     double_all(halves)
 }

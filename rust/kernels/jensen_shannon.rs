@@ -40,7 +40,7 @@ fn take_larger<V: Vector>(
         #[inline(always)]
         |j| {
             prefetcher.fetch::<V>();
-            let (u, v) = (first.get(j) - p.max, second.get(j) - q.max);
+            let (u, v) = (p.gap(first.get(j)), q.gap(second.get(j)));
             u.max(v + (p.log_sum - q.log_sum)).max(vanishing::<V>())
         },
         #[inline(always)]
@@ -60,7 +60,7 @@ fn terms<V: Vector>(logits: Table<V>, [p, q]: [RowStats<V>; 2], larger: &[V]) ->
         #[inline(always)]
         |j| {
             prefetcher.fetch::<V>();
-            let (u, v) = (first.get(j) - p.max, second.get(j) - q.max);
+            let (u, v) = (p.gap(first.get(j)), q.gap(second.get(j)));
             JensenShannon::new(((u - v) - (p.log_sum - q.log_sum)).abs())
         },
         #[inline(always)]

@@ -39,13 +39,14 @@ pub fn kl_term<V: Vector>(p: V, log_p: V, q: V, x: V) -> V {
 pub fn forward_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
     vectorised!({
         let (a, logs, mut mean) = (&pool.probabilities[..logs.len()], logs, V::from(0.0));
-        for (i, &RowStats { max, log_sum, rest, scale, .. }) in pool.members.iter().enumerate() {
+        for (i, &member) in pool.members.iter().enumerate() {
+            let RowStats { log_sum, rest, scale, .. } = member;
             // The sum is of `exp(z - max)` in place of p, and is scaled at the end.
             let (row, exps) = (pool.logits.row(i), &pool.exps.row(i)[..a.len()]);
             let (mut sum, mut j) = (V::from(0.0), 0);
             // While p is near a, the series alone gives the same bits as the loop below.
             while j < a.len() {
-                let x = (logs[j] - (row.get(j) - max)) + log_sum;
+                let x = (logs[j] - member.gap(row.get(j))) + log_sum;
                 if !is_near_zero(x).all() {
                     break;
                 }
@@ -53,7 +54,7 @@ pub fn forward_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
             }
             for j in j..a.len() {
                 // The floor keeps x finite where p is 0.
-                let u = (row.get(j) - max).max(-2.0 * V::Real::EXP_RANGE);
+                let u = member.gap(row.get(j)).max(-2.0 * V::Real::EXP_RANGE);
                 let (x, e) = ((logs[j] - u) + log_sum, exps[j]);
                 let (near, far) = (is_near_zero(x), (-e).mul_add(x, a[j].mul_add(rest + 1.0, -e)));
                 sum =
@@ -73,7 +74,7 @@ pub fn reverse_terms<V: Vector>(pool: Pool<V>, logs: &[V]) -> V {
         let (row, exps, weight) = (pool.logits.row(i), pool.exps.row(i), pool.logits.weight(i));
         let mut sum = V::from(0.0);
         for (j, ((&a, &log_a), &e)) in pool.probabilities.iter().zip(logs).zip(exps).enumerate() {
-            let x = ((row.get(j) - member.max) - log_a) - member.log_sum;
+            let x = (member.gap(row.get(j)) - log_a) - member.log_sum;
             sum = kl_term(a, log_a, e * member.scale, x).mul_add(weight, sum);
         }
         mean += sum;

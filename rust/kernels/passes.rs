@@ -146,6 +146,7 @@ impl<V: Vector> Guess<V> {
             (160.0 + 8.0 * V::Real::POWER_ROUNDINGS) * V::Real::ROUNDING / V::Real::TOLERANCE;
         let most = (V::Real::EXP_RANGE / 4.0).powi(2);
 
+        let inverse_temperature = tile.inverse_temperature();
         let block = tile.first_block();
         let (lanes, probs) = (block.lanes, block.job.probs);
         let width = if lanes == Lanes::Classes { V::LANES } else { 1 };
@@ -160,7 +161,7 @@ impl<V: Vector> Guess<V> {
             let mut before = V::from(f64::NAN);
             for j in 0..len {
                 let (from, to) = (member.first.get(j), member.row.get(j));
-                let step = if probs { to / from } else { to - from };
+                let step = if probs { to / from } else { (to - from) * inverse_temperature };
                 if j > 0 {
                     // This has four times the variance of a logit. A class that both mask says nothing.
                     let change = if probs { step / before - 1.0 } else { step - before };

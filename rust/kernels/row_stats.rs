@@ -8,30 +8,6 @@ use crate::layout::{Lanes, Prefetcher, RowView};
 use crate::simd::math::{Reduced, boosted, exp, log1p, vanishing};
 use crate::simd::{Mask, Real, Vector, pipeline};
 
-/// Fills `exps` with `exp(z - max)`.
-#[inline(always)]
-pub fn exponentiate<V: Vector>(
-    row: RowView<V>,
-    max: V,
-    exps: &mut [V],
-    mut prefetcher: Prefetcher,
-) {
-    // This stays finite in a block that is wholly masked.
-    let shift = max.max(-V::Real::LARGEST);
-    pipeline(
-        exps.len(),
-        #[inline(always)]
-        |j| {
-            prefetcher.fetch::<V>();
-            (row.get(j) - shift).at_least(vanishing::<V>())
-        },
-        #[inline(always)]
-        |_, u| Reduced::new(u, boosted(0.0)),
-        #[inline(always)]
-        |j, u| exps[j] = u.exp(),
-    );
-}
-
 /// A sum of terms from 0 to 1. It starts at 1, so that it is never less than a term, and then what each
 /// addition rounds away can be had exactly. That keeps the digits of small terms beside the top class's.
 struct ExactSum<V> {
@@ -58,10 +34,11 @@ impl<V: Vector> ExactSum<V> {
     }
 }
 
-/// With `u = z - max`, the row's probabilities are `eᵘ / (1 + rest)`.
+/// With `u = (z - max) / temperature`, the row's probabilities are `eᵘ / (1 + rest)`.
 #[derive(Clone, Copy)]
 pub struct RowStats<V> {
     pub max: V,
+    pub inverse_temperature: V,
     /// `Σ eᵘ` over all classes but one top class. NaN if the row holds NaN.
     pub rest: V,
     /// `-Σ u eᵘ`.
@@ -76,28 +53,66 @@ pub struct RowStats<V> {
 
 impl<V: Vector> RowStats<V> {
     #[inline(always)]
-    pub fn new(max: V, rest: V) -> Self {
-        let zero = V::from(0.0);
-        RowStats { max, rest, moment: zero, at_label: zero, log_sum: zero, scale: zero }
+    pub fn new(max: V, inverse_temperature: V, rest: V) -> Self {
+        let [moment, at_label, log_sum, scale] = [V::from(0.0); 4];
+        RowStats { max, inverse_temperature, rest, moment, at_label, log_sum, scale }
     }
 
     #[inline(always)]
     pub fn empty() -> Self {
-        Self::new(V::from(0.0), V::from(0.0))
+        Self::new(V::from(0.0), V::from(1.0), V::from(0.0))
+    }
+
+    /// The u of a logit.
+    #[inline(always)]
+    pub fn gap(&self, z: V) -> V {
+        (z - self.max) * self.inverse_temperature
+    }
+
+    /// These statistics with a maximum that is finite even in a block that is wholly masked.
+    #[inline(always)]
+    pub fn floored(self) -> Self {
+        RowStats { max: self.max.at_least(-V::Real::LARGEST), ..self }
+    }
+
+    /// Fills `exps` with `eᵘ`.
+    #[inline(always)]
+    pub fn exponentiate(self, row: RowView<V>, exps: &mut [V], mut prefetcher: Prefetcher) {
+        let floored = self.floored();
+        pipeline(
+            exps.len(),
+            #[inline(always)]
+            |j| {
+                prefetcher.fetch::<V>();
+                floored.gap(row.get(j)).at_least(vanishing::<V>())
+            },
+            #[inline(always)]
+            |_, u| Reduced::new(u, boosted(0.0)),
+            #[inline(always)]
+            |j, u| exps[j] = u.exp(),
+        );
+    }
+
+    /// How far the maximum lies below `high`, in the units of u, but finite whatever is masked.
+    #[inline(always)]
+    pub fn fall(&self, high: V) -> V {
+        V::select(high.eq(self.max), 0.0, self.gap(high)).min(V::Real::LARGEST)
     }
 
     /// Sums a row, and with `entropy` also what its entropy needs. It fills `exps` with `eᵘ` on the way.
     #[inline(always)]
     pub fn of(
         lanes: Lanes,
-        row: RowView<V>,
+        (row, inverse_temperature): (RowView<V>, V),
         exps: &mut [V],
         prefetcher: Prefetcher,
         entropy: bool,
     ) -> Self {
         let mut stats = match lanes == Lanes::Instances && exps.len() == 2 {
-            true => Self::of_two_classes(row, exps, prefetcher),
-            false => Self::of_many_classes(lanes, row, exps, prefetcher, entropy),
+            true => Self::of_two_classes(row, inverse_temperature, exps, prefetcher),
+            false => {
+                Self::of_many_classes(lanes, (row, inverse_temperature), exps, prefetcher, entropy)
+            }
         };
         let infinite = stats.max.eq(f64::INFINITY);
         if infinite.any() {
@@ -114,16 +129,17 @@ impl<V: Vector> RowStats<V> {
     #[inline(always)]
     fn of_many_classes(
         lanes: Lanes,
-        row: RowView<V>,
+        (row, inverse_temperature): (RowView<V>, V),
         exps: &mut [V],
         prefetcher: Prefetcher,
         entropy: bool,
     ) -> Self {
-        let (max, zero) = (lanes.largest(row), V::from(0.0));
-        exponentiate(row, max, exps, prefetcher);
+        let zero = V::from(0.0);
+        let stats = Self::new(lanes.largest(row), inverse_temperature, zero);
+        stats.exponentiate(row, exps, prefetcher);
         let (mut sum, mut moment) = (ExactSum::new(), zero);
         if entropy {
-            let shift = max.max(-V::Real::LARGEST);
+            let shift = stats.floored().max;
             for run in sum::runs(exps.len()) {
                 let mut part = zero;
                 for j in run {
@@ -133,31 +149,41 @@ impl<V: Vector> RowStats<V> {
                 }
                 moment += part;
             }
-            moment = lanes.sum(moment);
+            moment = lanes.sum(moment) * inverse_temperature;
         } else {
             for &e in &*exps {
                 sum.add(e);
             }
         }
-        RowStats { moment, ..Self::new(max, sum.less_one(lanes)) }
+        RowStats { moment, rest: sum.less_one(lanes), ..stats }
     }
 
     /// The lower class alone is the rest, so one exponential does.
     #[inline(always)]
-    fn of_two_classes(row: RowView<V>, exps: &mut [V], mut prefetcher: Prefetcher) -> Self {
+    fn of_two_classes(
+        row: RowView<V>,
+        inverse_temperature: V,
+        exps: &mut [V],
+        mut prefetcher: Prefetcher,
+    ) -> Self {
         prefetcher.fetch::<V>();
         prefetcher.fetch::<V>();
         let swap = row.get(1).gt(row.get(0));
         let (max, lower) = V::swap_if(swap, row.get(0), row.get(1));
-        let u = (lower - max.at_least(-V::Real::LARGEST)).at_least(vanishing::<V>());
+        let stats = Self::new(max, inverse_temperature, V::from(0.0));
+        let u = stats.floored().gap(lower).at_least(vanishing::<V>());
         let rest = Reduced::new(u, boosted(0.0)).exp();
         (exps[0], exps[1]) = V::swap_if(swap, V::from(1.0), rest);
-        RowStats { moment: V::from(0.0) - u * rest, ..Self::new(max, rest) }
+        RowStats { moment: V::from(0.0) - u * rest, rest, ..stats }
     }
 
-    /// [`RowStats::of`] a row that a kernel has made. `exps` is overwritten.
+    /// [`RowStats::of`] a row that a kernel has made, and has applied the temperature to. `exps` is
+    /// overwritten.
     pub fn plain(lanes: Lanes, row: &[V], exps: &mut [V]) -> Self {
-        vectorised!(Self::of(lanes, RowView::of(row), exps, Prefetcher::idle(row), false))
+        vectorised!({
+            let logits = (RowView::of(row), V::from(1.0));
+            Self::of(lanes, logits, exps, Prefetcher::idle(row), false)
+        })
     }
 
     /// Notes the logit of each instance's `label`, as `Block::label` gives it.
@@ -185,7 +211,7 @@ impl<V: Vector> RowStats<V> {
             V::swap_if(swap, self.rest, other.rest),
             V::swap_if(swap, self.moment, other.moment),
         );
-        let drop = fall(high, low);
+        let drop = RowStats { max: low, ..*self }.fall(high);
         let factor = exp(-drop);
         let mass = (rests.1 + 1.0) * factor;
         self.max = high;
@@ -202,7 +228,7 @@ impl<V: Vector> RowStats<V> {
 
     #[inline(always)]
     pub fn log_probability(&self, z: V) -> V {
-        (z - self.max) - self.log_sum
+        self.gap(z) - self.log_sum
     }
 
     #[inline(always)]
@@ -212,7 +238,7 @@ impl<V: Vector> RowStats<V> {
 
     #[inline(always)]
     pub fn cross_entropy(&self) -> V {
-        (self.max - self.at_label) + self.log_sum
+        self.log_sum - self.gap(self.at_label)
     }
 }
 
@@ -232,10 +258,4 @@ pub fn merge_all<V: Vector>(totals: &mut [RowStats<V>], parts: &[RowStats<V>]) {
     for (total, part) in totals.iter_mut().zip(parts) {
         total.merge(part);
     }
-}
-
-/// `high - low` for two maxima, but finite whatever is masked.
-#[inline(always)]
-pub fn fall<V: Vector>(high: V, low: V) -> V {
-    V::select(high.eq(low), 0.0, high - low).min(V::Real::LARGEST)
 }

@@ -192,6 +192,11 @@ impl<'a, V: Vector> Block<'a, V> {
         })
     }
 
+    #[inline(always)]
+    pub fn inverse_temperature(&self) -> V {
+        V::from(self.job.inverse_temperature)
+    }
+
     /// Each instance's label, counted from the block's first class, or -1 if it is not in the block.
     #[inline(always)]
     pub fn label(&self) -> V {

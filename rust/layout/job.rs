@@ -20,20 +20,6 @@ pub struct Labels<'a> {
     pub ignored: Option<i64>,
 }
 
-impl Labels<'_> {
-    /// The first instance whose label is neither one of so many classes nor ignored.
-    pub fn first_outside(&self, classes: usize) -> Option<usize> {
-        let (classes, ignored) = (classes as i64, self.ignored.unwrap_or(0));
-        let outside = |&label: &i64| !(0..classes).contains(&label) && label != ignored;
-        // Nearly always all are classes. This shows that by sign bits alone, so it vectorises.
-        let signs = |run: &[i64]| {
-            run.iter().fold(0, |signs, &label| signs | label | (classes - 1).wrapping_sub(label))
-        };
-        let mut suspects = self.values.chunks(1024).enumerate().filter(|(_, run)| signs(run) < 0);
-        suspects.find_map(|(i, run)| Some(1024 * i + run.iter().position(outside)?))
-    }
-}
-
 pub struct Job<'a> {
     /// At least one, and the heaviest first: kernels measure steps from it.
     pub members: Vec<Member>,
@@ -48,6 +34,10 @@ pub struct Job<'a> {
     /// One stored value stands for two classes: z for `[0, z]`, and p for `[1 - p, p]`.
     pub binary: bool,
     pub labels: Option<Labels<'a>>,
+    /// For each instance, 0 if it is masked. Its results are then left as they are.
+    pub mask: Option<&'a [u8]>,
+    /// What logits are multiplied by. Kernels multiply their differences, so that no logit is rounded.
+    pub inverse_temperature: f64,
     /// By [`Output`].
     pub sinks: [Option<Sink>; Output::ALL.len()],
 }
@@ -76,6 +66,27 @@ impl Job<'_> {
     /// Whether the members' weights differ.
     pub fn is_weighted(&self) -> bool {
         self.members.iter().any(|member| member.weight != self.members[0].weight)
+    }
+
+    /// Whether `instance` is not masked.
+    #[inline(always)]
+    pub fn counts(&self, instance: usize) -> bool {
+        self.mask.is_none_or(|mask| mask[instance] != 0)
+    }
+
+    /// The first instance that counts and whose label is neither a class nor ignored.
+    pub fn first_bad_label(&self) -> Option<usize> {
+        const RUN: usize = 1024;
+        let (labels, classes) = (self.labels?.values, self.classes as i64);
+        let bad = |&n: &usize| {
+            self.counts(n) && self.label(n).is_some_and(|label| !(0..classes).contains(&label))
+        };
+        // Nearly always all are classes. This shows that by sign bits alone, so it vectorises.
+        let signs = |run: &[i64]| {
+            run.iter().fold(0, |signs, &label| signs | label | (classes - 1).wrapping_sub(label))
+        };
+        let mut suspects = labels.chunks(RUN).enumerate().filter(|(_, run)| signs(run) < 0);
+        suspects.find_map(|(i, run)| (RUN * i..RUN * i + run.len()).find(bad))
     }
 
     /// The label of `instance`, unless there is none or it is ignored.

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{Block, Job, Labels, Scratch, State};
 use crate::Stop;
 use crate::output::{Output, Outputs};
-use crate::simd::{Real, Vector};
+use crate::simd::{MAX_LANES, Real, Vector};
 use crate::team::Team;
 
 /// What the kernels are about to do with a tile.
@@ -54,14 +54,37 @@ impl<'a, V: Vector> Tile<'a, V> {
         self.block.plan.instances
     }
 
-    /// Turns to as many of the `upcoming` instances as fit.
+    /// Takes as many instances that count from the start of `upcoming` as fit, and turns to them. It
+    /// returns whether there were any.
     #[inline(always)]
-    pub fn select_run(&mut self, upcoming: Range<usize>, request: Request) {
-        assert!(upcoming.start < upcoming.end && upcoming.end <= self.instances);
-        let run = upcoming.start..upcoming.end.min(upcoming.start + self.capacity());
-        self.block.selection.set_run(self.job, run, self.block.plan.instances);
+    pub fn select_next(&mut self, upcoming: &mut Range<usize>, request: Request) -> bool {
+        assert!(upcoming.end <= self.instances);
+        let (job, lanes) = (self.job, self.capacity());
+        let run = upcoming.start..upcoming.end.min(upcoming.start + lanes);
+        if !run.is_empty() && job.mask.is_none_or(|mask| !mask[run.clone()].contains(&0)) {
+            upcoming.start = run.end;
+            self.block.selection.set_run(job, run, lanes);
+        } else if !self.select_unmasked(upcoming) {
+            return false;
+        }
         self.block.forget();
         (self.wanted, self.block.reread, self.retrying) = (request.outputs, request.reread, false);
+        true
+    }
+
+    fn select_unmasked(&mut self, upcoming: &mut Range<usize>) -> bool {
+        let (job, lanes) = (self.job, self.capacity());
+        let (mut numbers, mut count) = ([0; MAX_LANES], 0);
+        while count < lanes
+            && let Some(number) = upcoming.next()
+        {
+            numbers[count] = number;
+            count += usize::from(job.counts(number));
+        }
+        if count > 0 {
+            self.block.selection.set_scattered(job, &numbers[..count], lanes);
+        }
+        count > 0
     }
 
     /// Turns to the instances `numbers`, to replace those requested results that are NaN.
@@ -90,6 +113,17 @@ impl<'a, V: Vector> Tile<'a, V> {
     #[inline(always)]
     pub fn is_whole(&self) -> bool {
         self.block.whole
+    }
+
+    /// How many instances are selected.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.block.selection.len()
+    }
+
+    #[inline(always)]
+    pub fn inverse_temperature(&self) -> V {
+        self.block.inverse_temperature()
     }
 
     #[inline(always)]

@@ -97,14 +97,20 @@ impl<V: Vector> Power<V> {
     }
 }
 
-/// Takes z to the y with `2ʸ = exp(z - origin)`, in one operation.
+/// Takes z to `y = (z - origin) slope`, in one operation.
 #[derive(Clone, Copy)]
-pub struct Origin<V>(V);
+pub struct Origin<V> {
+    offset: V,
+    slope: V,
+}
 
 impl<V: Vector> Origin<V> {
     #[inline(always)]
-    pub fn new(origin: V) -> Self {
-        Origin(if V::SET == InstructionSet::Scalar { origin } else { origin * -LOG2_E })
+    pub fn new(origin: V, slope: V) -> Self {
+        Origin {
+            offset: if V::SET == InstructionSet::Scalar { origin } else { origin * -slope },
+            slope,
+        }
     }
 
     /// The origin was rounded when it was scaled, so every y is off by the same small amount. That
@@ -113,8 +119,8 @@ impl<V: Vector> Origin<V> {
     pub fn exponent(self, z: V) -> V {
         match V::SET {
             // There the product would be rounded as well.
-            InstructionSet::Scalar => (z - self.0) * LOG2_E,
-            _ => z.mul_add(LOG2_E, self.0),
+            InstructionSet::Scalar => (z - self.offset) * self.slope,
+            _ => z.mul_add(self.slope, self.offset),
         }
     }
 }

@@ -58,6 +58,8 @@ fn check(outputs: &[Output], members: usize, regime: Regime, shares: &[(Pass, f6
             sum_tolerance: 0.0,
             binary: false,
             labels: Some(Labels { values: &labels, ignored: None }),
+            mask: None,
+            inverse_temperature: 1.0,
             sinks: [None; _],
         };
         for (&output, result) in outputs.iter().zip(&mut results) {

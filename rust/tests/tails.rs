@@ -116,6 +116,8 @@ fn check(case: &Case, set: InstructionSet, kind: Kind, transposed: bool, interle
             sum_tolerance: 0.0,
             binary: false,
             labels: Some(Labels { values: &case.labels, ignored: None }),
+            mask: None,
+            inverse_temperature: 1.0,
             sinks: [None; _],
         };
         job.sinks[output as usize] =

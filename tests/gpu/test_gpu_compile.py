@@ -18,7 +18,7 @@ def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
     array, single = np.empty(shape, dtype, order), dtype != np.float64
     form = (shape, array.strides, array.dtype, False, 0)
     plan = launcher.plan_launches.__wrapped__
-    return plan((form,), outputs, encoding, single, single, False, True, -100)
+    return plan((form,), outputs, encoding, single, single, False, True, -100, True, True)
 
 
 @pytest.mark.usefixtures("cupy")
@@ -48,7 +48,7 @@ def test_shared_memory_fits_every_card(dtype, encoding, monkeypatch):
         [*range(1, 14), 20, 42, 43, 170, 5000], [2, 16, 33, 256, 512, 1024, 3000, 50_000], "CF"
     ):
         for launch in launches((members, 2, classes), dtype, TOGETHER, encoding, order):
-            assert launch.shared_bytes <= 48 << 10, vars(launch.tiling)
+            assert launch.shared_bytes <= (48 << 10) - 16, vars(launch.tiling)
 
 
 @pytest.mark.parametrize("size", [4, 8])

@@ -66,7 +66,8 @@ def map_slabs(
 ) -> list[Array]:
     """`map_blocks` for NumPy work. `function(slab, *rows)` gets each of `extras` as `(n, width)`.
 
-    By default an instance costs its number of values. Pass `threads=False` around a user's code.
+    Those of masked instances are NaN. By default an instance costs its number of values. Pass
+    `threads=False` around a user's code.
     """
     named = {f"rows{i}": extra for i, extra in enumerate(extras)}
     cost = cost or members.members * members.width + sum(e.data.shape[-1] for e in extras)
@@ -78,6 +79,8 @@ def map_slabs(
 
 def _with_rows(function: Callable[..., Any], names: list[str], slab: Ensemble) -> Sequence[Array]:
     rows = [slab.extras.pop(name).values() for name in names]
+    if slab.mask is not None:
+        rows = [np.where(slab.mask[..., None], each, np.nan) for each in rows]
     return function(slab, *(each.reshape(-1, each.shape[-1]) for each in rows))
 
 

@@ -18,7 +18,8 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
         labels = to_numpy(members.labels).ravel()
         if labels.dtype != np.int64 or not labels.flags.aligned:
             labels = labels.astype(np.int64)
-    fault = _core.reduce(members, labels, outputs, results)
+    mask = to_numpy(members.mask).ravel().view(np.uint8) if "mask" in members.extras else None
+    fault = _core.reduce(members, labels, mask, outputs, results)
     if fault is None:
         return results
     kind, instance = fault

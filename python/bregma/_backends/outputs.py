@@ -5,6 +5,7 @@ geometric pools, y is the label, and "mean" is weighted over the members.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -106,12 +107,21 @@ def layout(name: str, members: Ensemble) -> Layout:
 
 
 def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array]) -> list[Array]:
-    """Room for these outputs, from NumPy's or CuPy's `empty`."""
+    """Room for these outputs, from NumPy's or CuPy's `empty`.
+
+    The kernels pass over masked instances, so those get their results here.
+    """
     instances, results = members.instances, []
     for name in names:
         tail, dtype = layout(name, members)
         results.append(empty(instances + tail, dtype))
+        if "mask" in members.extras:
+            results[-1].fill(_blank(members.blank, np.dtype(dtype)))
     return results
+
+
+def _blank(value: float, dtype: np.dtype) -> float:
+    return value if dtype.kind == "f" else -1 if dtype.kind == "i" and math.isnan(value) else 0
 
 
 def measure_names(measures: str | Iterable[str] | None) -> list[str]:

@@ -61,10 +61,17 @@ class Ensemble:
     """Hands a result back in the caller's library."""
     given: list[Native]
     """The stacks in the caller's order, with the members of weight 0."""
+    shares: list[float] | None
+    """The weights of those, or None if none were given."""
     names: Names
     extras: dict[str, Native]
-    """Arrays `(*instances, ...)` that are cut into blocks along with the members: the labels."""
+    """Arrays `(*instances, ...)` that are cut into blocks along with the members, such as the
+    labels and the mask."""
     ignore_index: int | None = None
+    temperature: float = 1.0
+    """What logits are divided by."""
+    blank: float = 0.0
+    """The result of a masked instance. If it is NaN, a class is -1 there."""
     guard: Callable[[], None] | None = None
     """The guard, if it is left to the GPU back end. It waits for the current stream."""
     sum_tolerance: ClassVar[float] = SUM_TOLERANCE
@@ -88,6 +95,11 @@ class Ensemble:
         return self.extras["labels"].data if "labels" in self.extras else None
 
     @property
+    def mask(self) -> Array:
+        """For each instance whether it counts, or None if all do."""
+        return self.extras["mask"].data if "mask" in self.extras else None
+
+    @property
     def arrays(self) -> list[Array]:
         return [native.data for native in (*self.stacks, *self.extras.values())]
 
@@ -100,6 +112,7 @@ class Ensemble:
         """The member at this position among those that the caller gave, alone."""
         alone = describe(_pick(self.given, [position]), self.encoding)
         alone.extras, alone.ignore_index = self.extras, self.ignore_index
+        alone.temperature, alone.blank = self.temperature, self.blank
         return alone
 
     def holding(self, stacks: list[Native], extras: dict[str, Native]) -> "Ensemble":
@@ -118,7 +131,7 @@ def describe(
     names: Names = None,
 ) -> Ensemble:
     """Settle which members count, their order and the precision. `weights` sum to 1."""
-    members, narrow, given = 0, True, stacks
+    members, narrow, given, shares = 0, True, stacks, None
     for data, bfloat16, _ in stacks:
         members += len(data)
         narrow = narrow and (bfloat16 or data.dtype.char in "ef")
@@ -134,7 +147,9 @@ def describe(
     in_float32 = in_float32 and members <= _FLOAT32_MEMBERS
     dtype = np.float32 if narrow else np.float64
     wrap = given[0].wrap if len(given) == 1 else common_wrap(given)
-    return Ensemble(stacks, weights, encoding, members, dtype, in_float32, wrap, given, names, {})
+    return Ensemble(
+        stacks, weights, encoding, members, dtype, in_float32, wrap, given, shares, names, {}
+    )
 
 
 def _pick(stacks: list[Native], positions: list[int]) -> list[Native]:

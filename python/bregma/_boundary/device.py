@@ -8,7 +8,7 @@ not wait.
 import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -127,9 +127,9 @@ class CallersStream(contextlib.ExitStack):
     Entering it returns whether a CUDA graph is being captured.
     """
 
-    def __init__(self, stacks: Sequence[Native], labels: Array) -> None:
+    def __init__(self, stacks: Sequence[Native], extras: Iterable[Native]) -> None:
         super().__init__()
-        self._stacks, self._labels = stacks, labels
+        self._stacks, self._extras = stacks, extras
 
     def __enter__(self) -> bool:  # type: ignore[override]
         cupy = require_cupy()
@@ -143,7 +143,7 @@ class CallersStream(contextlib.ExitStack):
             self.enter_context(cupy.cuda.Device(index))
         if caller := next((s.wrap for s in self._stacks if type(s.wrap) is _Torch), None):
             if streams := caller.streams():
-                _hand_over(*streams, arrays + [self._labels] * on_device(self._labels))
+                _hand_over(*streams, arrays + [e.data for e in self._extras if on_device(e.data)])
                 self.callback(_hand_back, *streams)
                 self.enter_context(streams[0])
             self.enter_context(cupy.cuda.using_allocator(caller.allocate))

@@ -1,6 +1,8 @@
 """Reading a caller's arguments as an ensemble: one array, a list of members, or a pair."""
 
+import dataclasses
 import math
+import numbers
 import operator
 from collections.abc import Sequence
 
@@ -12,11 +14,13 @@ from bregma._support.shapes import Shape
 
 from .description import LOGITS, Encoding, Ensemble, Input, describe
 from .libraries import unwrap
+from .masks import masked
 from .names import check_no_ids, common_names
 from .native import Array, Native, to_numpy
 from .probabilities import check_not_probabilities
 
 _NESTED = (list, tuple, int, float, np.generic)
+_COLDEST, _HOTTEST = 1e-12, 1e12  # the kernels' own limits stay in range when scaled by these
 
 
 def encoding_of(input: Input | Encoding, binary: bool) -> Encoding:
@@ -42,6 +46,8 @@ def ensemble(
     weights: Array = None,
     input: Input | Encoding = None,
     least: int = 2,
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Ensemble:
     """Describe an array or list of members. `least` is the fewest members that make sense."""
     encoding = encoding_of(input, binary)
@@ -79,7 +85,8 @@ def ensemble(
             f"set {option('member_axis')} to the axis that holds them"
         )
     shares = None if weights is None else member_weights(weights, members)
-    return _checked(describe(stacks, encoding, shares), arrays, input, "class_axis", False)
+    described = _checked(describe(stacks, encoding, shares), arrays, temperature)
+    return _guarded(described, mask, input, "class_axis", False)
 
 
 def prediction(
@@ -88,11 +95,14 @@ def prediction(
     binary: bool = False,
     input: Input | Encoding = None,
     labelled: bool = False,
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Ensemble:
     """Describe one model's predictions. `labelled` promises that a `reduce` with labels is next."""
     encoding = encoding_of(input, binary)
     stack = as_stack(logits, axis, encoding.scalar)
-    return _checked(describe([stack], encoding), (logits,), input, "axis", labelled)
+    described = _checked(describe([stack], encoding), (logits,), temperature)
+    return _guarded(described, mask, input, "axis", labelled)
 
 
 def pair(
@@ -103,8 +113,11 @@ def pair(
     input: Input | Encoding = None,
     broadcast: bool = True,
     labelled: bool = False,
+    mask: Array = None,
+    temperature: float = 1.0,
+    weights: np.ndarray | None = None,
 ) -> Ensemble:
-    """Describe two predictions, whose instance axes may broadcast."""
+    """Describe two predictions, whose instance axes may broadcast. `weights` sum to 1."""
     encoding = encoding_of(input, binary)
     stacks = [as_stack(p, axis, encoding.scalar, "p"), as_stack(q, axis, encoding.scalar, "q")]
     first, second = stacks[0].data.shape[1:], stacks[1].data.shape[1:]
@@ -113,9 +126,9 @@ def pair(
             f"expected rows of one length in both arguments, got {first[-1]} and {second[-1]}: if "
             "one vocabulary is padded, slice it to the other's length"
         )
-    both = _checked(describe(stacks, encoding), (p, q), input, "axis", labelled)
+    both = _checked(describe(stacks, encoding, weights), (p, q), temperature)
     if first == second:
-        return both
+        return _guarded(both, mask, input, "axis", labelled)
     shapes = f"got {first[:-1]} and {second[:-1]}"
     if not broadcast:
         raise ValueError(f"expected the same instances in both, {shapes}: pass logits of one shape")
@@ -123,7 +136,9 @@ def pair(
         shape = np.broadcast_shapes(first, second)
     except ValueError:
         raise ValueError(f"expected instance axes that broadcast, {shapes}") from None
-    return broadcast_to(both, shape[:-1])
+    if mask is None:  # the guard should not take one row that is repeated for several
+        return broadcast_to(_guarded(both, None, input, "axis", labelled), shape[:-1])
+    return _guarded(broadcast_to(both, shape[:-1]), mask, input, "axis", labelled)
 
 
 def broadcast_to(members: Ensemble, instances: Shape) -> Ensemble:
@@ -133,7 +148,7 @@ def broadcast_to(members: Ensemble, instances: Shape) -> Ensemble:
         s if s.data.shape == shape else s.holding(np.broadcast_to(s.data[0], shape[1:])[None])
         for s in members.stacks
     ]
-    return describe(stacks, members.encoding, None, members.names)
+    return dataclasses.replace(members, stacks=stacks, given=stacks)
 
 
 def as_stack(array: Array, axis: int = -1, scalar: bool = False, name: str = "logits") -> Native:
@@ -168,10 +183,29 @@ def is_member_list(logits: Array) -> bool:
     return any(type(item) is Native or not isinstance(item, _NESTED) for item in logits)
 
 
-def _checked(
-    members: Ensemble, arrays: Sequence[Array], input: Input | Encoding, axis: str, labelled: bool
-) -> Ensemble:
-    """`members` with the names of the caller's `arrays`, once all guards have passed."""
+def tempered(members: Ensemble, temperature: float) -> Ensemble:
+    """`members`, whose logits are now to be divided by `temperature`."""
+    if type(temperature) is not float and not isinstance(temperature, numbers.Real):
+        raise TypeError(
+            f"expected a plain number as the temperature, got {type(temperature).__name__}: pass "
+            "float(temperature), or divide the logits yourself to learn it or to vary it"
+        )
+    if temperature == 1:
+        return members
+    if not _COLDEST <= temperature <= _HOTTEST:
+        raise ValueError(
+            f"expected a temperature from {_COLDEST} to {_HOTTEST:g}, got {temperature}"
+        )
+    if members.encoding.kind != "logits":
+        raise ValueError(
+            "a temperature divides logits, which these are not: pass logits, or drop it"
+        )
+    members.temperature = float(temperature)
+    return members
+
+
+def _checked(members: Ensemble, arrays: Sequence[Array], temperature: float) -> Ensemble:
+    """`members` with the names of the caller's `arrays`, if those can be classes."""
     kind, scalar = members.encoding
     width = members.stacks[0].data.shape[-1]
     if width < 2 and not scalar and (kind in ("logits", "probs") or not width):
@@ -184,6 +218,15 @@ def _checked(
     members.names = common_names(arrays, scalar)
     if members.names and kind == "logits":
         check_no_ids(arrays)
+    return tempered(members, temperature)
+
+
+def _guarded(
+    members: Ensemble, mask: Array, input: Input | Encoding, axis: str, labelled: bool
+) -> Ensemble:
+    """`members` with their mask, once the guard has passed the instances that count."""
+    if mask is not None:
+        members = masked(members, mask)
     if input is None:
         check_not_probabilities(members, axis, labelled=labelled)
     return members

@@ -29,6 +29,9 @@ def labelled(members: Ensemble, labels: Array, ignore_index: int | None) -> Ense
                 "classes: keep the labels as integers from the start"
             )
         values = native.values()
+        if members.mask is not None:
+            mask, values = side_by_side(members.mask, values)
+            values = np.where(mask, values, 0)
         whole = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
         native = Native(whole, False, plain)
     members = members.with_extras(labels=native)
@@ -48,18 +51,30 @@ def _whole(values: Array) -> Array:
 
 
 def not_ignored(members: Ensemble) -> Array:
-    """Whether each instance has a label that counts, beside the members."""
-    labels = side_by_side(members.extras["labels"].values(), *members.arrays)[0]
+    """Whether each instance has a label that counts and is not masked, beside the members."""
+    labels, mask, *_ = side_by_side(
+        members.extras["labels"].values(), members.mask, *members.arrays
+    )
     ignored = members.ignore_index
-    return np.ones_like(labels, bool) if ignored is None else labels != ignored
+    kept = np.ones_like(labels, bool) if ignored is None else labels != ignored
+    return kept if mask is None else kept & mask
 
 
 def counted_instances(members: Ensemble) -> Array:
     """The same, or None if that is known to hold for all."""
     if members.ignore_index is None:
-        return None
+        return side_by_side(members.mask, *members.arrays)[0]
     kept = not_ignored(members)
     return kept if is_lazy(kept) or not kept.all() else None
+
+
+def zero_where_ignored(members: Ensemble, values: Array) -> Array:
+    """`values`, but 0 where the label is ignored. Masked instances stay as they are."""
+    if members.ignore_index is None or (kept := counted_instances(members)) is None:
+        return values
+    if members.mask is not None:
+        kept = kept | ~side_by_side(members.mask, values)[0]
+    return np.where(kept, values, members.dtype(0))
 
 
 def per_instance(array: Array, name: str, members: Ensemble, tail: tuple[int, ...] = ()) -> Native:

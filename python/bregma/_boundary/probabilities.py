@@ -18,6 +18,7 @@ from bregma._support.shapes import Index, block_shape
 from .description import Ensemble
 from .device import finish_fetching, refuse_under_capture, start_fetching
 from .libraries import unwrap
+from .masks import unmasked_runs
 from .native import Array, Native, is_lazy, on_device, to_numpy
 from .piecewise import Piecewise
 
@@ -72,25 +73,50 @@ def check_not_probabilities(
     stacks = members.given
     if members.weights is not None and members.members < sum([len(s.data) for s in stacks]):
         stacks = members.stacks  # those of weight 0 are not read
-    for data, bfloat16, _ in stacks:
+    firsts, mask = stacks, members.mask
+    if mask is not None:
+        _refuse_capture(members)
+        mask = mask.compute() if is_lazy(mask) else mask
+        if not (first := next(unmasked_runs(mask, 1), None)):
+            return
+        at = (slice(i, i + 1) for i in np.unravel_index(first[0], mask.shape))
+        index = (slice(None), *at)
+        firsts = [stack.holding(stack.data[index]) for stack in stacks]
+    for data, bfloat16, _ in firsts:
         if type(data) is not np.ndarray or _core.suspects(data, bfloat16):
             break
     else:
         return
     if any(is_lazy(stack.data) for stack in stacks):
-        return _check_later(members, axis_name, alone)
-    if on_gpu := any(on_device(stack.data) for stack in stacks):
-        refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
+        return _check_later(members, _unmasked(members.stacks, mask), axis_name, alone)
+    on_gpu = _refuse_capture(members)
 
     def look() -> None:
-        heads = [_head(stack, start_fetching) for stack in stacks]
-        finish_fetching([stack.data for stack in stacks])
-        if any(map(_suspects, stacks, heads)):
-            _judge(members.encoding.scalar, axis_name, alone, *stacks)
+        heads = [_head(stack, start_fetching) for stack in firsts]
+        finish_fetching([stack.data for stack in firsts])
+        if any(map(_suspects, firsts, heads)):
+            _judge(members.encoding.scalar, axis_name, alone, *_unmasked(stacks, mask))
 
     if not (on_gpu and labelled):
         return look()
     members.guard = look
+
+
+def _refuse_capture(members: Ensemble) -> bool:
+    """Raise if the values are on a GPU and cannot be seen. It returns whether they are on one."""
+    if on_gpu := any(on_device(stack.data) for stack in members.stacks):
+        refuse_under_capture("the check for probabilities", 'pass input="logits" or input="probs"')
+    return on_gpu
+
+
+def _unmasked(stacks: list[Native], mask: Array) -> list[Native]:
+    """The stacks, or with a mask a copy of as many instances that count as a sample has."""
+    if mask is None:
+        return stacks
+    values = sum(len(stack.data) * stack.data.shape[-1] for stack in stacks)
+    runs = unmasked_runs(mask, min(max(_RUN_VALUES // values, 2), _ROWS))
+    places = [(slice(None), *np.unravel_index(n, mask.shape)) for run in runs for n in run]
+    return [s.holding(np.stack([s.data[at] for at in places], axis=1)) for s in stacks]
 
 
 def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndarray:
@@ -107,11 +133,11 @@ def _judge(scalar: bool, axis_name: str, alone: bool, *arrays: Array) -> np.ndar
     )
 
 
-def _check_later(members: Ensemble, axis_name: str, alone: bool) -> None:
+def _check_later(members: Ensemble, sampled: list[Native], axis_name: str, alone: bool) -> None:
     da, stacks, operands = sys.modules["dask.array"], members.stacks, []
     if not stacks[0].data.size:
         return
-    for i, stack in enumerate(stacks):
+    for i, stack in enumerate(sampled):
         corner = da.asarray(stack.values(next(_runs(stack, 4 * _MEMBERS))))
         operands += [corner.rechunk(-1), [(i, axis) for axis in range(corner.ndim)]]
     judge = functools.partial(_judge, members.encoding.scalar, axis_name, alone)

@@ -1,38 +1,16 @@
 """Measures of an ensemble's uncertainty, and its pooled prediction."""
 
-import dataclasses
+import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 from bregma._backends.dispatch import reduce
-from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_names
-from bregma._boundary.description import Input
+from bregma._backends.outputs import least_members, measure_names
+from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import ensemble
 from bregma._boundary.native import Array
 
-_Measures: Any = dataclasses.make_dataclass(
-    "Measures", [(name, Array, None) for name in MEASURES], frozen=True, eq=False, repr=False
-)
-
-
-class Uncertainty(_Measures):
-    """One attribute for each measure, with a value per instance. None if it was not asked for."""
-
-    def to_dict(self) -> dict[str, Array]:
-        """The measures that were computed, by name."""
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def __repr__(self) -> str:
-        fields = "".join(f"    {name}={value!r},\n" for name, value in self.to_dict().items())
-        return f"Uncertainty(\n{fields})"
-
-
-Uncertainty.__doc__ = f"""{Uncertainty.__doc__}
-
-Below, a and g are the arithmetic and geometric pools of the members' distributions p_i.
-
-Attributes:
-""" + "".join(f"    {name}: {OUTPUTS[name].meaning}.\n" for name in MEASURES)
+from .uncertainty import Uncertainty
 
 
 def uncertainty(
@@ -44,6 +22,8 @@ def uncertainty(
     binary: bool = False,
     weights: Array = None,
     input: Input = None,
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Uncertainty:
     """Several measures of uncertainty from one read of the logits.
 
@@ -58,8 +38,24 @@ def uncertainty(
     """
     names = measure_names(measures)
     least = least_members(names)
-    members = ensemble(logits, member_axis, class_axis, binary, weights, input, least)
-    return Uncertainty(**dict(zip(names, map(members.wrap, reduce(members, names)), strict=True)))
+    members = ensemble(
+        logits, member_axis, class_axis, binary, weights, input, least, mask, temperature
+    )
+    return measure(members, names)
+
+
+def measure(members: Ensemble, names: list[str]) -> Uncertainty:
+    """`uncertainty` of an ensemble that has been described."""
+    members.blank, mask, shares = math.nan, members.mask, members.shares
+    equal = shares is None or len(set(filter(None, shares))) == 1
+    return Uncertainty(
+        **dict(zip(names, map(members.wrap, reduce(members, names)), strict=True)),
+        mask=None if mask is None else members.wrap(mask.copy()),
+        members=members.members,
+        classes=members.classes,
+        weights=None if equal else tuple(filter(None, shares or ())),
+        temperature=members.temperature,
+    )
 
 
 def is_jackknife(estimator: str, weights: Array) -> bool:
@@ -79,6 +75,7 @@ def pool(
     binary: bool = False,
     weights: Array = None,
     input: Input = None,
+    temperature: float = 1.0,
 ) -> Array:
     """The ensemble's prediction, as log-probabilities `(..., classes)`.
 
@@ -93,5 +90,7 @@ def pool(
     """
     if how not in ("arithmetic", "geometric"):
         raise ValueError(f'expected how="arithmetic" or "geometric", got {how!r}')
-    members = ensemble(logits, member_axis, class_axis, binary, weights, input, least=1)
+    members = ensemble(
+        logits, member_axis, class_axis, binary, weights, input, 1, None, temperature
+    )
     return members.wrap(reduce(members, [how])[0])

@@ -28,13 +28,15 @@ def joined(parts: Sequence[Array], axis: int) -> Array:
 
 
 def load(part: Ensemble) -> Array:
-    """A slab's members as a float64 copy `(members, n, width)`."""
+    """A slab's members as a float64 copy `(members, n, width)`. Masked instances are NaN."""
     width, start = part.width, 0
     x = empty_rows((part.members, math.prod(part.instances), width), part.stacks[0].data)
     for stack in part.stacks:
         values = stack.values()
         x[start : start + len(values)] = values.reshape(len(values), -1, width)
         start += len(values)
+    if part.mask is not None:
+        x[:, ~part.mask.ravel()] = np.nan
     return x
 
 
@@ -43,7 +45,8 @@ def load_logits(part: Ensemble) -> Array:
     x, (kind, binary) = load(part), part.encoding
     if kind == "probs":
         return joined([np.log1p(-x), np.log(x)], -1) if binary else np.log(x)
-    return joined(_two_columns(x), -1) if binary else x
+    z = joined(_two_columns(x), -1) if binary else x
+    return z if part.temperature == 1 else levelled(z) / part.temperature
 
 
 def two_logits(z: Array) -> Array:

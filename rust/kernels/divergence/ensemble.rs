@@ -10,7 +10,7 @@ use super::parts::{self, BOOST, Part, Parts, boosted_weight, depth, step, underf
 use super::steps::{Steps, mass_off_top, weigh};
 use crate::Stop;
 use crate::kernels::sum::{self, ClassSums, Sum};
-use crate::layout::{Block, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
+use crate::layout::{Block, Job, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
 use crate::simd::math::{ln, log1p};
 use crate::simd::{Real, Vector};
 
@@ -50,6 +50,8 @@ impl<V: Vector> Parts<V> {
     fn read(&mut self, block: &mut Block<V>, scratch: &mut Scratch<V>, left_out: bool) {
         let (lanes, probs, count) = (block.lanes, block.job.probs, self.members.len());
         let (classes, zero) = (block.classes.len(), V::from(0.0));
+        let (scale, inverse_temperature) =
+            (block.job.inverse_temperature, block.inverse_temperature());
         let [g, row, reference, run, earlier] = scratch.rows.lend();
         let level = (probs || left_out).then(|| reference_logits(block, left_out, reference));
 
@@ -57,7 +59,7 @@ impl<V: Vector> Parts<V> {
         let Some(first) = members.next() else { return };
         let logits = if level.is_some() { RowView::of(reference) } else { first.row };
         let top = lanes.largest(logits);
-        weigh(logits, top, g, first.prefetcher);
+        weigh((logits, inverse_temperature), top, g, first.prefetcher);
         self.top = level.map_or((top, zero), |level| (level, top));
 
         let mut pool = ClassSums::new(run, earlier, count);
@@ -68,9 +70,7 @@ impl<V: Vector> Parts<V> {
                 true => Steps::take::<true>(lanes, [member.first, member.row], g, row, early),
                 false => Steps::take::<false>(lanes, [member.first, member.row], g, row, early),
             };
-            if left_out {
-                steps.scale(-1.0 / (count - 1) as f64);
-            }
+            steps.scale(if left_out { -scale / (count - 1) as f64 } else { scale });
             let run = &mut pool.run[..g.len()];
             self.members[member.index] = steps.divergence::<false>(
                 lanes,
@@ -108,11 +108,12 @@ impl<V: Vector> Parts<V> {
             }
             lead = mean.total();
         }
-        let swap = lead.gt(0.0);
+        let inverse_temperature = block.inverse_temperature();
+        let (swap, lead) = (lead.gt(0.0), lead * inverse_temperature);
         let ((top, other), rest) =
             (V::swap_if(swap, first.0, first.1), boosted_weight(-lead.abs()));
         let unit = V::from(1.0) / (rest + BOOST.exp2());
-        let factor = V::from(if left_out { -share } else { 1.0 });
+        let factor = inverse_temperature * if left_out { -share } else { 1.0 };
         let (mut pool, mut largest, mut drift) = (Sum::new(), zero, zero);
         let mut members = block.members(Read::Stored);
         while let Some(MemberRow { index, weight, row, mut prefetcher, .. }) = members.next() {
@@ -130,20 +131,25 @@ impl<V: Vector> Parts<V> {
         }
         self.members[POOL] = Part::of_one_class(pool.total(), rest, unit);
         // `information` takes the second part of the top for the size at which g's logits were rounded.
-        (self.top, self.log_mass) = ((top, lead.abs().min(depth::<V>())), rest * (-BOOST).exp2());
+        (self.top, self.log_mass) =
+            ((top, lead.abs().min(depth::<V>()) / inverse_temperature), rest * (-BOOST).exp2());
         (self.underflow, self.drift) = (underflow_bound(largest, 2), drift * factor.abs());
     }
 
     /// The pool's pivot is the mean of the members'. Only its change from one range to the other
     /// matters, and that keeps more digits as the mean of their changes.
     #[inline(always)]
-    fn merge_ensemble(&mut self, later: &Self, weights: impl Fn(usize) -> V) {
+    fn merge_ensemble(&mut self, later: &Self, job: &Job) {
         let mut change = Sum::new();
         for i in 1..self.members.len() {
-            change.add_product(i, later.members[i].pivot - self.members[i].pivot, weights(i));
+            change.add_product(
+                i,
+                later.members[i].pivot - self.members[i].pivot,
+                V::from(job.members[i].weight),
+            );
         }
         self.members[POOL].pivot = -change.total();
-        parts::merge(self, later);
+        parts::merge(self, later, V::from(job.inverse_temperature));
         self.members[POOL].pivot = V::from(0.0);
     }
 
@@ -160,13 +166,7 @@ impl<V: Vector> Parts<V> {
                     false => parts.read(block, scratch, left_out),
                 },
                 #[inline(always)]
-                |parts, later| {
-                    parts.merge_ensemble(
-                        later,
-                        #[inline(always)]
-                        |i| V::from(job.members[i].weight),
-                    )
-                },
+                |parts, later| parts.merge_ensemble(later, job),
             )?;
             let (pool, mut mean) = (self.members[POOL], Sum::new());
             let mut error = self.underflow.mul_add(2.0, pool.error);
@@ -178,7 +178,8 @@ impl<V: Vector> Parts<V> {
             // Sums over the members round the mean, the pool's steps, and the logits of a reference
             // that is itself a mean.
             let summing = sum::roundings(job.members.len()) * V::Real::ROUNDING;
-            let level = if left_out { self.top.1.abs() } else { V::from(0.0) };
+            let level =
+                if left_out { self.top.1.abs() * tile.inverse_temperature() } else { V::from(0.0) };
             let error = (level + 3.0).mul_add(mean.total() * summing, error);
             let rest = pool.kl.mul_add(4.0, self.log_mass);
             Ok(nan_unless_accurate(job, self, mean.total() - pool.kl, error, rest))

@@ -44,10 +44,11 @@ fn sums<V: Vector, const PROBS: bool>(
             *g = first.get(j).mul_add(scale, V::Real::SMALLEST);
         }
     } else {
-        weigh(first, top, g, prefetcher);
+        weigh((first, table.inverse_temperature()), top, g, prefetcher);
     }
     let [early, late] = table.prefetcher(1).halves::<V>(g.len());
-    let steps = Steps::take::<PROBS>(lanes, [first, table.row(1)], g, steps, early);
+    let mut steps = Steps::take::<PROBS>(lanes, [first, table.row(1)], g, steps, early);
+    steps.scale(table.job.inverse_temperature);
     let part = steps.divergence::<true>(lanes, g, late, |_, _| {});
     // The error estimate needs the rest. Subtracting the top class loses it in a very confident row,
     // which matters only if KL is tiny too. Only then is it summed on its own.
@@ -73,8 +74,9 @@ fn two_classes<V: Vector>(table: Table<V>) -> Sums<V> {
     let (p, q) = (table.row(0), table.row(1));
     let swap = p.get(1).gt(p.get(0));
     let (p, q) = (V::swap_if(swap, p.get(0), p.get(1)), V::swap_if(swap, q.get(0), q.get(1)));
-    let (pivot, rest) = (step::<V, false>(p.0, q.0), boosted_weight(p.1 - p.0));
-    let d = step::<V, false>(p.1, q.1) - pivot;
+    let scale = table.inverse_temperature();
+    let (pivot, rest) = (step::<V, false>(p.0, q.0), boosted_weight((p.1 - p.0) * scale));
+    let (d, pivot) = ((step::<V, false>(p.1, q.1) - pivot) * scale, pivot * scale);
     let part = Part::of_one_class(d, rest, V::from(1.0) / (rest + BOOST.exp2()));
     Sums { top: p.0, rest, exact_rest: rest, largest: d.abs(), part: Part { pivot, ..part } }
 }
@@ -129,7 +131,8 @@ impl<V: Vector> Pair<V> {
             false => log_in_range((rest + 1.0).max(V::Real::SMALLEST), rest).value,
         };
         if comparing {
-            self.comparison.read(table, RowStats::new(top, exact_rest * (-BOOST).exp2()));
+            let rest = exact_rest * (-BOOST).exp2();
+            self.comparison.read(table, RowStats::new(top, table.inverse_temperature(), rest));
         }
     }
 
@@ -137,13 +140,14 @@ impl<V: Vector> Pair<V> {
     pub fn kl(&mut self, tile: &mut Tile<V>, comparing: bool) -> Result<V, Stop> {
         vectorised!({
             self.parts.fit(1)?;
+            let inverse_temperature = tile.inverse_temperature();
             tile.scan(
                 self,
                 #[inline(always)]
                 |block, scratch, pair| pair.read(block, scratch, comparing),
                 #[inline(always)]
                 |pair, later| {
-                    parts::merge(&mut pair.parts, &later.parts);
+                    parts::merge(&mut pair.parts, &later.parts, inverse_temperature);
                     if comparing {
                         pair.comparison.merge(&later.comparison);
                     }

@@ -142,9 +142,8 @@ impl<V: Vector> Part<V> {
 /// The chain rule: the divergence over two ranges is the mean of those within them, plus that of a
 /// two-class distribution with a class for each range.
 #[inline(always)]
-pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>) {
-    let lead = (other.top.0 - total.top.0)
-        + (other.top.1 - total.top.1)
+pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>, inverse_temperature: V) {
+    let lead = ((other.top.0 - total.top.0) + (other.top.1 - total.top.1)) * inverse_temperature
         + (other.log_mass - total.log_mass);
     let swap = lead.gt(0.0);
     // The lighter range's mass over the heavier's. The lead is NaN if both are wholly masked.

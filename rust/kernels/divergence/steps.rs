@@ -10,9 +10,14 @@ use crate::layout::{Lanes, Prefetcher, RowView};
 use crate::simd::math::{NEAR_ZERO, Reduced, add_remainder, add_remainder_near_zero, boosted};
 use crate::simd::{Mask, Real, Vector, pipeline};
 
-/// Fills `g` with `exp(z - top)` times 2^BOOST, where `top` is the largest of the `logits`.
+/// Fills `g` with `exp((z - top) / temperature)` times 2^BOOST, where `top` is the largest of the `logits`.
 #[inline(always)]
-pub fn weigh<V: Vector>(logits: RowView<V>, top: V, g: &mut [V], mut prefetcher: Prefetcher) {
+pub fn weigh<V: Vector>(
+    (logits, inverse_temperature): (RowView<V>, V),
+    top: V,
+    g: &mut [V],
+    mut prefetcher: Prefetcher,
+) {
     // What g is measured from stays finite in a block that is wholly masked.
     let base = top.max(-V::Real::LARGEST);
     pipeline(
@@ -20,7 +25,7 @@ pub fn weigh<V: Vector>(logits: RowView<V>, top: V, g: &mut [V], mut prefetcher:
         #[inline(always)]
         |j| {
             prefetcher.fetch::<V>();
-            (logits.get(j) - base).at_least(-depth::<V>())
+            ((logits.get(j) - base) * inverse_temperature).at_least(-depth::<V>())
         },
         #[inline(always)]
         |_, gap| Reduced::new(gap, boosted(BOOST)),
@@ -93,6 +98,9 @@ impl<'s, V: Vector> Steps<'s, V> {
     /// Multiplies every step by `factor`.
     #[inline(always)]
     pub fn scale(&mut self, factor: f64) {
+        if factor == 1.0 {
+            return;
+        }
         for step in &mut *self.row {
             *step = *step * factor;
         }

@@ -13,18 +13,16 @@ use std::f64::consts::{LN_2, LOG2_E};
 use super::sum::{ClassSums, Sum};
 use super::textbook;
 use crate::Stop;
-use crate::layout::{
-    Block, Job, Member, MemberRow, PerMember, Read, RowView, Scratch, State, Tile,
-};
+use crate::layout::{Block, Job, MemberRow, PerMember, Read, RowView, Scratch, State, Tile};
 use crate::simd::math::{Origin, Power, boosted, exp, ln, log1p};
 use crate::simd::{Mask, Real, Vector};
 
-/// Pivots lie within this of 0, so that an [`Origin`] is off by less than the root of a rounding.
+/// Pivots over the temperature lie within this of 0, so that an [`Origin`] is off by less than the root of a rounding.
 const LEVEL: f64 = 2000.0;
 /// The pivot of a block with nothing that high, so far below that it adds nothing.
 const FLOOR: f64 = -2800.0;
 
-/// With `x = z - pivot`, a row's log-sum-exp is `pivot + ln(1 + rest)`.
+/// With `x = (z - pivot) / temperature`, a row's log-sum-exp lies `ln(1 + rest)` above the pivot's.
 #[derive(Clone, Copy)]
 struct Row<V> {
     pivot: V,
@@ -37,6 +35,7 @@ pub struct Sums<V> {
     /// `rest` for the members' mean x.
     centre: V,
     weighted: bool,
+    temperature: f64,
     /// Whether a weight is so small that it could offset a finite mask, whose exponent overflows here.
     tiny_weight: bool,
 }
@@ -53,6 +52,7 @@ impl<V: Vector> Sums<V> {
             members: PerMember::NONE,
             centre: V::from(0.0),
             weighted: job.is_weighted(),
+            temperature: 1.0 / job.inverse_temperature,
             tiny_weight: job.members.iter().any(|member| member.weight * V::Real::LARGEST < 1e4),
         }
     }
@@ -67,8 +67,10 @@ impl<V: Vector> Sums<V> {
         let (lanes, whole, count) = (block.lanes, block.whole, self.members.len());
         let share = if WEIGHTED { V::from(1.0) } else { V::splat(block.weights[0]) };
         let (top, class) = lanes.top_of(block.first());
+        let (level, floor) = (LEVEL * self.temperature, FLOOR * self.temperature);
+        let slope = V::from(LOG2_E * block.job.inverse_temperature);
         // A block that the first member masks whole has no pivot, and the others must mask it too.
-        let masked = top.le(if PROBS { 0.0 } else { -LEVEL });
+        let masked = top.le(if PROBS { 0.0 } else { -level });
         let class = V::select(masked, -1.0, class);
         let [boosts, mantissas, run, earlier] = scratch.rows.lend();
         let (mut k, step) = lanes.numbering::<V>();
@@ -92,9 +94,9 @@ impl<V: Vector> Sums<V> {
                 };
                 Row { pivot: if whole { pivot } else { ln(pivot) }, rest: lanes.sum(sum) / pivot }
             } else {
-                let pivot = V::select(pivot.abs().lt(LEVEL), pivot, f64::NAN);
-                let pivot = V::select(masked, FLOOR, pivot);
-                let (origin, unit) = (Origin::new(pivot), V::Real::POWER_UNIT);
+                let pivot = V::select(pivot.abs().lt(level), pivot, f64::NAN);
+                let pivot = V::select(masked, floor, pivot);
+                let (origin, unit) = (Origin::new(pivot, slope), V::Real::POWER_UNIT);
                 let sum = sweeps::powers::<V, WEIGHTED>(
                     row, origin, boosts, weight, logs.run, prefetcher,
                 );
@@ -117,8 +119,8 @@ impl<V: Vector> Sums<V> {
     /// [`Sums::read`] for two classes of logits: one term each, and no need to pick the pivot.
     #[inline(always)]
     fn read_two_classes(&mut self, block: &mut Block<V>) {
-        let first = block.first();
-        let factor = V::select(first.get(1).gt(first.get(0)), -LOG2_E, LOG2_E);
+        let (slope, first) = (LOG2_E * block.job.inverse_temperature, block.first());
+        let factor = V::select(first.get(1).gt(first.get(0)), -slope, slope);
         let (zero, boost, range) = (V::from(0.0), boosted::<V>(0.0), V::Real::EXPONENT_BIAS);
         let (mut mean, mut total) = (Sum::new(), zero);
         let mut members = block.members(Read::Stored);
@@ -140,18 +142,18 @@ impl<V: Vector> Sums<V> {
 
     /// The side with the first member's higher top keeps its pivot.
     #[inline(always)]
-    fn merge(&mut self, other: &Self, members: &[Member]) {
+    fn merge(&mut self, other: &Self, job: &Job) {
         let swap = other.members[0].pivot.gt(self.members[0].pivot);
         let (mut mean, range) = (Sum::new(), V::Real::EXP_RANGE);
         for (i, (a, b)) in self.members.iter_mut().zip(other.members.iter()).enumerate() {
             let (pivot, rest) =
                 (V::swap_if(swap, a.pivot, b.pivot), V::swap_if(swap, a.rest, b.rest));
-            let x = pivot.1 - pivot.0;
+            let x = (pivot.1 - pivot.0) * job.inverse_temperature;
             // A factor that underflows would hide a sum that is large.
             let lost = x.gt(range) | (x.lt(-range) & rest.1.gt(1e7));
             let rest = V::select(lost, f64::NAN, (rest.1 + 1.0).mul_add(exp(x), rest.0));
             *a = Row { pivot: pivot.0, rest };
-            mean.add_product(i, x, V::from(members[i].weight));
+            mean.add_product(i, x, V::from(job.members[i].weight));
         }
         let centre = V::swap_if(swap, self.centre, other.centre);
         self.centre = (centre.1 + 1.0).mul_add(exp(mean.total()), centre.0);
@@ -191,13 +193,14 @@ impl<V: Vector> Sums<V> {
                     (false, true) => sums.read::<false, true>(block, scratch),
                 },
                 #[inline(always)]
-                |sums, later| sums.merge(later, &job.members),
+                |sums, later| sums.merge(later, job),
             )?;
             let mut mean = self.mean_log::<4>(tile.weights());
             if mean.is_nan().any() {
                 mean = V::select(mean.is_nan(), self.mean_log::<1>(tile.weights()), mean);
             }
-            let mean = V::select(self.members[0].pivot.gt(FLOOR), mean, f64::NAN);
+            let mean =
+                V::select(self.members[0].pivot.gt(FLOOR * self.temperature), mean, f64::NAN);
             let log_sum = log1p(self.centre);
             let value = textbook::information(job, mean, log_sum, V::from(0.0));
             Ok((value, (mean + log_sum).is_nan()))

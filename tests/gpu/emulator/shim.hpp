@@ -21,6 +21,7 @@ using std::max, std::min;
 
 #define DEVICE inline
 #define __global__
+#define __shared__ static
 #define __grid_constant__
 #define __launch_bounds__(...)
 

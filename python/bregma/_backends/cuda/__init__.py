@@ -14,23 +14,26 @@ from .cards import upload
 from .launcher import launch
 from .selection import order_statistics as order_statistics
 
+_EXTRAS = {"labels": np.int64, "mask": np.bool_}
+
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     """Queue the work on the caller's stream, and wait only if there are values to check."""
     cupy = require_cupy()
-    with CallersStream(members.stacks, members.labels) as capturing:
+    with CallersStream(members.stacks, members.extras.values()) as capturing:
         results = allocate(outputs, members, cupy.empty)
         if 0 in members.instances:
             return results
         if not all(isinstance(stack.data, cupy.ndarray) for stack in members.stacks):
             stacks = [stack.holding(upload(stack.data)) for stack in members.stacks]
             members = members.holding(stacks, members.extras)
-        labels, faults = members.labels, None
-        if labels is not None:
-            labels = upload(labels).astype(np.int64, order="C", copy=False)
-        if (labels is not None or members.encoding.kind == "probs") and not capturing:
+        extras, faults = {}, None
+        for name, dtype in _EXTRAS.items():
+            if name in members.extras:
+                extras[name] = upload(members.extras[name].data).astype(dtype, "C", copy=False)
+        if ("labels" in extras or members.encoding.kind == "probs") and not capturing:
             faults = cupy.zeros(2, np.int64)
-        launch(members, dict(zip(outputs, results, strict=True)), labels, faults)
+        launch(members, dict(zip(outputs, results, strict=True)), extras, faults)
         if faults is not None:
             _check(members, faults)
     return results

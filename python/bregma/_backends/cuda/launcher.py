@@ -28,7 +28,7 @@ _SCRATCH_BYTES = 1 << 25
 _SPILLED_BYTES = 128  # so few lie outside the hot loops
 _TABLE_ROOMS = (32, 448)  # in words, since a kernel's arguments may take 4 kB
 _LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
-_NO_RESULTS, _WORDS = [0] * len(BITS), struct.Struct(f"{5 + len(BITS)}Q")
+_NO_RESULTS, _WORDS = [0] * len(BITS), struct.Struct(f"d{6 + len(BITS)}Q")
 _tickets = itertools.count(1)
 
 
@@ -43,9 +43,15 @@ class Launch(NamedTuple):
     table_room: int
 
 
-def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: Array) -> None:
-    """Queue the work on the current stream. `faults` gets what the kernel finds wrong, if given."""
+def launch(
+    members: Ensemble, results: dict[str, Array], extras: dict[str, Array], faults: Array
+) -> None:
+    """Queue the work on the current stream. `faults` gets what the kernel finds wrong, if given.
+
+    `extras` are the members' own, on the card and in C order.
+    """
     cupy, weights = require_cupy(), members.weights
+    labels, mask = extras.get("labels"), extras.get("mask")
     launches = plan_launches(
         tuple([form_of(stack) for stack in members.stacks]),
         tuple(results),
@@ -55,15 +61,19 @@ def launch(members: Ensemble, results: dict[str, Array], labels: Array, faults: 
         weights is not None,
         labels is not None,
         members.ignore_index,
+        mask is not None,
+        members.temperature != 1,
     )
     bases, (*_, layouts, room) = addresses(members.stacks), launches[0]
     table = struct.pack(f"{len(bases)}Q", *bases) + (b"" if weights is None else weights.tobytes())
     uploaded = None if room else upload(np.frombuffer(table + layouts, np.int64))
     words = [next(_tickets), _doubts(cupy.cuda.runtime.getDevice()).data.ptr]
-    words += _address(faults), _address(labels), _address(uploaded), *_NO_RESULTS
+    words += _address(faults), _address(labels), _address(mask), _address(uploaded), *_NO_RESULTS
     for name, result in results.items():
-        words[5 + BITS[name]] = result.data.ptr
-    call = _WORDS.pack(*words) + ((table + layouts).ljust(8 * room) if room else bytes(8))
+        words[6 + BITS[name]] = result.data.ptr
+    call = _WORDS.pack(1 / members.temperature, *words) + (
+        (table + layouts).ljust(8 * room) if room else bytes(8)
+    )
     for kernel, tiling, blocks, shared_bytes, scratch_bytes, plan, _, _ in launches:
         scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
         job = plan + _address(scratch).to_bytes(8, "little") + call
@@ -93,6 +103,8 @@ def plan_launches(
     weighted: bool,
     labels: bool,
     ignore_index: int | None,
+    masked: bool,
+    tempered: bool,
 ) -> list[Launch]:
     stacks = [Form(*form) for form in forms]
     layout, probs = lay_out(stacks), encoding.kind == "probs"
@@ -103,7 +115,7 @@ def plan_launches(
     settings = {"table_room": room or 1, "uploaded": not room, "single_results": single_results}
     settings |= {"labels": labels, "ignoring": labels and ignore_index is not None}
     settings |= {"stacked": len(stacks) == 1, "weighted": weighted}
-    settings |= {"probs": probs, "binary": encoding.scalar}
+    settings |= {"probs": probs, "binary": encoding.scalar, "masked": masked, "tempered": tempered}
     launches, span, layouts = [], 0, np.array(layout.words, np.int64).tobytes()
     redone = [name for name in outputs if OUTPUTS[name].retry]
     for retry, names in enumerate([outputs, redone] if redone else [outputs]):

@@ -4,7 +4,7 @@ from .members import SIZES, Layout
 from .variants import Kind, Route
 
 WARP = 32
-_BLOCK_BYTES = 48 << 10  # of shared memory, which every card grants
+_BLOCK_BYTES = (48 << 10) - 16  # of shared memory, which every card grants, less the temperature
 _WARP_BYTES = 22 << 10  # the most that a tile takes; more members take turns in a window
 _WINDOW_BYTES = 8 << 10
 _TILE_BYTES = 4 << 10  # a warp should load this much at once, to keep memory busy

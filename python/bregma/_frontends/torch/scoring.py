@@ -11,7 +11,8 @@ from bregma._backends.outputs import measure_names
 from bregma._boundary.description import Input
 from bregma._boundary.ensemble import encoding_of
 from bregma._measures.accumulator.accumulator import STREAMED, Accumulator
-from bregma._measures.ensembles import Uncertainty, uncertainty
+from bregma._measures.ensembles import uncertainty
+from bregma._measures.uncertainty import Uncertainty
 
 from .batches import Forward, Member, batches, member
 from .modes import dropout_layers, evaluating

@@ -15,7 +15,7 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import Names, agreed
 from bregma._boundary.native import Array, is_lazy
 from bregma._boundary.probabilities import check_not_probabilities
-from bregma._measures.ensembles import Uncertainty
+from bregma._measures.uncertainty import Uncertainty
 from bregma._support.shapes import Shape
 
 from .batch import Batch

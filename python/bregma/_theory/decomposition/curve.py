@@ -106,8 +106,7 @@ def ensemble_curve(
     cost = max(members.members, *map(len, chosen)) * members.classes // 16 + 1
     layouts = [((len(chosen),), np.float64)] * 3
     terms = map_slabs(slab, members, [], layouts, cost=cost, threads=rule.threads)
-    if (counted := counted_instances(members)) is not None:
-        terms = [np.where(counted[..., None], term, 0.0) for term in terms]
+    counted = counted_instances(members)
     means = (mean_over(term, counted, kept=1).astype(members.dtype) for term in terms)
     return EnsembleCurve(counts, *map(members.wrap, means))
 

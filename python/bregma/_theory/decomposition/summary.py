@@ -14,12 +14,14 @@ NOISE_AND_BIAS = "noise + bias"
 
 
 def mean_over(values: Array, counted: Array, kept: int = 0) -> Array:
-    """The float64 mean over all but the last `kept` axes of values that are 0 where not counted.
+    """The float64 mean over all but the last `kept` axes of the values that are `counted`.
 
     With no instance to count it is NaN.
     """
     axes = values.ndim - kept
     count = math.prod(values.shape[:axes]) if counted is None else counted.sum()
+    if counted is not None:
+        values = np.where(counted[(..., *[None] * kept)], values, 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return values.sum(axis=tuple(range(axes)), dtype=np.float64) / count
 

@@ -1,6 +1,7 @@
 """The bias-variance decomposition of any strictly proper score (Gruber and Buettner)."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -69,7 +70,7 @@ class Decomposition:
         self._score, self._counted, self.observed = score, counted_instances(members), observed
 
     def mean(self) -> MeanTerms:
-        """The terms averaged in float64. Instances with an ignored label do not count."""
+        """The terms averaged in float64. Masked instances and ignored labels do not count."""
         natives = {name: unwrap(term) for name, term in self.to_dict().items()}
         means = {k: n.wrap(mean_over(n.data, self._counted)) for k, n in natives.items()}
         return MeanTerms(**means, observed=self.observed)
@@ -94,6 +95,8 @@ def decompose(
     weights: Array = None,
     input: Input = None,
     ignore_index: int | None = -100,
+    mask: Array = None,
+    temperature: float = 1.0,
 ) -> Decomposition:
     """Split an ensemble's mean loss into noise, bias and variance, each from its own formula.
 
@@ -119,6 +122,8 @@ def decompose(
         weights: One non-negative number per member.
         input: `"logits"` or `"probs"`, for classifiers.
         ignore_index: A class label whose instances give 0 and count in no mean.
+        mask: Whether each instance counts. The others give NaN, and count in no mean.
+        temperature: What a classifier's logits are divided by. It does not apply to `truth`.
 
     Returns:
         Per-instance `.error`, `.noise`, `.bias`, `.variance` and `.center`, and `.mean()`. An
@@ -139,7 +144,9 @@ def decompose(
         )
     rule = resolve(score)
     axes = {"member_axis": member_axis, "class_axis": class_axis}
-    members = rule.read(predictions, **axes, binary=binary, weights=weights, input=input)
+    settings = {"weights": weights, "input": input, "mask": mask, "temperature": temperature}
+    members = rule.read(predictions, **axes, binary=binary, **settings)
+    members.blank = math.nan
     if truth is None:
         members = rule.with_outcomes(members, outcomes, ignore_index)
     terms = rule.observed(members) if truth is None else rule.expected(members, truth)

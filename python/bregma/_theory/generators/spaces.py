@@ -53,9 +53,10 @@ class Space:
         binary: bool = False,
         weights: Array = None,
         input: Input = None,
+        **settings: Any,
     ) -> Ensemble:
         encoding = self.input(binary, input)
-        members = ensemble(points, member_axis, class_axis, binary, weights, encoding)
+        members = ensemble(points, member_axis, class_axis, binary, weights, encoding, **settings)
         self.generator.check_size(members.classes)
         return members
 
@@ -75,7 +76,10 @@ class Space:
 
         def slab(part: Ensemble) -> list[Array]:
             x, good = self.load(part)
-            return only_where(good, lambda x: [function(x)], x)
+            [values] = only_where(good, lambda x: [function(x)], x)
+            return [
+                values if part.mask is None else np.where(part.mask.ravel(), values, part.blank)
+            ]
 
         return self.map(slab, members, [], [((), members.dtype)])[0]
 

@@ -8,7 +8,7 @@ from bregma._backends.blocks import map_slabs
 from bregma._backends.dispatch import kernel, reduce
 from bregma._boundary.description import SUM_TOLERANCE, Ensemble, describe
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.labels import counted_instances, labelled, per_instance
+from bregma._boundary.labels import labelled, per_instance, zero_where_ignored
 from bregma._boundary.native import Array, Native, plain, to_numpy
 from bregma._theory.approximation.projection import approximate
 from bregma._theory.families.base import Family
@@ -41,8 +41,7 @@ class ClassScore(Score):
     def observed(self, members: Ensemble) -> Terms:
         outputs = [f"{self.name}_error", f"{self.name}_bias", *KERNELS[self.name]]
         error, bias, variance, center = self.space.reduce(members, outputs)
-        if (counted := counted_instances(members)) is not None:
-            variance = np.where(counted, variance, members.dtype(0))
+        variance = zero_where_ignored(members, variance)
         noise = np.where(np.isnan(error), error, members.dtype(0))
         return Terms(error, noise, bias, variance, as_member(center, members.encoding))
 

@@ -7,7 +7,7 @@ import numpy as np
 from bregma._backends.dispatch import kernel, reduce
 from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import ensemble
-from bregma._boundary.labels import counted_instances, per_instance
+from bregma._boundary.labels import per_instance, zero_where_ignored
 from bregma._boundary.native import Array, Native
 from bregma._theory.generators.convex import ConvexFunction, from_gradient
 from bregma._theory.generators.spaces import as_member
@@ -71,9 +71,7 @@ class ProperScore(Score):
 
     def observed(self, members: Ensemble) -> Terms:
         *four, center = self._map(members, per_instance(members.labels, "outcomes", members), True)
-        if (counted := counted_instances(members)) is not None:
-            four = [np.where(counted, term, members.dtype(0)) for term in four]
-        return Terms._make([*four, center])
+        return Terms._make([*(zero_where_ignored(members, term) for term in four), center])
 
     def expected(self, members: Ensemble, truth: Any) -> Terms:
         return self._map(members, read_truth(truth, members), False)

@@ -94,7 +94,7 @@ class ArithmeticPool {
             const Softmax member(tile, norms, i);
             real from = 0, to = 0;
             EACH(j) {
-                const real p = member.exps[j] * member.scale, u = member.z[j] - member.max;
+                const real p = member.exps[j] * member.scale, u = member.gap(j);
                 // The floor keeps x finite where p is 0.
                 from += kl_term(p, a[j], (floored[j] - larger(u, -2 * EXP_RANGE)) + member.log_sum);
                 if (WANTED & REVERSE_OUTPUTS)
@@ -117,7 +117,7 @@ class ArithmeticPool {
             const Softmax member(tile, norms, i);
             const real weight = tile.job.weight(i);
             EACH(j) {
-                const real log_p = (member.z[j] - member.max) - member.log_sum;
+                const real log_p = member.log_probability(j);
                 const real ratio = log_p == -INF ? 0 : fast_exp(-fabs(log_p - most[j]));
                 sum[j] = log_p > most[j] ? mul_add(sum[j], ratio, weight)
                                          : mul_add(weight, ratio, sum[j]);
@@ -134,7 +134,7 @@ class ArithmeticPool {
         EACH(j) logs[j] = smaller(logs[j], 0) + rest * 0;
         if (ALONE) {
             const Softmax only(tile, norms, 0);
-            EACH(j) logs[j] = (only.z[j] - only.max) - only.log_sum;
+            EACH(j) logs[j] = only.log_probability(j);
         }
         tile.emit_classes(ARITHMETIC, logs);
     }

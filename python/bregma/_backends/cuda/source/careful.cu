@@ -118,17 +118,19 @@ DEVICE void measure_carefully(Tile& tile, const Norms& norms) {
         const Centre centre(tile, norms);
         if (!LONG) add_pool(centre);
         spoilt = centre.spoilt;
-        const real log_mass = pool.log_sum(), log_norm = pool.max + log_mass;
+        const real log_mass = pool.log_sum(), log_norm = tempered(pool.max) + log_mass;
         Slots log_g, g;
-        EACH(j) log_g[j] = (centre.mean[j] - pool.max) - log_mass, g[j] = exp(log_g[j]);
+        EACH(j) log_g[j] = tempered(centre.mean[j] - pool.max) - log_mass, g[j] = exp(log_g[j]);
         tile.each_member<HELD_ROOM>(PAIR, [&](int i) {
             const Softmax member(tile, norms, i);
             Slots steps, row;
-            EACH(j)
-                steps[j] = exact_step(centre.first[j], relative(member, j)) - centre.mean_step[j];
+            EACH(j) {
+                const real step = exact_step(centre.first[j], relative(member, j));
+                steps[j] = tempered(step - centre.mean_step[j]);
+            }
             const real log_sum = member.log_sum;
             const auto compare = [&](Terms& terms) {
-                EACH(j) terms.add(log_g[j], g[j], (member.z[j] - member.max) - log_sum,
+                EACH(j) terms.add(log_g[j], g[j], member.log_probability(j),
                                   steps[j] - (log_sum - log_norm));
             };
             own.add_with(tile, i, compare, into(means[0]));
@@ -136,9 +138,10 @@ DEVICE void measure_carefully(Tile& tile, const Norms& norms) {
             centre.without(member, row);
             if (LONG) rest = without[i];
             else add_rest(i, row);
-            const real rest_sum = rest.log_sum(), shift = (rest.max + rest_sum) - log_norm;
+            const real rest_sum = rest.log_sum();
+            const real shift = (tempered(rest.max) + rest_sum) - log_norm;
             const auto compare_rest = [&](Terms& terms) {
-                EACH(j) terms.add(log_g[j], g[j], (row[j] - rest.max) - rest_sum,
+                EACH(j) terms.add(log_g[j], g[j], tempered(row[j] - rest.max) - rest_sum,
                                   steps[j] * (-2 * centre.share) - shift);
             };
             left_out.add_with(tile, i, compare_rest, into(means[1]));

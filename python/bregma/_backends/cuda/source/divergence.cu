@@ -48,7 +48,7 @@ struct Range : Part {
     // The chain rule: the divergence over two ranges is the mean of those within them, plus that of
     // a two-class distribution with a class for each range.
     static DEVICE Range joined(const Range& a, const Range& b) {
-        const real lead = (b.base - a.base) + (b.mean - a.mean) + (b.log_mass - a.log_mass);
+        const real lead = tempered(b.base - a.base) + (b.mean - a.mean) + (b.log_mass - a.log_mass);
         const Range heavy = lead > 0 ? b : a, light = lead > 0 ? a : b;
         // The lighter range's mass over the heavier's. The lead is NaN if both are wholly masked.
         const bool counts = fabs(lead) < EXP_RANGE - 1;
@@ -128,7 +128,7 @@ class Divergence {
             tile.each_member(1, [&](int i) {
                 Slots z;
                 tile.read(i, z);
-                const real weight = tile.job.weight(i) * LOG2_E;
+                const real weight = tile.job.weight(i) * tempered(LOG2_E);
                 EACH(j) {
                     const real step = step_from(chunk.first[j], z[j]);
                     chunk.mean[j] = mul_add(step, weight, chunk.mean[j]);
@@ -162,7 +162,9 @@ class Divergence {
         // A step is rounded at the size of the drift, and 1 - p at the size of 1. That moves KL by
         // at most step (√(2 KL others) + min(KL, 2)) + step² others. The root is below a quarter of
         // the tolerance plus the second term here, which covers the square as well.
-        const real step = mul_add(drift * fabs(factor), real(2.5), PROBS && BINARY) * ROUNDING;
+        const real roundings = TEMPERED ? real(4.5) : real(2.5);
+        const real step =
+            mul_add(tempered(drift) * fabs(factor), roundings, PROBS && BINARY) * ROUNDING;
         const real spread = mul_add(step * (2 / TOLERANCE), smaller(others, 1), smaller(kl, 2));
         const real bound = mul_add(step, spread, mul_add(faint, 1 / BOOSTED, error));
         // What remains of the tolerance is for the rounding of g and of large steps.
@@ -183,7 +185,8 @@ class Divergence {
         real furthest = 0;
         EACH(j) {
             chunk.lift[j] = PAIR ? 0 : chunk.mean[j] - pivot_mean;
-            chunk.t[j] = mul_add(chunk.base[j] - pivot_base, LOG2_E, chunk.lift[j] + BOOST);
+            chunk.t[j] =
+                mul_add(chunk.base[j] - pivot_base, tempered(LOG2_E), chunk.lift[j] + BOOST);
             if (!LONG && !tile.holds(j)) continue;
             plain &= fabs(chunk.t[j]) < REACH;
             furthest = larger(furthest, chunk.lift[j]);
@@ -194,7 +197,9 @@ class Divergence {
     // Makes the chunk's likeliest class the pivot. It adds nothing to the sums, so its g is 0.
     DEVICE bool open_range(Chunk& chunk) {
         Slots level;
-        EACH(j) level[j] = PAIR ? chunk.base[j] : mul_add(chunk.mean[j], LN_2, chunk.base[j]);
+        EACH(j) {
+            level[j] = PAIR ? chunk.base[j] : mul_add(chunk.mean[j], LN_2, tempered(chunk.base[j]));
+        }
         pivot = first_class(tile, level, over_lanes(largest(level), MOST));
         pivot_first = WINDOW || CHUNK == 2 ? pick(tile, chunk.first, pivot) : tile.read(0, pivot);
         pivot_base = logit_of(pivot_first);
@@ -246,9 +251,10 @@ class Divergence {
                     step += subtraction_error(z[j], first) -
                             subtraction_error(tile.read(i, pivot), pivot_first);
                 }
+                const real slope = tempered(LOG2_E);
                 real d = HELD && i == 0 ? chunk.lift[j] * -factor
-                         : PAIR         ? step * LOG2_E
-                                        : mul_add(step, factor * LOG2_E, chunk.lift[j] * -factor);
+                         : PAIR         ? step * slope
+                                        : mul_add(step, factor * slope, chunk.lift[j] * -factor);
                 // All members must share the first one's masks.
                 if (!PLAIN && is_masked(first)) d = is_masked(z[j]) ? 0 : NOT_A_NUMBER;
                 if (!LONG && !tile.holds(j)) d = 0;
@@ -290,8 +296,8 @@ class Divergence {
                                    (own.mass + BOOSTED) * unit);
         if (!LONG) return count(member, part);
         const real mean = pivot_mean * LN_2, log_mass = log_1p(rest * (1 / BOOSTED));
-        ranges.leave(member - PAIR, {part, (own.pivot - mean) * factor, pivot_base, mean, log_mass},
-                     !recorded);
+        const real step = (tempered(own.pivot) - mean) * factor;
+        ranges.leave(member - PAIR, {part, step, pivot_base, mean, log_mass}, !recorded);
     }
 
     DEVICE void count(int member, const Part& part) {

@@ -29,7 +29,7 @@ DEVICE void measure_geometric(Tile& tile, const Norms& norms) {
     if (WANTED & LOG_BIAS) {
         add_row(at_label);
         // Where every class is far down in some member, float32 rounds the mean too coarsely.
-        const bool coarse = SINGLE && pool.max < -30;
+        const bool coarse = SINGLE && tempered(pool.max) < -30;
         if (coarse) tile.doubt();
         tile.emit_loss(LOG_BIAS, coarse ? NOT_A_NUMBER : pool.loss(at_label));
     }
@@ -37,7 +37,7 @@ DEVICE void measure_geometric(Tile& tile, const Norms& norms) {
     const real log_sum = pool.log_sum();
     tile.each_chunk([&] {
         if (LONG) mean_logits(tile, norms, mean);
-        EACH(j) mean[j] = (mean[j] - pool.max) - log_sum;
+        EACH(j) mean[j] = tempered(mean[j] - pool.max) - log_sum;
         tile.emit_classes(GEOMETRIC, mean);
     });
 }

@@ -17,16 +17,19 @@ struct Plan {
 
 struct Job : Plan {
     char* scratch;      // room for records, if SCRATCH
+    double inverse_temperature;
     u64 ticket;         // greater for each call
     u64* doubts;        // for each segment, the last ticket that asked for a retry there
     u64* faults;        // for each Fault, ~(the first instance that has it); or null
     const i64* labels;  // one for each instance, or null
+    const bool* mask;   // whether each instance counts, if MASKED
     const i64* uploaded_table;  // if it is too long for the kernel's arguments
     void* results[OUTPUTS];
     // The table holds each array's address, each member's weight if WEIGHTED, and the layouts.
     i64 table[TABLE_ROOM];
 
     DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
+    DEVICE bool counts(i64 instance) const { return !MASKED || mask[instance]; }
     DEVICE int count() const { return HELD ? HELD : members; }
     DEVICE int warp_bytes() const { return (WINDOW ? WINDOW : count()) * STRIP; }
 
@@ -58,13 +61,19 @@ struct Job : Plan {
     }
 };
 
+// The job's, where every function can reach it. The kernel sets it first.
+__shared__ real inverse_temperature;
+
+// A difference of logits over the temperature. Dividing the logits themselves would round them.
+DEVICE real tempered(real x) { return TEMPERED ? x * inverse_temperature : x; }
+
 enum Fault { BAD_LABEL, NOT_PROBABILITIES };
 
 // One instance and its results. An Output is one bit, and WANTED has those of this variant.
 struct Row {
     const Job& job;
     i64 instance;
-    bool writes;          // true in one thread of those that share the row
+    bool writes;          // true in one thread of those that share the row, unless it is masked
     bool spoilt = false;  // by a fault, which makes every result NaN
 
     DEVICE bool is_ignored() const { return IGNORING && job.labels[instance] == job.ignored; }

@@ -72,17 +72,31 @@ DEVICE void measure(Tile& tile) {
 DEVICE bool any_in_doubt(const Row& row) {
     bool doubt = false;
     UNROLLED for (int i = 0; i < OUTPUTS; ++i) doubt |= row.in_doubt(Output(1ll << i));
-    return __syncthreads_or(doubt);
+    return __syncthreads_or(doubt && row.writes);
+}
+
+// A masked row is read only if it shares a tile with one that counts, and gets no result.
+DEVICE bool any_counts(const Tile& tile) {
+    bool counts = false;
+    ROLLED for (int row = threadIdx.x % 32; row < tile.rows; row += 32) {
+        counts |= tile.job.counts(tile.first + row);
+    }
+    return __any_sync(WARP, counts);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
     reduce(const __grid_constant__ Job job) {
+    if (TEMPERED) {
+        if (threadIdx.x == 0) inverse_temperature = real(job.inverse_temperature);
+        __syncthreads();
+    }
     ROLLED for (int segment = blockIdx.x; segment < job.segments; segment += gridDim.x) {
         // Another call may leave a later ticket, which costs only a look at the results.
         if (RETRY && !__syncthreads_or(job.doubts[segment] >= job.ticket)) continue;
         const i64 end = min((segment + 1) * job.span, job.instances);
         ROLLED for (i64 first = segment * job.span; first < end; first += job.batch) {
             Tile tile(job, first, int(min(end - first, i64(job.batch))));
+            if (MASKED && !any_counts(tile)) continue;
             tile.turn_to(0);
             if (RETRY && !any_in_doubt(tile)) continue;
             if (!LONG && !WINDOW) tile.copy(0);

@@ -3,7 +3,7 @@
 constexpr i64 SPHERICAL_OUTPUTS = SPHERICAL | SPHERICAL_ERROR | SPHERICAL_BIAS | SPHERICAL_VARIANCE;
 #define ALONE (HELD == 1)  // so that the pool is the member
 
-// With u = z - max, the row's probabilities are eᵘ / (1 + rest). The top classes are counted apart,
+// With u = tempered(z - max), the row's probabilities are eᵘ / (1 + rest). The top classes are counted apart,
 // so that a confident row loses no digits to the 1. The lanes share one maximum.
 struct Summary {
     real max = -INF;
@@ -41,11 +41,11 @@ struct Summary {
     DEVICE real log_sum() const { return log_1p(mul_add(max, 0, rest())); }
     DEVICE real scale() const { return quotient(real(1), mul_add(max, 0, lower + tops)); }
     DEVICE real entropy() const { return mul_add(moment * -LN_2, scale(), log_sum()); }
-    DEVICE real loss(real at_label) const { return (max - at_label) + log_sum(); }
+    DEVICE real loss(real at_label) const { return tempered(max - at_label) + log_sum(); }
 
     DEVICE void raise_to(real top) {
         if (!(top > max)) return;
-        const real drop = smaller((top - max) * LOG2_E, LARGEST), factor = exp2(-drop);
+        const real drop = smaller((top - max) * tempered(LOG2_E), LARGEST), factor = exp2(-drop);
         lower = (lower + tops) * factor;
         moment = mul_add(-drop, lower, moment * factor);
         squares *= factor * factor;
@@ -58,7 +58,7 @@ struct Summary {
         const real level = AT_TOP ? larger(max, -LARGEST) : max;  // or a masked row would give NaN
         Summary chunk;
         EACH(j) {
-            const real u = (z[j] - level) * LOG2_E;
+            const real u = (z[j] - level) * tempered(LOG2_E);
             exps[j] = exp2(u);
             if (AT_TOP && z[j] == max) tops += 1;
             else chunk.lower += exps[j];
@@ -106,13 +106,16 @@ struct Softmax : Values, Norm {
         Norm& norm = *this;
         if (LONG) {
             norm = norms[member];
-            EACH(j) exps[j] = fast_exp(z[j] - max);
+            EACH(j) exps[j] = exp2((z[j] - max) * tempered(LOG2_E));
         } else {
             summary.add(z, exps);
             summary.gather();
             norm = Norm::of(summary);
         }
     }
+
+    DEVICE real gap(int j) const { return tempered(z[j] - max); }
+    DEVICE real log_probability(int j) const { return gap(j) - log_sum; }
 };
 
 // Whether members differ. Identical ones must give exactly 0, which rounding would spoil.

@@ -30,7 +30,7 @@ struct MemberMeasures {
         const real weight = tile.job.weight(member), log_sum = summary.log_sum();
         // An infinite maximum is the answer, unless the row holds NaN as well.
         const real excess = log_sum == log_sum ? log_sum : summary.lower;
-        logsumexp = mul_add(summary.max + excess, weight, logsumexp);
+        logsumexp = mul_add(tempered(summary.max) + excess, weight, logsumexp);
         entropy = mul_add(summary.entropy(), weight, entropy);
         if (ALONE) tile.emit_confidence(summary.scale(), summary.rest() * summary.scale());
         if (!(WANTED & LOSS_OUTPUTS)) return;

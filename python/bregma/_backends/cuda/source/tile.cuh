@@ -62,7 +62,8 @@ struct Tile : Row {
     DEVICE void turn_to(int next) {
         const int own = LONG ? 0 : next + threadIdx.x / LANES;
         row = LONG ? 0 : min(own, rows - 1), instance = first + row;
-        writes = own < rows && lane == 0 && warp == 0, spoilt = false, claimed = 0;
+        writes = own < rows && lane == 0 && warp == 0 && job.counts(instance);
+        spoilt = false, claimed = 0;
         if (!LONG && ROUTE != VALUES)
             offset = ROUTE == PACKED ? first * PITCH : job.offset(0, instance, 0);
     }
