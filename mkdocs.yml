@@ -10,9 +10,11 @@ nav:
   - Deciding:
       - measures.md
       - models.md
+      - pytorch.md
       - thresholds.md
       - plots.md
   - Understanding:
+      - comparing.md
       - decomposition.md
       - families.md
       - approximation.md
