@@ -67,9 +67,10 @@ class Uncertainty(_Measures):
         axes, mask = tuple(range(1, first.data.ndim)), self.mask
         mask = np.ones_like(first.data, bool) if mask is None else unwrap(mask).data
         mask = side_by_side(mask, first.data)[0]
-        values = {k: first.wrap(_reduce(v.data, mask, axes, how)) for k, v in scores.items()}
+        values: dict[str, Array] = {"prediction": None}
+        values |= {k: first.wrap(_reduce(v.data, mask, axes, how)) for k, v in scores.items()}
         mask = None if self.mask is None else first.wrap(mask.any(axis=axes))
-        return dataclasses.replace(self, **values | {"prediction": None}, mask=mask, reduced=how)
+        return dataclasses.replace(self, **values, mask=mask, reduced=how)
 
     def __repr__(self) -> str:
         fields = "".join(f"    {name}={value!r},\n" for name, value in self.to_dict().items())

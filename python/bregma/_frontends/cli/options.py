@@ -117,6 +117,23 @@ _READING = together(
     ),
     click.option("--binary", is_flag=True, help="One logit per instance, and no class axis."),
     click.option(
+        "--classes",
+        type=click.IntRange(2),
+        metavar="N",
+        help="Only the first N classes count, as in a padded vocabulary.",
+    ),
+    click.option(
+        "--mask",
+        cls=Words,
+        metavar="FILE...",
+        help="Booleans or 0 and 1, one per instance. Only those that are true count.",
+    ),
+    click.option(
+        "--mask-key",
+        metavar="NAME",
+        help="The array or column of the mask: in --mask, or else beside the logits.",
+    ),
+    click.option(
         "--header/--no-header",
         default=None,
         help="Whether a CSV file has a header, where its first line could be either.",

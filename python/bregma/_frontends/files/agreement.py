@@ -9,19 +9,23 @@ from .errors import FileError, listing
 from .formats.columns import is_numbered
 from .formats.request import Part
 from .ids import as_text
+from .layout import Reading
 
 
-def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> bool:
+def align_classes(parts: Sequence[Part], reading: Reading) -> bool:
     """Put each table's columns in the order of the first that names its classes in words.
 
-    Names that are mere numbers are matched with words by position. Unless `strict`, so is all that
-    cannot be aligned. It returns whether any table was put in another order.
+    Names that are mere numbers are matched with words by position. With `by_position`, so is all
+    that cannot be aligned. It returns whether any table was put in another order.
     """
     if len(parts) < 2:
         return False
-    named = [(part, names) for part in parts if (names := _class_names(part, class_axis))]
+    strict, axis = not reading.by_position, reading.class_axis
+    named = [(part, names) for part in parts if (names := _class_names(part, axis))]
     if not named:
         return False
+    if len({len(names) for _, names in named}) > 1:
+        named = [(part, names[: reading.classes]) for part, names in named]
     distinct = dict.fromkeys(tuple(names) for _, names in named)
     numbered = {names for names in distinct if is_numbered(names)}
     first, wanted = min(named, key=lambda pair: tuple(pair[1]) in numbered)
@@ -38,7 +42,7 @@ def align_classes(parts: Sequence[Part], class_axis: int, strict: bool) -> bool:
         source = part.sources[0]
         # Beside a file without names, nothing tells which of two orders that one has.
         if order and len(source.columns) > 1 and not (unnamed and strict):
-            source.columns = [names[at] for at in order]
+            source.columns = [names[at] for at in order] + source.columns[len(order) :]
             reordered = True
         elif strict:
             raise FileError(

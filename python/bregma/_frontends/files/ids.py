@@ -33,7 +33,7 @@ class Named(NamedTuple):
     name: str
     ids: Ids
     labels: int | None = None
-    """For a file of labels, how many there are in all."""
+    """For a file of labels or a mask, how many there are in all."""
 
 
 def identifying(part: Part, instances: Shape, id_column: str | None) -> dict[str, Source]:

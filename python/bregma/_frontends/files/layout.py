@@ -11,14 +11,16 @@ import numpy as np
 from bregma._boundary.description import Encoding, Ensemble, Input
 from bregma._boundary.ensemble import encoding_of, ensemble
 from bregma._boundary.libraries import unwrap
-from bregma._boundary.native import Native
+from bregma._boundary.native import Array, Native
 from bregma._support.options import option
 from bregma._support.shapes import Shape
 
 from .errors import FileError, listing
-from .formats.request import Part
-from .places import Place
+from .formats.request import Part, Role
+from .places import Path, Place
 from .sources import Source
+
+_WORDS = {"labels": ("class number", "labels", "label"), "mask": ("0 or 1", "of them", "mask")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,9 @@ class Reading:
     member_axis: int | None = None
     class_axis: int = -1
     binary: bool = False
+    classes: int | None = None
+    mask: Path | Sequence[Path] | None = None
+    mask_key: str | None = None
     weights: Sequence[float] | None = None
     input: Input = None
     header: bool | None = None
@@ -46,26 +51,27 @@ class Reading:
         return sorted({*range(axes)} - {axis % axes for axis in taken})
 
 
-class Truth(NamedTuple):
-    """The labels of a shard's instances, flattened, and the ids that came with them."""
+class Annotation(NamedTuple):
+    """The labels or the mask of a shard's instances, flattened, and the ids that came with them."""
 
+    role: Role
     name: str
-    labels: np.ndarray
+    values: np.ndarray
     ids: dict[str, np.ndarray]
-    ignore_index: int
     total: int
-    """The labels of all shards."""
+    """The number of values in all shards."""
 
-    def cut(self, start: int, stop: int) -> "Truth":
+    def cut(self, start: int, stop: int) -> "Annotation":
         ids = {name: values[start:stop] for name, values in self.ids.items()}
-        return self._replace(labels=self.labels[start:stop], ids=ids)
+        return self._replace(values=self.values[start:stop], ids=ids)
 
     def mismatch(self, instances: int | str, detail: str = "") -> FileError:
-        if instances == len(self.labels) - 1:
-            detail += ": if the first line is a header, give it a name such as label"
+        one, several, header = _WORDS[self.role]
+        if instances == len(self.values) - 1:
+            detail += f": if the first line is a header, give it a name such as {header}"
         return FileError(
-            f"{self.name}: expected one class number per instance, got {len(self.labels)} labels "
-            f"and {instances} instances{detail}"
+            f"{self.name}: expected one {one} per instance, got {len(self.values)} {several} and "
+            f"{instances} instances{detail}"
         )
 
 
@@ -78,12 +84,18 @@ class Shard:
     stacked: bool
     """Whether one source holds all members. If not, each source is a member."""
     reading: Reading
-    truth: Truth | None = None
+    annotations: dict[Role, Annotation] = dataclasses.field(default_factory=dict)
+    ignore_index: int | None = None
     is_first: bool = False
 
     @functools.cached_property
     def outline(self) -> tuple[int, int, int]:
         """Its members, those of them that have a weight, and its classes."""
+        every = [source for part in self.parts for source in part.sources]
+        if (kept := self.reading.classes) and kept > (least := min(map(self.width_of, every))):
+            raise ValueError(
+                f"expected {option('classes')} of at most the {least:,} stored, got {kept:,}"
+            )
         # Arrays that take no memory put the library's own guards to the whole shape.
         empty = [np.broadcast_to(source.dtype.type(), self.shape) for source in self.sources]
         encoding = encoding_of(self.reading.input, self.reading.binary)
@@ -96,7 +108,17 @@ class Shard:
 
     @property
     def classes(self) -> int:
+        """Those that count."""
         return self.outline[2]
+
+    @property
+    def width(self) -> int:
+        """The most classes that any of its files stores."""
+        return max(self.width_of(source) for part in self.parts for source in part.sources)
+
+    def width_of(self, source: Source) -> int:
+        axis = self.reading.class_axis % len(source.shape)
+        return 2 if self.reading.binary else source.shape[axis]
 
     @property
     def parts(self) -> list[Part]:
@@ -149,14 +171,31 @@ class Shard:
                 f"in {other.name}, got {self.members:,} and {self.classes:,}"
             )
 
-    def ensemble(self, natives: list[Native], input: Input | Encoding) -> Ensemble:
+    def ensemble(
+        self, natives: list[Native], input: Input | Encoding, mask: Array = None
+    ) -> Ensemble:
+        """The members in a block of each source, cut to the classes that count."""
+        reading, axes = self.reading, len(self.sources[0].shape)
+        if reading.classes is not None:
+            kept = (*[slice(None)] * (reading.class_axis % axes), slice(reading.classes))
+            natives = [native.holding(native.data[kept]) for native in natives]
+        return self.described(natives, input, reading.weights, mask)
+
+    def described(
+        self,
+        natives: list[Native],
+        input: Input | Encoding,
+        weights: Array = None,
+        mask: Array = None,
+    ) -> Ensemble:
+        """The same with all their classes."""
         reading = self.reading
         # Here axes count as in each file, which only a negative axis does in a list of members.
         from_end = reading.class_axis - len(self.sources[0].shape)
         class_axis = reading.class_axis if self.stacked or reading.class_axis < 0 else from_end
         given = natives[0] if self.stacked else natives
         axes = reading.member_axis, class_axis
-        return ensemble(given, *axes, reading.binary, reading.weights, input, least=1)
+        return ensemble(given, *axes, reading.binary, weights, input, least=1, mask=mask)
 
 
 def is_estimated(parts: list[Part]) -> bool:
@@ -182,7 +221,9 @@ class Dataset:
     reordered: bool = False
     """Whether its tables have their classes in different orders."""
     asides: list[str] = dataclasses.field(default_factory=list)
-    """The same of its labels."""
+    """The same of its labels and mask."""
+    masked: int | None = None
+    """How many instances its mask leaves out, if it has one."""
 
     @property
     def members(self) -> int:
@@ -249,4 +290,8 @@ class Dataset:
             notes.append(f"in {len(self.shards):,} shards")
         elif len(first.instances) > 1 and not first.estimated:
             notes.append(f"instances of shape {first.instances}")
+        if self.classes < (width := max(shard.width for shard in self.shards)):
+            notes.append(f"cut from {width:,} classes")
+        if self.masked is not None:
+            notes.append(f"{self.masked:,} instances masked")
         return ", ".join([" × ".join(words), *notes])

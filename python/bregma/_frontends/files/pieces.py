@@ -92,7 +92,7 @@ def _require_all_ended(shard: Shard, held: list[Piece | None], row: int) -> None
             f"{longer.part.place.name} has more"
         )
     doubted = [next(filter(_doubt, parts), None) for parts in shard.inputs]
-    if all(doubted) and shard.truth is None and (part := doubted[0]):
+    if all(doubted) and not shard.annotations and (part := doubted[0]):
         raise FileError(f"{part.place.name}: {_doubt(part)}")
 
 
@@ -109,7 +109,7 @@ def _steps(shard: Shard) -> Shape:
     """A block's size along the instance axes."""
     shape = (sys.maxsize, *shard.instances[1:]) if shard.estimated else shard.instances
     every = [source for part in shard.parts for source in part.sources]
-    size = shard.members * shard.classes * max(source.dtype.itemsize for source in every)
+    size = shard.members * shard.width * max(source.dtype.itemsize for source in every)
     budget = sources.BLOCK_BYTES
     if all(isinstance(source, Raw) and not source.place.remote for source in every):
         budget = min(budget, max(8, shard.members) * _CACHED_BYTES)
@@ -139,7 +139,7 @@ def _pieces(
 ) -> Generator[Piece, None, None]:
     """One input's pieces. A file that changed meanwhile is the cause of whatever went wrong."""
     wants_ids = shard.reading.id_column is not None or (
-        not shard.reading.by_position and (len(shard.inputs) > 1 or bool(shard.truth))
+        not shard.reading.by_position and (len(shard.inputs) > 1 or bool(shard.annotations))
     )
     for part in parts:
         try:

@@ -30,8 +30,8 @@ _SEAL_BYTES = 32
 
 
 def saved_name(shard: Shard, compute: Compute) -> str:
-    """Changes with the options and the labels, and when any of the shard's files changes."""
-    reading = dict(vars(shard.reading))
+    """Changes with the options, the labels, the mask, and any of the shard's files."""
+    reading = vars(shard.reading) | {"mask": None}  # its values count, not where they lie
     if reading["weights"] is not None:
         reading["weights"] = member_weights(reading["weights"], shard.members).tolist()
     files = [
@@ -40,11 +40,11 @@ def saved_name(shard: Shard, compute: Compute) -> str:
         for place, version in part.versions.items()
     ]
     columns = [source.columns for part in shard.parts for source in part.sources]
-    ignored = shard.truth and shard.truth.ignore_index
-    facts = [__version__, instruction_set(), compute, reading, files, columns, ignored]
+    roles = [*shard.annotations, shard.ignore_index]
+    facts = [__version__, instruction_set(), compute, reading, files, columns, roles]
     digest = hashlib.sha256(ascii(facts).encode())
-    if shard.truth is not None:
-        digest.update(shard.truth.labels.data)
+    for annotation in shard.annotations.values():
+        digest.update(annotation.values.data)
     return digest.hexdigest() + ".part"
 
 

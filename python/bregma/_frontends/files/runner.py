@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import pathlib
@@ -20,7 +21,7 @@ from .layout import Dataset
 from .overwriting import check_output, check_replaceable
 from .places import Path, Place, place
 from .resume import Workspace, encode, saved_name
-from .streaming import Columns, Compute, length, results
+from .streaming import Columns, Compute, length, results, whole_examples
 
 _log = logging.getLogger("bregma")
 
@@ -66,17 +67,25 @@ class Runner:
                 stack.enter_context(self._workspace.held())
             yield
 
-    def results(self, dataset: Dataset, compute: Compute, title: str = "") -> Iterator[Columns]:
-        """The ids and `compute`'s columns for all instances, in order and each in one type."""
+    def results(
+        self, dataset: Dataset, compute: Compute, title: str = "", *, by_example: bool = False
+    ) -> Iterator[Columns]:
+        """The ids, `compute`'s columns and the `MASK` of all instances, in order, each in one type.
+
+        Columns are flat. With `by_example` they hold whole examples, and have the instances' axes.
+        """
         if not dataset.estimated:
             self._describe(dataset, dataset.count, title)
         if self._workspace and (self.scheduler is not None or len(dataset.shards) > 1):
-            blocks = self._resumable(dataset, compute, self._workspace)
+            shards = self._resumable(dataset, compute, self._workspace)
         else:
-            blocks = self._direct(dataset, compute)
+            shards = self._direct(dataset, compute)
+        if by_example:
+            pairs = zip(shards, dataset.shards, strict=True)
+            shards = (whole_examples(blocks, shard.instances[1:]) for blocks, shard in pairs)
         id_column, count, scored = dataset.shards[0].reading.id_column, 0, False
         id_type, result_type = _id_type(dataset), dataset.result_type
-        for block in blocks:
+        for block in itertools.chain.from_iterable(shards):
             for name, values in block.items():
                 if name == id_column:
                     block[name] = _as(values, id_type)
@@ -84,7 +93,7 @@ class Runner:
                     block[name] = values.astype(result_type, copy=False)
             # Neither NaN nor the prediction -1 that stands for it passes.
             scored = scored or bool((list(block.values())[id_column is not None] > -0.5).any())
-            count += length(block)
+            count += next(iter(block.values())).size
             yield block
         if count and not scored:
             raise ValueError(
@@ -100,12 +109,14 @@ class Runner:
         for line in (dataset.describe(count), *dataset.notes):
             self.say(title + line)
 
-    def _direct(self, dataset: Dataset, compute: Compute) -> Iterator[Columns]:
+    def _direct(self, dataset: Dataset, compute: Compute) -> Iterator[Iterator[Columns]]:
         with self._bar(dataset, 0) as advance:
             for shard in dataset.shards:
-                yield from _counted(results(shard, compute), advance)
+                yield _counted(results(shard, compute), advance)
 
-    def _resumable(self, dataset: Dataset, compute: Compute, at: Workspace) -> Iterator[Columns]:
+    def _resumable(
+        self, dataset: Dataset, compute: Compute, at: Workspace
+    ) -> Iterator[Iterator[Columns]]:
         """See that each shard's results are saved, and then read them all in order."""
         names = [saved_name(shard, compute) for shard in dataset.shards]
         todo = dict(zip(names, dataset.shards, strict=True))
@@ -126,7 +137,7 @@ class Runner:
                         at.store(name, [encoded])
                         advance(math.prod(todo[name].instances))
         for name in names:
-            yield from at.load(name)
+            yield at.load(name)
 
     @contextlib.contextmanager
     def _bar(self, dataset: Dataset, done: int) -> Iterator[Callable[[int], object]]:
@@ -159,7 +170,7 @@ def _id_type(dataset: Dataset) -> np.dtype:
 
 def _as(ids: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.hasobject:
-        return ids if ids.dtype.hasobject else as_text(ids)
+        return ids if ids.dtype.hasobject else as_text(ids.reshape(-1)).reshape(ids.shape)
     if ids.dtype.hasobject:
         raise ValueError("a column of ids has missing values: fill them in")
     return ids.astype(dtype, copy=False)

@@ -1,8 +1,7 @@
-"""From paths to a `Dataset`. Only headers are read, so that a misfit is refused before any work."""
+"""From paths to a `Dataset`. No logits are read, so that a misfit is refused before any work."""
 
-import dataclasses
-import functools
 import itertools
+import operator
 import re
 from collections.abc import Iterator, Sequence
 
@@ -11,14 +10,15 @@ from bregma._support.options import option
 from bregma._support.shapes import Shape
 
 from .agreement import align_classes, check_coordinates, check_partitions
-from .errors import Empty, FileError, listing
-from .formats import open_part
+from .errors import FileError, listing
 from .formats.request import Part, Request
 from .ids import has_own_ids, identifying
 from .layout import Dataset, Reading, Shard, is_estimated
-from .paths import expanded, in_natural_order, parts_of, sorted_by_shell
+from .masks import attach_mask
+from .parts import count_rows, open_parts
+from .paths import expanded, in_natural_order, sorted_by_shell
 from .places import Path, Place, side_by_side
-from .sources import MAX_ROW, Source, Stream
+from .sources import MAX_ROW, Source
 
 _MEMBER = re.compile(r"/((member|model)s?=[^/]*|(member|model|seed|m)[-_=]?\d+(?![^./]))", re.I)
 _AXIS_NAMES = {
@@ -30,12 +30,13 @@ _AXIS_NAMES = {
 def open_dataset(
     paths: Path | Sequence[Path | Place], reading: Reading, labels_key: str | None = None
 ) -> Dataset:
-    """The ensemble in these files or folders. `labels_key` names no logits."""
+    """The ensemble in these files or folders, with its mask. `labels_key` names no logits."""
     if not (places := expanded(paths)):
         raise ValueError("expected at least one file, got none")
     _check_options(reading)
+    taken = (labels_key, reading.mask_key)
     request = Request(
-        "logits", reading.key, reading.id_column, labels_key, reading.header, reading.sparse
+        "logits", reading.key, reading.id_column, taken, reading.header, reading.sparse
     )
     notes = []
     if reading.shards and sorted_by_shell(places):
@@ -52,7 +53,7 @@ def open_dataset(
         _check_members(inputs, places, reading)
         parts = list(itertools.chain(*inputs))
         groups = [(group, False) for group in _cut(inputs, reading)]
-    reordered = align_classes(parts, reading.class_axis, strict=not reading.by_position)
+    reordered = align_classes(parts, reading)
     shards = [_shard(*group, reading) for group in groups]
     for shard in shards:
         shard.require_like(shards[0])
@@ -61,38 +62,9 @@ def open_dataset(
         if not all(has_own_ids(parts[0].ids) for parts in inputs):
             check_partitions(inputs)
     shards[0].is_first = True
-    return Dataset(shards, places, notes + _columns_taken(shards[0]), reordered)
-
-
-def open_parts(places: Sequence[Place], request: Request) -> list[Part]:
-    """The parts of one whole, from files and folders in this order. Empty ones are passed over."""
-    found = [(file, file.name.removeprefix(p.name)) for p in places for file in parts_of(p)]
-    files, below = [file for file, _ in found], dict(found)
-    causes = []
-
-    def opened(file: Place, like: Source | None) -> Part | None:
-        with file.naming():
-            try:
-                part = open_part(file, dataclasses.replace(request, like=like))
-            except Empty as empty:
-                causes.append(f"{file.name}: {empty}")
-                return None
-        part.partition = "/".join(name for name in below[file].split("/")[:-1] if "=" in name)
-        return part
-
-    rowless = []
-    for at, file in enumerate(files, 1):
-        if (first := opened(file, None)) and _has_rows(first):
-            rest = side_by_side(functools.partial(opened, like=first.sources[0]), files[at:])
-            return [first, *(part for part in rest if part and _has_rows(part))]
-        rowless += [first] if first else []
-    if not rowless:
-        raise FileError(causes[0])
-    return rowless[:1]
-
-
-def _has_rows(part: Part) -> bool:
-    return not part.table or part.table.length > 0
+    dataset = Dataset(shards, places, notes + _columns_taken(shards[0]), reordered)
+    attach_mask(dataset, labels_key)
+    return dataset
 
 
 def _check_options(reading: Reading) -> None:
@@ -100,6 +72,10 @@ def _check_options(reading: Reading) -> None:
         raise ValueError(
             f"files are either members or shards: pass {option('members', True)} or "
             f"{option('shards', True)}"
+        )
+    if reading.classes is not None and (reading.binary or operator.index(reading.classes) < 2):
+        raise ValueError(
+            f"expected {option('classes')} to keep at least 2 classes of a class axis: leave it out"
         )
     if reading.device not in ("cpu", "cuda"):
         raise ValueError(f'expected the device "cpu" or "cuda", got {reading.device!r}')
@@ -170,10 +146,10 @@ def _shard(inputs: list[list[Part]], stacked: bool, reading: Reading) -> Shard:
     _require_one_shape(shard)
     try:
         _check_axes(shard)
-        if max(shard.members, shard.classes) > MAX_ROW:
+        if max(shard.members, shard.width) > MAX_ROW:
             raise ValueError(
                 f"expected at most {MAX_ROW:,} members and classes, got {shard.members:,} and "
-                f"{shard.classes:,}: check {option('member_axis')} and {option('class_axis')}"
+                f"{shard.width:,}: check {option('member_axis')} and {option('class_axis')}"
             )
     except ValueError as error:
         raise FileError(f"{shard.sources[0].place.name}: {error}") from None
@@ -218,16 +194,25 @@ def _check_axes(shard: Shard) -> None:
 
 
 def _require_one_shape(shard: Shard) -> None:
-    """Parts may differ in length alone. Lengths that are guesses are compared while reading."""
-    known = min(shard.inputs, key=is_estimated)
+    """Parts may differ in length alone, and in the classes that are cut off.
+
+    Lengths that are guesses are compared while reading.
+    """
+    known, reading = min(shard.inputs, key=is_estimated), shard.reading
     model, guessed = known[0].sources[0], [0] * shard.estimated
 
     def require(source: Source, shape: Shape, wanted: Shape, free: list[int]) -> None:
-        ours, theirs = ([n for i, n in enumerate(s) if i not in free] for s in (shape, wanted))
-        if ours != theirs or len(shape) != len(wanted):
+        pairs = enumerate(zip(shape, wanted, strict=False))
+        differing = [i for i, (ours, theirs) in pairs if ours != theirs and i not in free]
+        padded = len(shape) == len(wanted) and differing == [reading.class_axis % len(shape)]
+        padded = padded and not reading.binary
+        if (differing or len(shape) != len(wanted)) and not (padded and reading.classes):
+            common = min(shape[differing[0]], wanted[differing[0]]) if padded else None
             raise FileError(
                 f"expected members of one shape, got {_text(wanted, guessed)} in "
                 f"{model.place.name} and {_text(shape, guessed)} in {source.place.name}"
+                + f": if one vocabulary is padded, pass {option('classes', common)}"
+                * padded
             )
 
     for parts in shard.inputs:
@@ -250,17 +235,6 @@ def _require_one_shape(shard: Shard) -> None:
 
 def _text(shape: Shape, guessed: list[int]) -> str:
     return str(shape).replace(str(shape[0]), "rows", len(guessed))
-
-
-def count_rows(shard: Shard) -> None:
-    """Replace each length that is a guess by the true one, at the cost of reading the file."""
-    for part in shard.parts:
-        first = part.sources[0]
-        if isinstance(first, Stream) and first.estimated:
-            with part.place.naming():
-                count = sum(map(len, first.rows(first.rows_per_block)))
-            for source in (*part.sources, *part.others.values()):
-                source.shape, source.estimated = (count, *source.shape[1:]), False
 
 
 def _find_ids(shard: Shard) -> None:

@@ -67,12 +67,14 @@ def choose(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[lis
     remaining = [name for name in kinds if name not in others]
     if request.key is None and request.role == "labels":
         return [_label(kinds, request, named)]
+    if request.key is None and request.role == "mask":
+        return [_mask(kinds, request)]
     if request.key is None:
         _check_classes({name: kinds[name] for name in remaining}, named, list(kinds))
         found = remaining
     else:
         found = _keyed(request, list(kinds), remaining)
-    if request.role == "labels" or any(kinds[name].endswith("lists") for name in found):
+    if request.role != "logits" or any(kinds[name].endswith("lists") for name in found):
         return [[name] for name in found]
     if request.key is None or request.key[:1] == "*" or "," not in request.key:
         chosen = set(found)  # labels number the classes in the table's order, not the alphabet's
@@ -129,6 +131,17 @@ def _label(kinds: Mapping[str, Kind], request: Request, named: bool) -> list[str
     raise Refusal(
         f"expected one column of class numbers: set {request.option()} to one of "
         f"{listing(list(kinds))}"
+    )
+
+
+def _mask(kinds: Mapping[str, Kind], request: Request) -> list[str]:
+    """The one column that is named as a mask or, failing that, the only one beside the ids."""
+    found = [name for name in kinds if "mask" in name.lower()]
+    found = found or [name for name in kinds if meaning(name) not in ("id", "index")]
+    if len(found) == 1 and meaning(found[0]) is None:
+        return found
+    raise Refusal(
+        f"expected one column of 0 and 1: set {request.option()} to one of {listing(list(kinds))}"
     )
 
 

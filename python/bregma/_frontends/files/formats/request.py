@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import posixpath
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from bregma._boundary.names import meaning, natural
 from bregma._frontends.files.errors import Refusal, listing
@@ -12,10 +12,12 @@ from bregma._frontends.files.places import Place
 from bregma._frontends.files.sources import Source, Unreadable
 from bregma._support.options import option
 
+Role: TypeAlias = Literal["logits", "labels", "mask"]
+
 
 @dataclasses.dataclass
 class Part:
-    """What one file holds of a member, of all members, or of the labels."""
+    """What one file holds of a member, of all members, of the labels or of the mask."""
 
     sources: list[Source]
     """The arrays that were asked for."""
@@ -44,10 +46,11 @@ class Part:
 class Request:
     """What to take from a file. `id_column`, `header` and `sparse` are as in `score_files`."""
 
-    role: Literal["logits", "labels"] = "logits"
+    role: Role = "logits"
     key: str | None = None
     id_column: str | None = None
-    labels_key: str | None = None
+    taken: tuple[str | None, ...] = ()
+    """The keys of the other roles."""
     header: bool | None = None
     sparse: bool = False
     like: Source | None = None
@@ -56,11 +59,11 @@ class Request:
     @property
     def skip(self) -> tuple[str | None, ...]:
         """Names that are known to hold something else."""
-        return self.id_column, self.labels_key
+        return self.id_column, *self.taken
 
     def option(self, key: str | None = None) -> str:
         """How the user gives `key`."""
-        return option("key" if self.role == "logits" else "labels_key", key)
+        return option("key" if self.role == "logits" else f"{self.role}_key", key)
 
 
 def matches(key: str, names: Iterable[str]) -> list[str]:
@@ -117,6 +120,8 @@ def _names(arrays: Mapping[str, Source], request: Request) -> list[str]:
     axes = {name for array in arrays.values() for name in array.dimensions}
     distinct = {id(a): name for name, a in others.items() if posixpath.basename(name) not in axes}
     fitting = [name for name in distinct.values() if _fits(arrays[name], request.role)]
+    if request.role == "mask" and len(others) > 1:  # labels or tokens may well be 0 and 1
+        fitting = [name for name in others if "mask" in name.lower()]
     for candidates in (list(others), fitting):
         if len(candidates) == 1:
             return candidates

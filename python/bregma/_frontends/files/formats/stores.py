@@ -118,21 +118,30 @@ class Chunked(Source):
 
 
 def check_rows_written(
-    source: Source, block: np.ndarray, axis: int, binary: bool, input: Input
+    source: Source,
+    block: np.ndarray,
+    axis: int,
+    binary: bool,
+    input: Input,
+    mask: np.ndarray | bool,
 ) -> None:
     """Refuse a row of classes, along `axis`, that holds only what is read where nothing is written.
 
     With one number per instance a run of instances stands for the row. It must be longer for
-    probabilities and integers, of which any one may well be 0.
+    probabilities and integers, of which any one may well be 0. `mask` broadcasts to `block`, and is
+    false at instances that do not count.
     """
-    rows = np.moveaxis(block, axis, -1)
+    rows, counts = (np.moveaxis(a, axis, -1) for a in np.broadcast_arrays(block, mask))
     if binary:
         run = _LONG_RUN if input == "probs" or source.dtype.kind != "f" else 2
         if rows.shape[-1] < run:
             return
-        rows = np.lib.stride_tricks.sliding_window_view(rows, run, axis=-1)
+        rows, counts = (
+            np.lib.stride_tricks.sliding_window_view(a, run, -1) for a in (rows, counts)
+        )
     for fill in source.suspect_values:
-        if (rows[rows[..., 0] == fill] == fill).all(axis=-1).any():
+        suspects = (rows[..., 0] == fill) & counts[..., 0]
+        if ((rows[suspects] == fill) & counts[suspects]).all(axis=-1).any():
             raise unwritten("a run of instances" if binary else "a row", fill)
 
 

@@ -41,6 +41,9 @@ def arrow_file(place: Place) -> Iterator[Any]:
         _DESCRIPTORS.release()
 
 
+_CONTENTS = {"logits": "numbers", "labels": "class numbers", "mask": "0 and 1"}
+
+
 @dataclasses.dataclass(kw_only=True)
 class Table(abc.ABC):
     """A file of named columns."""
@@ -212,10 +215,10 @@ def _id_type(of: Any) -> np.dtype:
 def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
     types = {_plain(table.types.get(name, pa.float64()), request): name for name in columns}
     for of, name in types.items():
-        wordy = request.role == "labels" and table.kinds[name] == "text" and not table.types
+        wordy = request.role != "logits" and table.kinds[name] == "text" and not table.types
         if wordy or not (is_number(nesting(of)[1]) or pa.types.is_null(of)):
             raise Refusal(
-                f"expected {'numbers' if request.role == 'logits' else 'class numbers'} in column "
+                f"expected {_CONTENTS[request.role]} in column "
                 f"{name!r}, got {'text' if wordy else of}: convert it, or choose another with "
                 f"{request.option()}"
             )
@@ -230,9 +233,9 @@ def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
 
 
 def _plain(of: Any, request: Request) -> Any:
-    """Labels may also be categories or truth values."""
+    """Labels and masks may also be categories or truth values."""
     of = of.value_type if pa.types.is_dictionary(of) else of
-    return pa.uint8() if request.role == "labels" and pa.types.is_boolean(of) else of
+    return pa.uint8() if request.role != "logits" and pa.types.is_boolean(of) else of
 
 
 def _dtype(leaf: Any) -> np.dtype:

@@ -6,7 +6,7 @@ from typing import Any
 from bregma._frontends.files.layout import Reading
 from bregma._frontends.files.places import Place
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import joined
+from bregma._frontends.files.streaming import MASK, joined
 from bregma._frontends.files.survey import open_dataset
 from bregma._measures.thresholds.threshold import Threshold
 
@@ -23,7 +23,9 @@ def calibrate_files(
     file = runner.claim(output, dataset.places, _is_threshold, "a threshold file")
     with runner.running():
         blocks = runner.results(dataset, compute)
-        scores = joined({measure: block[measure]} for block in blocks)[measure]
+        scores = joined({measure: block[measure][block.get(MASK, ...)]} for block in blocks)[
+            measure
+        ]
         threshold = Threshold.fit(
             scores, members=dataset.members, classes=dataset.classes, **fitting
         )

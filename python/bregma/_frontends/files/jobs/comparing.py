@@ -14,7 +14,7 @@ from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Reading, Shard, natives
 from bregma._frontends.files.paths import expanded
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import joined
+from bregma._frontends.files.streaming import MASK, joined
 from bregma._frontends.files.survey import open_dataset
 from bregma._measures.comparison import Comparison, comparison_columns
 from bregma._support.options import option
@@ -50,7 +50,10 @@ def compare_files(
     with runner.running():
         kept, written = itertools.tee(runner.results(dataset, _Compared()))
         file.save(written)
-    return Comparison(joined({n: block[n] for n in _COLUMNS if n in block} for block in kept))
+    columns = joined({n: block[n] for n in (*_COLUMNS, MASK) if n in block} for block in kept)
+    if MASK in columns:
+        columns.setdefault("counted", columns.pop(MASK))
+    return Comparison(columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +77,7 @@ def _is_ensemble(shard: Shard) -> bool:
         [sample] = natives([next(source.blocks(steps, scratch))], [source])
     values = sample.values().astype(np.float64)
     if not shard.reading.binary:
-        values = np.moveaxis(values, shard.reading.class_axis, -1)
+        values = np.moveaxis(values, shard.reading.class_axis, -1)[..., : shard.classes]
     rows = values.reshape(2, -1, 1 if shard.reading.binary else shard.classes)
     rows = np.where(np.abs(rows) < 1e4, rows, 0)  # without masks
     rows = rows[:, (rows[0] != rows[1]).any(axis=-1)]

@@ -41,9 +41,10 @@ def decompose_files(
     def summed() -> Iterator[Columns]:
         nonlocal count
         for block in runner.results(dataset, _Terms(score)):
-            count += int(np.count_nonzero(block.pop("counted")))
+            counted = block.pop("counted")
+            count += int(np.count_nonzero(counted))
             for name in TERMS:
-                totals[name] += float(block[name].sum(dtype=np.float64))
+                totals[name] += float(block[name].sum(dtype=np.float64, where=counted))
             yield block
 
     with runner.running():

@@ -17,7 +17,7 @@ from bregma._frontends.files.layout import Dataset, Reading
 from bregma._frontends.files.paths import expanded
 from bregma._frontends.files.places import Place, place
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import Columns, joined
+from bregma._frontends.files.streaming import MASK, Columns, joined
 from bregma._frontends.files.survey import open_dataset, require_plain_order
 from bregma._measures.thresholds.threshold import Threshold
 from bregma._support.options import option
@@ -48,6 +48,11 @@ def evaluate_files(
         raise ValueError(
             "nothing to judge the measures by: pass "
             f"{option('shifted')}, {option('labels')} or both"
+        )
+    if reading.mask and (shifted or validation):
+        raise ValueError(
+            f"{option('mask')} is the mask of the in-domain data alone: save each set's beside "
+            f"its logits, and pass only {option('mask_key')}"
         )
     Threshold(0, keep)  # checks it before the work
     inside = open_dataset(paths, reading, labels.key)
@@ -139,7 +144,10 @@ def _sets(places: list[Place], size: int, reading: Reading) -> dict[str, list[Pl
 
 def _counted(blocks: Iterable[Columns], names: list[str], title: str) -> Columns:
     """These columns for the instances that are not ignored, if they all have a score."""
-    columns = joined({name: block[name] for name in names if name in block} for block in blocks)
+    columns = joined(
+        {name: block[name][block.get(MASK, ...)] for name in names if name in block}
+        for block in blocks
+    )
     if not np.all(counted := columns.pop("counted", True)):
         columns = {name: values[counted] for name, values in columns.items()}
     if not len(columns[names[0]]):

@@ -10,7 +10,7 @@ from bregma._frontends.files.outputs import writer_for
 from bregma._frontends.files.overwriting import check_replaceable, is_array_like, is_table_of
 from bregma._frontends.files.places import Path, Place, place
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import Columns, length
+from bregma._frontends.files.streaming import MASK, Columns, length
 
 
 class ColumnFile:
@@ -59,4 +59,4 @@ class ColumnFile:
         self._count = 0
         for block in blocks:
             self._count += length(block)
-            yield block
+            yield {name: values for name, values in block.items() if name != MASK}

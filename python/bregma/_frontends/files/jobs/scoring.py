@@ -15,7 +15,7 @@ from bregma._boundary.native import Array
 from bregma._frontends.files.layout import Dataset, Reading
 from bregma._frontends.files.places import Path, Place, place
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import Columns, joined, length
+from bregma._frontends.files.streaming import MASK, Columns, joined, length
 from bregma._frontends.files.survey import open_dataset
 from bregma._measures.thresholds.threshold import Threshold
 from bregma._support.options import option
@@ -38,6 +38,9 @@ def score_files(
     member_axis: int | None = None,
     class_axis: int = -1,
     binary: bool = False,
+    classes: int | None = None,
+    mask: Path | Sequence[Path] | None = None,
+    mask_key: str | None = None,
     weights: Sequence[float] | None = None,
     input: Input = None,
     header: bool | None = None,
@@ -69,6 +72,10 @@ def score_files(
         member_axis: Where the members are in a file that holds them all, if not first.
         class_axis: Where the classes are in each file.
         binary: One logit per instance, and no class axis.
+        classes: Only the first so many classes count, as in a padded vocabulary.
+        mask: A file of booleans or of 0 and 1, one per instance, or several that follow one
+            another. Where it is false, scores are NaN and nothing is flagged.
+        mask_key: The array or column of the mask: in `mask`, or else beside the logits.
         weights: One non-negative number per member.
         input: `"logits"` or `"probs"`. If left out, rows that look like probabilities are an error.
         header: Whether a CSV file has a header, where its first line could be either.
@@ -97,7 +104,7 @@ def score_files(
     job = Scoring(paths, reading, runner, output, measures, threshold, measure)
     with runner.running():
         if output is None:
-            return joined(job.blocks())
+            return {name: values for name, values in joined(job.blocks()).items() if name != MASK}
         job.file.save(job.blocks())
     return None
 
@@ -157,7 +164,8 @@ class Scoring:
     def blocks(self) -> Iterator[Columns]:
         for block in self._runner.results(self._dataset, self._measures):
             if self.threshold and self.threshold.measure:
-                block["flagged"] = self.threshold.flag(block[self.threshold.measure])
+                flagged = self.threshold.flag(block[self.threshold.measure])
+                block["flagged"] = flagged & block.get(MASK, True)
             yield block
 
     def run(self) -> Summary:
@@ -168,8 +176,9 @@ class Scoring:
         def watched() -> Iterator[Columns]:
             for block in self.blocks():
                 scored = block[self._measures.names[0]] >= 0  # not NaN, nor the prediction -1
-                summary.count += length(block)
-                summary.unscored += len(scored) - int(np.count_nonzero(scored))
+                count = int(block[MASK].sum()) if MASK in block else length(block)
+                summary.count += count
+                summary.unscored += count - int(np.count_nonzero(scored))
                 summary.flagged += int(np.count_nonzero(block.get("flagged", 0)))
                 for name, found in ranges.items():
                     if len(values := block[name][block[name] >= 0]):
