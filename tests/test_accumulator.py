@@ -381,3 +381,46 @@ def test_large_members_are_held_in_smaller_batches(monkeypatch):
 def test_at_least_one_member_is_held():
     with pytest.raises(ValueError, match="hold=0"):
         bg.Accumulator(hold=0)
+
+
+@pytest.mark.parametrize("temperature", [1e-3, 0.7, 30])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_temperature_keeps_the_promise(accumulate, dtype, temperature):
+    members = (temperature * regimes([1e-9, 1e-4, 1], members=5)[:, ::2]).astype(dtype)
+    members[:, 0, 3] = -INF
+    options = {"input": "logits", "temperature": temperature}
+    found = accumulate(members[:2], **options).merge(accumulate(members[2:], **options))
+    expected = bg.uncertainty(members, **options).to_dict()
+    tolerances = (1e-4, 1e-9) if dtype is np.float32 else (1e-10, 1e-20)
+    for name, values in found.uncertainty().to_dict().items():
+        np.testing.assert_allclose(values, expected[name], *tolerances, err_msg=name)
+    assert found.uncertainty().temperature == temperature
+
+
+@pytest.mark.parametrize("counts", [[[1, 0, 1], [0, 0, 1]], [[0] * 3] * 2, [[1] * 3] * 2])
+@pytest.mark.parametrize("order", "CF")
+def test_masked_instances_may_hold_anything(accumulate, counts, order):
+    probs = special.softmax(reference.ensemble((5, 2, 3, 4), np.float64), -1)
+    mask, weights = np.array(counts, bool), [1, 0, 2, 2, 5]
+    members = [np.array(np.where(mask[..., None], each, -9), order=order) for each in probs]
+    accumulator = accumulate(members, weights, mask=counts, input="probs")
+    found = pickle.loads(pickle.dumps(accumulator)).uncertainty()
+    pool = np.average(probs, 0, weights)
+    entropy = np.where(mask, special.entr(pool).sum(-1), np.nan)
+    np.testing.assert_allclose(found.entropy, entropy)
+    np.testing.assert_array_equal(found.prediction, np.where(mask, pool.argmax(-1), -1))
+    np.testing.assert_array_equal(found.mask, mask, strict=True)
+    whole = bg.uncertainty(probs, weights=weights, input="probs")
+    assert (found.members, found.classes, found.weights) == (4, 4, whole.weights)
+
+
+def test_members_agree_on_their_mask_and_temperature(accumulate):
+    member, mask = [[0, 2], [3, 0]], np.array([True, False])
+    accumulator = accumulate([member] * 2, [3, 3], mask=mask)
+    mask[1] = True
+    for options in ({}, {"mask": mask}, {"mask": [1, 0], "temperature": 2}):
+        with pytest.raises(ValueError, match="pass the same"):
+            accumulator.add_member(member, **options)
+        with pytest.raises(ValueError, match="pass the same"):
+            accumulator.merge(accumulate([member], **options))
+    assert (accumulator.uncertainty().members, accumulator.uncertainty().weights) == (2, None)

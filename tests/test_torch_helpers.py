@@ -10,7 +10,7 @@ import bregma as bg
 
 torch = pytest.importorskip("torch")
 
-from bregma._frontends.torch import scoring  # noqa: E402
+from bregma._frontends.torch import loop  # noqa: E402
 from bregma.torch import score_augmented, score_dropout, score_ensemble  # noqa: E402
 
 nn, DataLoader, TensorDataset = (
@@ -164,13 +164,13 @@ def test_probabilities_must_be_named(x):
 @pytest.mark.parametrize("spread", [1e-3, 1, 30])
 @pytest.mark.parametrize("binary", [False, True])
 def test_members_too_large_to_hold_give_the_same(x, monkeypatch, dtype, spread, binary):
-    z = (5 * x + spread * torch.randn(40, 50, 4)).to(getattr(torch, dtype))
+    z = (5 * x + spread * torch.randn(41, 50, 4)).to(getattr(torch, dtype))
     z[:, 0, 1] = z[3, 1, 1] = z[0, 2, :2] = z[1, 2, 2:] = -torch.inf
     z[5, 3, 0] = torch.nan
     z = z[..., 0] if binary else z
     held = bg.uncertainty(z, binary=binary)
-    monkeypatch.setattr(scoring, "_HELD_BYTES", 0)
-    result = score_ensemble(range(40), [x], None, forward=lambda i, _: z[i], binary=binary)
+    monkeypatch.setattr(loop, "_SMALL_BYTES", 0)
+    result = score_ensemble(range(41), [x], None, forward=lambda i, _: z[i], binary=binary)
     for name, expected in bg.uncertainty(z.double(), binary=binary).to_dict().items():
         expected = expected.to(getattr(held, name).dtype)
         rtol = 1e-10 if dtype == "float64" else 1e-4
@@ -187,8 +187,8 @@ def test_memory_does_not_grow_with_the_passes(x, monkeypatch):
         counts.append(len(alive))
         return made
 
-    monkeypatch.setattr(scoring, "_HELD_BYTES", 0)
-    monkeypatch.setattr(torch.Tensor, "new_empty", None)  # no buffer for all passes
+    monkeypatch.setattr(loop, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(loop, "_room_for", None)  # no buffer for all passes
     score_dropout(network(), [x, x], passes=50, forward=counted)
     assert len(counts) == 100
     assert max(counts) <= 3
@@ -206,7 +206,7 @@ def test_likely_mistakes(x):
         (models, x.numpy(), TypeError, "DataLoader"),
         (models, [], ValueError, "at least one batch"),
         ([torch.neg, torch.abs], list(x), ValueError, "batches of instances"),
-        ([torch.neg, torch.abs], [x.view(5, 10, 4), x.view(10, 5, 4)], ValueError, "pad"),
+        ([torch.neg, torch.abs], [x.view(5, 10, 4), x.view(5, 4, 10)], ValueError, "class_axis="),
         ([lambda x: (x, x)] * 2, x, TypeError, "forward="),
     ]:
         with pytest.raises(error, match=message):
@@ -224,13 +224,13 @@ def test_members_may_differ_in_type_but_not_in_shape():
 
 @pytest.mark.parametrize("held_bytes", [0, 1 << 28], ids=["streamed", "held"])
 def test_bfloat16_probabilities_however_many_rows(monkeypatch, held_bytes):
-    monkeypatch.setattr(scoring, "_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(loop, "_SMALL_BYTES", held_bytes)
     torch.manual_seed(0)
     model = nn.Sequential(network(), nn.Softmax(-1)).bfloat16()
     rows = torch.randn(5000, 4).bfloat16()
     torch.manual_seed(1)
-    result = score_dropout(model, rows, passes=20, input="probs")
+    result = score_dropout(model, rows, passes=41, input="probs")
     model.eval()[0][2].train()
     torch.manual_seed(1)
-    expected = textbook([model(rows).double().log() for _ in range(20)])
+    expected = textbook([model(rows).double().log() for _ in range(41)])
     np.testing.assert_allclose(result.bregman_information, expected, rtol=1e-4)

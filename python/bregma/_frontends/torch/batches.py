@@ -1,7 +1,7 @@
 """From a loader's batches to a model's logits."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, TypeAlias
 
 import torch
@@ -21,15 +21,37 @@ def batches(data: Any) -> Iterable[Any]:
             f"expected a DataLoader, a tensor or an iterable of batches, got {type(data).__name__}"
             ", which gives single instances: pass DataLoader(data, batch_size=256)"
         )
-    shuffling = loading.RandomSampler | loading.SubsetRandomSampler | loading.WeightedRandomSampler
-    sampler = getattr(data, "sampler", None)
-    sampler = getattr(getattr(data, "batch_sampler", None) or sampler, "sampler", sampler)
-    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True:
+    if fault := _disorder(data):
         raise ValueError(
-            "this DataLoader shuffles, so the scores could not be matched to instances: pass one "
-            "with shuffle=False, or iter(loader) if their order does not matter"
+            f"this DataLoader {fault[0]}, so the scores could not be matched to instances: pass "
+            f"one with {fault[1]}, or iter(loader) if that does not matter"
         )
     return data
+
+
+def _disorder(loader: Any) -> tuple[str, str] | None:
+    """Why the loader may not give each instance once and in order, and the setting that would."""
+    batcher = getattr(loader, "batch_sampler", None)
+    sampler = getattr(loader, "sampler", None) if batcher is None else batcher
+    sampler = getattr(sampler, "sampler", sampler)
+    shuffling = loading.RandomSampler | loading.SubsetRandomSampler | loading.WeightedRandomSampler
+    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True:
+        return "shuffles", "shuffle=False"
+    if not getattr(loader, "in_order", True):
+        return "gives batches as they become ready", "in_order=True"
+    streams = isinstance(getattr(loader, "dataset", None), loading.IterableDataset)
+    if streams and getattr(loader, "num_workers", 0) > 1:
+        return "mixes the streams of several workers", "num_workers=1"
+    if isinstance(batcher, loading.BatchSampler) and batcher.drop_last:
+        source = batcher.sampler
+        if not isinstance(source, Sized) or len(source) % batcher.batch_size:
+            return "drops its last batch", "drop_last=False"
+    return None
+
+
+def model_input(batch: Any) -> Any:
+    """The part of a batch that a model gets, unless `forward` decides."""
+    return batch[0] if isinstance(batch, tuple | list) else batch
 
 
 def member(model: Any, forward: Forward | None, augment: Any = None) -> Member:
@@ -40,9 +62,7 @@ def member(model: Any, forward: Forward | None, augment: Any = None) -> Member:
         device = next((tensor.device for tensor in tensors), None)
 
     def run(batch: Any) -> Any:
-        if forward is None and isinstance(batch, tuple | list):
-            batch = batch[0]
-        inputs = _copied(batch, device)
+        inputs = _copied(model_input(batch) if forward is None else batch, device)
         if augment is not None:
             inputs = augment(inputs)
         if forward is not None:

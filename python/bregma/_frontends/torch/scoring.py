@@ -1,27 +1,23 @@
-"""Three ways to make an ensemble of PyTorch models, and the one loop that scores them."""
+"""Three ways to make an ensemble of PyTorch models."""
 
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 
-from bregma._backends.outputs import measure_names
 from bregma._boundary.description import Input
-from bregma._boundary.ensemble import encoding_of
-from bregma._measures.accumulator.accumulator import STREAMED, Accumulator
-from bregma._measures.ensembles import uncertainty
+from bregma._boundary.native import Array
 from bregma._measures.uncertainty import Uncertainty
 
-from .batches import Forward, Member, batches, member
-from .modes import dropout_layers, evaluating
+from .batches import Forward, member
+from .loop import Loop
+from .modes import dropout_layers, evaluating, runnable
+from .padding import Mask
 
 Measures: TypeAlias = str | Iterable[str] | None
 
 _DEFAULT = ("bregman_information", "confidence", "prediction")
-_HELD_BYTES = 1 << 28
-_HELD_MEMBERS = 24  # an Accumulator's copies and running sums can take the room of this many
 
 
 def score_ensemble(
@@ -30,8 +26,12 @@ def score_ensemble(
     measures: Measures = _DEFAULT,
     *,
     forward: Forward | None = None,
+    class_axis: int | None = None,
     binary: bool = False,
     input: Input = None,
+    mask: Mask = None,
+    temperature: float = 1.0,
+    weights: Array = None,
 ) -> Uncertainty:
     """The uncertainty of an ensemble of models on each instance of `data`.
 
@@ -42,11 +42,19 @@ def score_ensemble(
             gives logits `(batch, ..., classes)`, or something with `logits`.
         measures: As for `bg.uncertainty`; None means all.
         forward: `forward(model, batch)` gives the logits, where those rules do not fit.
+        class_axis: Where the classes are in a model's logits. It must be given for four axes or
+            more: 1 for the `(batch, classes, height, width)` of segmentation.
         binary: The models give one logit per instance, as `(batch,)` or `(batch, 1)`.
         input: `"probs"` if the models end in a softmax or sigmoid.
+        mask: Which instances count. By default it is a dict's `attention_mask`, if the logits are
+            those of its tokens. Otherwise pass a function of the batch, one tensor for all of
+            `data`, or False.
+        temperature: What the logits are divided by.
+        weights: One non-negative number per model.
 
     Returns:
-        The measures as CPU tensors, in the order of `data`.
+        The measures as CPU tensors, in the order of `data`. Batches of different lengths are padded
+        at the end. Padding holds NaN, and is false in the result's `mask`.
 
     Examples:
         >>> import bregma as bg, torch
@@ -60,10 +68,11 @@ def score_ensemble(
             "expected a list of models, got one: pass several, or use score_dropout or "
             "score_augmented"
         )
-    models = list(models)
+    models = list(map(runnable, models))
     members = [member(model, forward) for model in models]
+    loop = Loop(models, members, measures, class_axis, binary, input, mask, temperature, weights)
     with evaluating(models):
-        return _score(members, data, measures, binary, input, "pass separately trained models")
+        return loop.run(data, "pass separately trained models")
 
 
 def score_dropout(
@@ -74,20 +83,23 @@ def score_dropout(
     passes: int = 32,
     layers: Iterable[Any] = (),
     forward: Forward | None = None,
+    class_axis: int | None = None,
     binary: bool = False,
     input: Input = None,
+    mask: Mask = None,
+    temperature: float = 1.0,
 ) -> Uncertainty:
     """The uncertainty over passes with dropout on, and all else in evaluation mode.
 
-    It turns on dropout and stochastic-depth modules, and the dropout of PyTorch's attention and
-    recurrent layers. A model with none is an error. `torch.manual_seed` makes the result repeat.
-    The other arguments are those of `score_ensemble`.
+    It turns on dropout and stochastic-depth modules, attention and recurrent layers, and any module
+    that keeps a rate above 0 under a name such as `dropout`. A model with none is an error.
+    `torch.manual_seed` makes the result repeat. The other arguments are those of `score_ensemble`.
 
     Args:
         model: A `torch.nn.Module`.
         passes: The number of members.
         layers: More modules to put in training mode, without their children: those that call
-            `F.dropout(..., training=self.training)` themselves.
+            `F.dropout(..., training=self.training)` with a rate that they do not keep.
 
     Examples:
         >>> import bregma as bg, torch
@@ -96,9 +108,11 @@ def score_dropout(
         >>> bool((result.bregman_information > 0).all()), model[0].training
         (True, False)
     """
+    model = runnable(model)
     members = [member(model, forward)] * operator.index(passes)
+    loop = Loop([model], members, measures, class_axis, binary, input, mask, temperature)
     with evaluating([model], dropout_layers(model, layers)):
-        return _score(members, data, measures, binary, input, "dropout never reaches its logits")
+        return loop.run(data, "dropout never reaches its logits")
 
 
 def score_augmented(
@@ -109,8 +123,11 @@ def score_augmented(
     *,
     passes: int | None = None,
     forward: Forward | None = None,
+    class_axis: int | None = None,
     binary: bool = False,
     input: Input = None,
+    mask: Mask = None,
+    temperature: float = 1.0,
 ) -> Uncertainty:
     """The uncertainty of one model over test-time augmentations.
 
@@ -127,75 +144,10 @@ def score_augmented(
         >>> bg.torch.score_augmented(model, rows, [torch.clone, torch.neg]).confidence.dtype
         torch.float64
     """
+    model = runnable(model)
     functions, usual = (list(augment), 1) if isinstance(augment, list | tuple) else ([augment], 20)
     members = [member(model, forward, each) for each in functions]
     members *= operator.index(usual if passes is None else passes)
+    loop = Loop([model], members, measures, class_axis, binary, input, mask, temperature)
     with evaluating([model]):
-        return _score(members, data, measures, binary, input, "pass a random function, or several")
-
-
-def _score(
-    members: Sequence[Member], data: Any, measures: Measures, binary: bool, input: Input, cure: str
-) -> Uncertainty:
-    names = measure_names(measures)
-    if len(members) < 2:
-        raise ValueError(f"expected at least 2 models or passes, got {len(members)}")
-    differ = False
-
-    def outputs(batch: Any) -> Iterator[Any]:
-        nonlocal differ
-        # A compiled model may write its next output over this one.
-        yield (first := _logits(members[0](batch), binary).clone())
-        for run in members[1:]:
-            logits = _logits(run(batch), binary).to(first.device)
-            if logits.shape != first.shape:
-                shapes = f"{tuple(first.shape)} and {tuple(logits.shape)}"
-                raise ValueError(f"expected members of one shape, got {shapes}")
-            differ = differ or not logits.equal(first)
-            yield logits
-
-    parts: list[dict[str, Any]] = []
-    reading: Any = input
-    for batch in batches(data):
-        part = _measure(outputs(batch), len(members), names, binary, reading).to_dict()
-        if parts and (shape := part[names[0]].shape[1:]) != parts[0][names[0]].shape[1:]:
-            raise ValueError(
-                f"expected results of one shape per instance, got "
-                f"{tuple(parts[0][names[0]].shape[1:])} and {tuple(shape)}: pad the batches alike, "
-                "or pass a forward= that gives (tokens, classes) for the real tokens"
-            )
-        parts.append({name: part[name].cpu() for name in names})
-        reading = encoding_of(input, binary)  # the first batch has shown what the values are
-    if not parts:
-        raise ValueError("expected at least one batch, got none: is the iterator used up?")
-    result = {name: torch.cat([part[name] for part in parts]) for name in names}
-    if not differ and result[names[0]].numel():
-        raise ValueError(f"all {len(members)} members gave the same logits everywhere: {cure}")
-    return Uncertainty(**result)
-
-
-def _measure(
-    logits: Iterator[Any], count: int, names: list[str], binary: bool, input: Input
-) -> Uncertainty:
-    """The measures of one batch, from `count` members that are held or, if too large, streamed."""
-    first = next(logits)
-    logits = itertools.chain([first], logits)
-    if count > _HELD_MEMBERS and count * first.nbytes > _HELD_BYTES and {*names} <= {*STREAMED}:
-        accumulator = Accumulator(names)
-        for each in logits:
-            accumulator.add_member(each, binary=binary, input=input)
-        return accumulator.uncertainty()
-    held = first.new_empty((count, *first.shape))
-    for i, each in enumerate(logits):
-        held = held.to(torch.promote_types(held.dtype, each.dtype))
-        held[i] = each
-    return uncertainty(held, names, member_axis=0, binary=binary, input=input)
-
-
-def _logits(output: Any, binary: bool) -> Any:
-    if output.ndim < 2 - binary:
-        raise ValueError(
-            f"expected logits of shape (batch, ..., classes), got {tuple(output.shape)}: pass "
-            "batches of instances, and binary=True for one logit per instance"
-        )
-    return output.squeeze(-1) if binary and output.ndim > 1 else output
+        return loop.run(data, "pass a random function, or several")

@@ -12,14 +12,13 @@ from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_n
 from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
-from bregma._boundary.names import Names, agreed
 from bregma._boundary.native import Array, is_lazy
 from bregma._boundary.probabilities import check_not_probabilities
 from bregma._measures.uncertainty import Uncertainty
-from bregma._support.shapes import Shape
 
 from .batch import Batch
 from .groups import Group, combined, measures_of
+from .record import Record
 from .states import in_float64
 
 STREAMED = tuple(name for name in MEASURES if OUTPUTS[name].streaming)
@@ -59,8 +58,7 @@ class Accumulator:
             raise ValueError(f"expected to hold at least 1 member, got hold={hold}")
         self._group: Group | None = None
         self._batch: Batch | None = None  # the members that are not in the group yet
-        self._shape: Shape | None = None  # of one member: (*instances, classes)
-        self._names: Names = None
+        self._record: Record | None = None
         # An empty array of the first member's library, which pickles where a `wrap` would not.
         self._like: Array = None
 
@@ -81,6 +79,8 @@ class Accumulator:
         binary: bool = False,
         weight: float = 1.0,
         input: Input = None,
+        mask: Array = None,
+        temperature: float = 1.0,
     ) -> None:
         """Add one member's predictions. `logits` is not kept, so its buffer may be used again.
 
@@ -89,25 +89,29 @@ class Accumulator:
         Args:
             logits: `(..., classes)`, for the same instances in the same order each time.
             weight: Non-negative, relative to the other members'. A member of weight 0 is not read.
+            mask: Whether each instance counts, the same for all members. The others take no room.
+            temperature: What the logits are divided by, the same for all members.
         """
         if not 0 <= weight < math.inf:
             raise ValueError(f"expected a finite, non-negative weight, got {weight}")
-        member = prediction(logits, axis, binary, encoding_of(input, binary))
-        shape = (*member.instances, member.classes)
-        names = self._check(shape, member.names, float(weight))
+        member = prediction(
+            logits, axis, binary, encoding_of(input, binary), False, mask, temperature
+        )
+        record = self._joined(Record.of(member, float(weight)), float(weight))
         if not weight:
             return
         [stack] = member.stacks
         if is_lazy(stack.data):  # a graph would hold on to every member
             member.stacks = member.given = [stack.holding(stack.data.compute())]
         if input is None:
-            check_not_probabilities(member, "axis", alone=self._shape is None)
+            check_not_probabilities(member, "axis", alone=self._record is None)
         if member.encoding.kind == "probs":
             reduce(member, ["logsumexp"])  # for the kernel's check of every row
-        batch = self._batch_with_room(member).plus(member, float(weight), self._room(member))
-        if self._shape is None:
+        room = self._room(member)
+        batch = self._batch_with_room(member).plus(member, record.mask, float(weight), room)
+        if self._record is None:
             self._like = member.wrap(np.zeros_like(batch.rooms[0].data, np.float32, shape=(0,)))
-        self._batch, self._shape, self._names = batch, shape, names
+        self._batch, self._record = batch, record
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the members of `other`, which is left as it was, and return this accumulator."""
@@ -120,20 +124,20 @@ class Accumulator:
                 f"expected an Accumulator of {self._measures}, got one of {other._measures}: make "
                 "both with the same measures"
             )
-        if other._shape is not None:
-            names = self._check(other._shape, other._names, other._weight())
+        if other._record is not None:
+            record = self._joined(other._record, other._weight())
             groups = [*filter(None, [self._group, other._folded(exactly=True)])]
             # Groups are never changed, so they can be shared.
             self._group = groups[0] if len(groups) == 1 else combined(groups, self._measures)
-            if self._shape is None:
-                self._like, self._shape = other._like, other._shape
-            self._names = names
+            if self._record is None:
+                self._like = other._like
+            self._record = record
         return self
 
     def uncertainty(self, measures: str | Iterable[str] | None = None) -> Uncertainty:
         """These measures, or all that are kept, of the members so far. More may be added later."""
         names = _among(measures, self._measures, "name the others when you make the Accumulator")
-        if self.members < least_members(names):
+        if (record := self._record) is None or self.members < least_members(names):
             raise ValueError(
                 f"expected at least {least_members(names)} members, got {self.members}: add more"
             )
@@ -141,7 +145,15 @@ class Accumulator:
             results = reduce(self._batch.members(), names)
         elif group := self._folded(exactly=False, measures=names):
             results = measures_of(group, names)
-        return Uncertainty(**dict(zip(names, map(unwrap(self._like).wrap, results), strict=True)))
+        wrap = unwrap(self._like).wrap
+        return Uncertainty(
+            **{name: wrap(record.spread(each)) for name, each in zip(names, results, strict=True)},
+            mask=None if record.mask is None else wrap(record.mask.copy()),
+            members=self.members,
+            classes=record.shape[-1],
+            weights=record.shares(),
+            temperature=record.temperature,
+        )
 
     def bregman_information(self) -> Array:
         """That one measure of `uncertainty`."""
@@ -151,16 +163,11 @@ class Accumulator:
         held = sum(self._batch.weights) if self._batch else 0
         return held + (self._group.weight if self._group else 0)
 
-    def _check(self, shape: Shape, names: Names, weight: float) -> Names:
-        """The names of the classes, if such members can join the earlier ones."""
-        if self._shape not in (None, shape):
-            raise ValueError(
-                f"expected the earlier members' instances and classes, {self._shape}, got "
-                f"{shape}: use one Accumulator for each batch of instances"
-            )
+    def _joined(self, record: Record, weight: float) -> Record:
+        """The record with more members, if they can join the earlier ones."""
         if self._weight() + weight == math.inf:
             raise ValueError("expected weights with a finite sum: scale them all down")
-        return agreed(self._names, names)
+        return record if self._record is None else self._record.joined(record)
 
     def _room(self, member: Ensemble) -> int:
         """How many members like this one a batch holds."""
@@ -174,7 +181,7 @@ class Accumulator:
             self._group, self._batch = self._folded(exactly=True), None
         if self._batch and len(self._batch.weights) == self._room(member):
             self._group, self._batch = self._folded(exactly=False), self._batch._replace(weights=())
-        return self._batch or Batch(member.encoding)
+        return self._batch or Batch(member.encoding, member.temperature)
 
     def _folded(self, exactly: bool, measures: list[str] | None = None) -> Group | None:
         """All members as one group. `exactly` makes it fit to be joined by float64 members."""
@@ -182,9 +189,25 @@ class Accumulator:
             return self._group
         weights, batch = self._batch.weights, self._batch.members()
         wide = exactly or np.float64 in (batch.dtype, self._group and self._group.dtype)
-        new = Group(len(weights), sum(weights), batch.dtype, not wide, {})
+        new = Group(len(weights), sum(weights), batch.dtype, not wide, batch.temperature, {})
         batch = in_float64(batch) if wide else batch
-        return combined([*filter(None, [self._group]), new], measures or self._measures, batch)
+        groups = [*filter(None, [self._group]), new]
+        return combined(groups, measures or self._measures, batch, self._needs_fine_pool())
+
+    def _needs_fine_pool(self) -> bool:
+        """Whether the arithmetic pool must have more digits than float32, as `prediction` may."""
+        return True
+
+
+class PassAccumulator(Accumulator):
+    """For a model's random passes, which are twice as fast if near ties need not be settled.
+
+    Of two classes whose pooled probabilities agree to float32's rounding, either may be predicted.
+    """
+
+    def _needs_fine_pool(self) -> bool:
+        terms = (term for name in self._measures for term in OUTPUTS[name].streaming)
+        return any(term in ("arithmetic_variance", "pool_gap") for term in terms)
 
 
 def _among(measures: str | Iterable[str] | None, offered: Sequence[str], cure: str) -> list[str]:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bregma import _core
-from bregma._backends.dispatch import kernel
+from bregma._backends.dispatch import reduce
+from bregma._boundary.description import LOGITS, Ensemble, describe
+from bregma._boundary.ensemble import tempered
 from bregma._boundary.native import Array, Native, on_device, plain
 
 from . import extended
@@ -77,24 +79,34 @@ def _levelled(term: Term) -> Term:
     return term._replace(logits=Native(logits - np.where(far, top, 0), False, plain))
 
 
-def information(terms: Sequence[Term]) -> Array:
+def points(rows: Sequence[Array], temperature: float, weights: Array = None) -> Ensemble:
+    """Rows of logits, such as a state's, as one member each."""
+    stacks = [Native(each[None], False, plain) for each in rows]
+    return tempered(describe(stacks, LOGITS, weights), temperature)
+
+
+def information(terms: Sequence[Term], temperature: float) -> Array:
     """The Bregman Information of the groups' mean logits.
 
     The kernel reads only float64, which cannot hold `mean + residue`. So that point is replaced by
     two whose weighted mean it is: `mean` itself, and `mean + _LEVER * residue` with a weight of
     `1 / _LEVER`. The Bregman Information of those two alone is then subtracted from the total.
     """
-    points, weights, excess = [], [], []
+
+    def variance(rows: list[Array], weights: Array) -> Array:
+        return reduce(points(rows, temperature, weights), ["bregman_information"])[0]
+
+    rows, weights, excess = [], [], []
     for (logits, *_), residue, share in terms:
         if residue is None:
-            points.append(logits[None])
+            rows.append(logits)
             weights.append(share)
             continue
-        two = [logits[None], (logits + _LEVER * residue)[None]]
+        two = [logits, logits + _LEVER * residue]
         split = np.array([_LEVER - 1, 1]) / _LEVER
-        points += two
+        rows += two
         weights += list(share * split)
-        excess.append(share * kernel(two, "bregman_information", split))
-    total = kernel(points, "bregman_information", np.divide(weights, sum(weights)))
+        excess.append(share * variance(two, split))
+    total = variance(rows, np.divide(weights, sum(weights)))
     added = sum(excess)
     return np.where(total <= added * (1 + 1e-12), 0, total - added) if excess else total

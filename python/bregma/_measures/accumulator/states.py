@@ -18,6 +18,7 @@ import numpy as np
 from bregma._backends.dispatch import reduce
 from bregma._backends.outputs import OUTPUTS
 from bregma._boundary.description import LOGITS, Ensemble, describe
+from bregma._boundary.ensemble import tempered
 from bregma._boundary.native import Array, Native, plain
 
 from . import extended, means
@@ -26,41 +27,54 @@ State: TypeAlias = dict[str, Array]
 """float64 arrays `(*instances, width)`, which never change once they are made.
 
 `mean` holds the mean logits, which stand for the geometric pool, and `residue` what rounding took
-from them. `pool` holds logits of the arithmetic pool. The others have one value per instance.
+from them. `pool` holds logits of the arithmetic pool. Like the members' logits, these are yet
+to be divided by the temperature. The others have one value per instance.
 """
 
 ROWS = ("mean", "residue", "pool")
 
 
 def joined(
-    states: list[State], batch: Ensemble | None, shares: list[float], names: list[str]
+    states: list[State],
+    batch: Ensemble | None,
+    shares: list[float],
+    names: list[str],
+    temperature: float,
+    fine_pool: bool,
 ) -> State:
     """These arrays of the state of one or two parts: the groups' states, and then any batch.
 
     It works on a slab, whose instances lie along one axis.
     """
-    pools = [as_stack(state["pool"]) for state in states if "pool" in names]
+    pools = [Native(state["pool"][None], False, plain) for state in states if "pool" in names]
     weights = shares[: len(pools)]
     if batch:
         logits, terms = _logits(batch, "residue" in names)
         states = [*states, _state_of(batch, terms, names)]
-        # The members join the arithmetic pool directly, which spares the batch one of its own.
-        pools += logits
-        weights += [shares[-1] * term.share for term in terms]
-    state = states[0] if len(states) == 1 else _merged(states, shares, names)
+        if "pool" in names and batch.in_float32 and not fine_pool:
+            pools.append(_own_pool(batch))
+            weights.append(shares[-1])
+        else:  # the members join the arithmetic pool directly, in float64
+            pools += logits
+            weights += [shares[-1] * term.share for term in terms]
+    state = states[0] if len(states) == 1 else _merged(states, shares, names, temperature)
     if "pool" in names:
-        _pool(state, describe(pools, LOGITS, np.array(weights)), "arithmetic_variance" in names)
+        points = tempered(describe(pools, LOGITS, np.array(weights)), temperature)
+        _pool(state, points, "arithmetic_variance" in names)
     return state
+
+
+def _own_pool(batch: Ensemble) -> Native:
+    """The batch's arithmetic pool, in its own precision."""
+    pool = reduce(batch, ["arithmetic"])[0].reshape(1, -1, batch.classes)
+    if batch.temperature != 1:
+        pool = pool.astype(np.float64) * batch.temperature
+    return Native(pool, False, plain)
 
 
 def in_float64(members: Ensemble) -> Ensemble:
     """The same members, for the kernels to compute on and report in float64."""
     return dataclasses.replace(members, in_float32=False, dtype=np.float64)
-
-
-def as_stack(rows: Array) -> Native:
-    """Rows of a state as the logits of one member."""
-    return Native(rows[None], False, plain)
 
 
 def _logits(batch: Ensemble, with_residue: bool) -> tuple[list[Native], list[means.Term]]:
@@ -101,7 +115,9 @@ def _state_of(batch: Ensemble, terms: list[means.Term], names: list[str]) -> Sta
     return state
 
 
-def _merged(states: list[State], shares: list[float], names: list[str]) -> State:
+def _merged(
+    states: list[State], shares: list[float], names: list[str], temperature: float
+) -> State:
     """That of two parts together, as far as `_pool` does not add it."""
     sides = sorted(zip(states, shares, strict=True), key=lambda side: -side[1])
     (heavy, major), (light, minor) = sides
@@ -112,7 +128,7 @@ def _merged(states: list[State], shares: list[float], names: list[str]) -> State
             means.Term(Native(side["mean"], False, plain), side.get("residue"), share)
             for side, share in sides
         ]
-        state["geometric_variance"] += means.information(terms)[:, None]
+        state["geometric_variance"] += means.information(terms, temperature)[:, None]
         _average(state, terms, "residue" in names)
     return state
 
@@ -132,6 +148,8 @@ def _pool(state: State, points: Ensemble, with_variance: bool) -> None:
     """Gives the state the arithmetic pool of these points, and adds their variance round it."""
     outputs = ["arithmetic", "mutual_information"] if with_variance else ["arithmetic"]
     pool, *between = reduce(in_float64(points), outputs)
+    if points.temperature != 1:
+        pool *= points.temperature
     if with_variance:
         state["arithmetic_variance"] = state.get("arithmetic_variance", 0) + between[0][:, None]
     # Equal rows stay as they are, so that equal members give exactly 0. One class rules most rows
