@@ -84,6 +84,6 @@ def combined(
     layouts = [((classes if name in ROWS else 1,), np.float64) for name in names]
     # Logits are read where they lie. Other values are first converted, which takes room.
     copies = batch.members if batch and batch.encoding != LOGITS else 1
-    arrays = map_slabs(slab, instances, held, layouts, cost=2 * classes * copies)
+    arrays = map_slabs(slab, instances, held, layouts, cost=classes * copies // 2)
     state = dict(zip(names, arrays, strict=True))
     return Group(sum(group.members for group in groups), weight, dtype, rounded, temperature, state)
