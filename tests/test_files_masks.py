@@ -118,7 +118,6 @@ def test_padding_is_not_taken_for_rows_that_were_never_written():
 def test_masks_in_tables_are_matched_by_id(ending):
     pytest.importorskip("pyarrow")
     ids, mask = np.arange(54) * 3 + 7, COUNTS.ravel()
-    mask = mask.astype(int) if ending == "csv" else mask
     tables = [{"id": ids} | dict(zip("abcde", z.reshape(-1, 5).T, strict=True)) for z in Z]
     paths = [write_table(f"m{i}.{ending}", table) for i, table in enumerate(tables)]
     own = write_table(f"mask.{ending}", {"id": ids, "keep": mask})
@@ -127,6 +126,21 @@ def test_masks_in_tables_are_matched_by_id(ending):
     assert "same instances in the same order" in refusal("score", *paths, "--mask", own)
     paths = [write_table(f"m{i}.{ending}", t | {"keep": mask}) for i, t in enumerate(tables)]
     assert_allclose(scores(*paths, mask_key="keep"), EXPECTED.ravel())
+
+
+def test_masks_as_pandas_writes_them():
+    pandas, _ = map(pytest.importorskip, ["pandas", "pyarrow"])
+    pandas.DataFrame({"mask": COUNTS.ravel()}).to_csv("m.csv")
+    pandas.DataFrame({"mask": COUNTS.tolist()}).to_parquet("m.parquet")
+    for mask in ("m.csv", "m.parquet"):
+        assert_allclose(scores(saved("z.npy", Z), mask=mask), EXPECTED.ravel())
+
+
+def test_probabilities_of_which_much_is_cut_off():
+    probs, mask = softmax(wider(Z), -1), saved("m.npy", COUNTS)
+    words = ["score", saved("p.npy", probs), "--classes", "5", "--input", "probs"]
+    assert "If --classes cut off that mass, save log-probabilities" in refusal(*words)
+    assert_allclose(scores(saved("p.npy", np.log(probs)), classes=5, mask=mask), EXPECTED.ravel())
 
 
 def test_members_that_are_padded_differently():
@@ -155,6 +169,8 @@ def test_other_refusals():
     path, mask = saved("z.npy", Z), saved("m.npy", COUNTS)
     assert "pass --mask FILE" in refusal("score", path, "--mask-key", "mask")
     assert "at most the 5 stored" in refusal("score", path, "--classes", "6")
+    with pytest.raises(TypeError, match="pass its path"):
+        scores(path, mask=COUNTS)
     assert "class axis" in refusal("score", path, "--classes", "2", "--binary")
     assert "input" in refusal("score", path, "--mask", mask, "-o", mask, "--force")
 

@@ -1,7 +1,8 @@
 """Score PyTorch models over a `DataLoader`: an ensemble, dropout passes or augmentations.
 
 Models run in evaluation mode without gradients, so batch-norm statistics stay as they are, and
-every module gets its mode back. Memory grows with the batch, not with the data or the members.
+every module gets its mode back. Memory grows with the batch, and not with the data or past 40
+members.
 """
 
 from ._support.extras import require

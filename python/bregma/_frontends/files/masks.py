@@ -14,6 +14,8 @@ from .parts import open_parts
 def attach_mask(dataset: Dataset, labels_key: str | None) -> None:
     """Give each shard its mask, if the options name one."""
     reading = dataset.shards[0].reading
+    if hasattr(reading.mask, "__array__"):
+        raise TypeError("expected a file as the mask, got an array: save it, and pass its path")
     if not reading.mask and reading.mask_key is None:
         return
     taken = (labels_key,)

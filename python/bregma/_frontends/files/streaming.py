@@ -7,11 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bregma._backends.contract import located
+from bregma._backends.contract import InstanceError, located
 from bregma._backends.cuda.cards import upload
 from bregma._boundary.description import Encoding, Ensemble, Input
 from bregma._boundary.labels import labelled
 from bregma._boundary.native import Array, Native, to_numpy
+from bregma._support.options import option
 from bregma._support.shapes import Shape
 
 from .errors import FileError
@@ -79,7 +80,9 @@ def results(shard: Shard, compute: Compute, overlap: bool = True) -> Generator[C
         except FileError:
             raise
         except ValueError as error:
-            raise FileError(f"{shard.name}: {error}") from None
+            cut = isinstance(error, InstanceError) and reading.classes is not None
+            note = f". If {option('classes')} cut off that mass, save log-probabilities" * cut
+            raise FileError(f"{shard.name}: {error}{note}") from None
         del block, pieces, files  # so that at most two blocks are alive
         computed |= {} if mask is None else {MASK: mask}
         yield columns | {name: to_numpy(array).reshape(-1) for name, array in computed.items()}

@@ -54,8 +54,8 @@ def _check_not_exported_in_training(module: Any) -> None:
         if node.op == "call_function" and re.search("dropout|batch_norm", str(node.target)):
             found = node.normalized_arguments(module, normalize_to_only_use_kwargs=True)
             given = found.kwargs if found else {}
-            drops = given.get("train") and given.get("p")
-            if drops or (given.get("training") and given.get("running_mean") is not None):
+            training = given.get("train") or given.get("training")
+            if training and (given.get("p") or given.get("running_mean") is not None):
                 raise ValueError(
                     "this model was exported in training mode, so its dropout or batch norm cannot "
                     "be turned off: export model.eval(), or pass the model itself"

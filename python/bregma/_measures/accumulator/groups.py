@@ -63,7 +63,8 @@ def combined(
 ) -> Group:
     """One or two groups as one. If `batch` is given, the last group is to be read from it.
 
-    Without `fine_pool`, a float32 batch is pooled in float32, in a quarter of the time.
+    Without `fine_pool`, a float32 batch is pooled in float32 and in larger slabs, which takes a
+    quarter of the time.
     """
     weight, rounded = sum(g.weight for g in groups), any(g.rounded for g in groups)
     shares, temperature = [group.weight / weight for group in groups], groups[0].temperature
@@ -84,6 +85,7 @@ def combined(
     layouts = [((classes if name in ROWS else 1,), np.float64) for name in names]
     # Logits are read where they lie. Other values are first converted, which takes room.
     copies = batch.members if batch and batch.encoding != LOGITS else 1
-    arrays = map_slabs(slab, instances, held, layouts, cost=classes * copies // 2)
+    cost = 2 * classes * copies if fine_pool else classes * copies // 2
+    arrays = map_slabs(slab, instances, held, layouts, cost=cost)
     state = dict(zip(names, arrays, strict=True))
     return Group(sum(group.members for group in groups), weight, dtype, rounded, temperature, state)

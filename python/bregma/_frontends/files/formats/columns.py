@@ -141,7 +141,8 @@ def _mask(kinds: Mapping[str, Kind], request: Request) -> list[str]:
     if len(found) == 1 and meaning(found[0]) is None:
         return found
     raise Refusal(
-        f"expected one column of 0 and 1: set {request.option()} to one of {listing(list(kinds))}"
+        f"expected the mask in one column, with a row for each instance: flatten it, or set "
+        f"{request.option()} to one of {listing(list(kinds))}"
     )
 
 

@@ -40,14 +40,18 @@ def open_csv(place: Place, request: Request) -> Part:
     if isinstance(earlier, _Csv) and earlier.dialect.named and lines[:1] == earlier.dialect.above:
         dialect = earlier.dialect
     else:
-        dialect = sniff(lines, request.header)
+        # Above True and False, only its name tells a header from a row.
+        titled = request.role == "mask" and "mask" in "".join(lines[:1]).lower()
+        dialect = sniff(lines, titled or request.header)
     rows = lines[len(dialect.above) :]
     blank = len(dialect.kinds) > 1 and len(lines) < SAMPLE_LINES and set(rows) == {"\n"}
     if blank or not rows:
         raise Empty("has no rows")
     length = line_length(rows)
+    words = [name for name, kind in dialect.kinds.items() if kind == "text"]
     table = _Csv(
         place=place,
+        types=dict.fromkeys(words, pa.bool_()) if request.role == "mask" else {},
         kinds={name: kind for name, kind in dialect.kinds.items() if name not in dialect.unused},
         length=max(1, len(rows), place.status.size // length - len(dialect.above)),
         estimated=True,
@@ -66,11 +70,12 @@ class _Csv(Table):
     def scan(self, numbers: list[str], ids: list[str], rows: int) -> Iterator[Any]:
         dialect, size = self.dialect, block_size(rows, self.line_length)
         blanks = faults.Blanks(dialect)
+        types = {name: self.types.get(name, pa.float64()) for name in numbers}
         line, total, done, last = len(dialect.above) + 1, 0.0, 0, None
         for block in line_blocks(self.place, size, dialect.above, quoted=True):
             lines = count(block, b"\n")
             if data := blanks.trimmed(block, line):
-                table = _parse(data, line, dialect, numbers, ids)
+                table = _parse(data, line, dialect, types, ids)
                 if table.num_rows != lines or table.column(0).null_count:
                     faults.find_lost_rows(data, line, dialect)
                 if dialect.numeric_header:
@@ -87,20 +92,23 @@ class _Csv(Table):
             faults.check_last_row(word[2].decode(), last[1], total, done)
 
 
-def _parse(data: bytes, line: int, dialect: Dialect, numbers: list[str], ids: list[str]) -> Any:
+def _parse(
+    data: bytes, line: int, dialect: Dialect, numbers: dict[str, Any], ids: list[str]
+) -> Any:
+    """`numbers` has the type of each such column."""
     if dialect.separator == " ":
         data = b"\n".join(b" ".join(row.split()) for row in data.split(b"\n"))
-    types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(ids, pa.string())
+    types = numbers | dict.fromkeys(ids, pa.string())
     types |= dict.fromkeys(dialect.unused, pa.null())
     try:
         if len(numbers) > _MOST_COLUMNS:
-            return _read_wide(data, dialect, numbers, ids)
+            return _read_wide(data, dialect, list(numbers), ids)
         return _read(data, list(dialect.kinds), types, dialect)
     except ValueError as error:
         tidy = b"\n".join(row if row.strip() else b"" for row in data.split(b"\n"))
         if tidy != data:  # lines of spaces are blank lines too
             return _parse(tidy, line, dialect, numbers, ids)
-        faults.find(data, line, dialect, numbers)
+        faults.find(data, line, dialect, list(numbers))
         raise Refusal(f"could not be read as CSV, from line {line}: {error}") from error
 
 

@@ -235,7 +235,7 @@ def _numbers(table: Table, columns: list[str], request: Request) -> Columns:
 def _plain(of: Any, request: Request) -> Any:
     """Labels and masks may also be categories or truth values."""
     of = of.value_type if pa.types.is_dictionary(of) else of
-    return pa.uint8() if request.role != "logits" and pa.types.is_boolean(of) else of
+    return pa.uint8() if request.role != "logits" and pa.types.is_boolean(nesting(of)[1]) else of
 
 
 def _dtype(leaf: Any) -> np.dtype:
