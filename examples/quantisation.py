@@ -14,7 +14,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import bregma as bg
 
-TOKENS = 512
+TOKENS = 128  # of each example
+TOP = (20, 256, 1024)
 TEXT = """
 The ferry left the harbour an hour late, and by then the wind had turned to the north. Most of the
 passengers went below, where a man was selling tea and yesterday's newspapers. On deck, two
@@ -47,18 +48,34 @@ def main() -> None:
         description="What rounding its weights costs a language model."
     )
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--text", type=Path, help="a text file to use in place of the sample")
+    parser.add_argument("--text", type=Path, help="a file with one example on each line")
     arguments = parser.parse_args()
 
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
-    text = arguments.text.read_text("utf-8-sig") if arguments.text else " ".join(TEXT.split())
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-    tokens = tokenizer(text, return_tensors="pt", truncation=True, max_length=TOKENS).input_ids
-    inputs, following = tokens[:, :-1], tokens[:, 1:]
-    reference = model(inputs).logits
-    for bits in (8, 4):
-        print(f"\n{bits}-bit weights against float32")
-        print(bg.compare(reference, rounded(model, bits)(inputs).logits, following))
+    texts = " ".join(TEXT.split()).replace(". ", ".\n")
+    texts = arguments.text.read_text("utf-8-sig") if arguments.text else texts
+    candidates = {bits: rounded(model, bits) for bits in (8, 4)}
+    reports = {(bits, k): bg.Comparison() for bits in candidates for k in (None, *TOP)}
+    for text in texts.splitlines():
+        tokens = tokenizer(text, return_tensors="pt").input_ids[:, : TOKENS + 1]
+        if tokens.numel() < 2:
+            continue
+        inputs, following = tokens[:, :-1], tokens[:, 1:]
+        reference = model(inputs).logits
+        stored = {k: bg.TopK.from_logits(reference, k) for k in TOP}
+        for bits, candidate in candidates.items():
+            logits = candidate(inputs).logits
+            for k in (None, *TOP):
+                reports[bits, k].add(stored.get(k, reference), logits, following)
+
+    for bits in candidates:
+        print(f"\n{bits}-bit weights against float32\n\n{reports[bits, None]}\n")
+        for k in TOP:
+            share = reports[bits, k].mean_kl / reports[bits, None].mean_kl
+            mass = reports[bits, k].covered_mass
+            print(f"The top {k} classes hold {mass:.1%} of the mass and show {share:.1%} of KL.")
+    print(f"\n8 bits against 4 bits\n\n{reports[8, None].versus(reports[4, None])}")
 
 
 if __name__ == "__main__":

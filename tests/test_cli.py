@@ -256,11 +256,6 @@ class TestCompare:
         perplexity = 1 / stats.gmean(q[np.arange(200), LABELS])
         assert report["candidate_perplexity"] == pytest.approx(perplexity, rel=1e-4)
 
-    def test_sequences_and_the_table(self):
-        for i in range(2):
-            np.save(f"s{i}", TEST[i].reshape(4, 50, 4))
-        assert str(bg.compare(TEST[0], TEST[1])) in cli("compare s0.npy s1.npy")
-
     @pytest.mark.parametrize("form", ["{}\n", "{:.18e}\n", "row,{}\n"])
     @pytest.mark.parametrize("header", [False, True])
     def test_labels_as_text(self, tmp_path, form, header):

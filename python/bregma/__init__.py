@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from . import torch as torch
     from ._frontends.files.jobs.scoring import score_files as score_files
     from ._measures.accumulator.accumulator import Accumulator as Accumulator
-    from ._measures.comparison import compare as compare
+    from ._measures.comparison.comparison import Comparison as Comparison
+    from ._measures.comparison.comparison import compare as compare
+    from ._measures.comparison.top_k import TopK as TopK
     from ._measures.thresholds.quantiles import quantile as quantile
     from ._measures.thresholds.threshold import Threshold as Threshold
     from ._theory.approximation.estimates import point_estimate as point_estimate
@@ -35,11 +37,13 @@ if TYPE_CHECKING:
 # Imported on first use, so that `import bregma` costs little more than `import numpy`.
 _HOMES = {
     "Accumulator": "_measures.accumulator.accumulator",
+    "Comparison": "_measures.comparison.comparison",
     "ConvexFunction": "_theory.generators.convex",
     "Threshold": "_measures.thresholds.threshold",
+    "TopK": "_measures.comparison.top_k",
     "approximate": "_theory.approximation.projection",
     "bregman_divergence": "_theory.generators.divergence",
-    "compare": "_measures.comparison",
+    "compare": "_measures.comparison.comparison",
     "confidence_region": "_theory.regions",
     "decompose": "_theory.decomposition.terms",
     "ensemble_curve": "_theory.decomposition.curve",

@@ -1,5 +1,7 @@
-"""The type of what `compare` returns."""
+"""The types of what `compare` returns."""
 
-from ._measures.comparison import Comparison
+from ._measures.comparison.comparison import Comparison, Instance
+from ._measures.comparison.difference import Difference
+from ._measures.comparison.figures import Band
 
-__all__ = ["Comparison"]
+__all__ = ["Band", "Comparison", "Difference", "Instance"]

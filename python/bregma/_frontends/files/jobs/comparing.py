@@ -2,33 +2,42 @@
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from bregma._boundary.description import Ensemble
 from bregma._boundary.native import Array
 from bregma._frontends.files import sources
 from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Reading, Shard, natives
 from bregma._frontends.files.paths import expanded
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import MASK, joined
+from bregma._frontends.files.streaming import MASK, Block, Columns
 from bregma._frontends.files.survey import open_dataset
-from bregma._measures.comparison import Comparison, comparison_columns
+from bregma._frontends.plot import comparison as plots
+from bregma._measures.comparison.columns import SIDES, comparison_columns, dropped_columns
+from bregma._measures.comparison.comparison import Comparison, comparison_of
+from bregma._measures.comparison.ids import Ids, ids_of_rows
+from bregma._measures.comparison.records import Records, records_of
 from bregma._support.options import option
 from bregma._support.shapes import block_shape
 
+from .pictures import Picture
 from .saving import ColumnFile
 
 _COLUMNS = ("kl", "agrees", "reference_loss", "candidate_loss", "counted")
+"""Those that are written to a file."""
 _SAMPLE_VALUES = 1 << 21
 _ALIKE = 0.4  # a correlation that different sequences or images do not reach
 
 
 def compare_files(
-    paths: Sequence[str], reading: Reading, runner: Runner, labels: Labels, output: str | None
+    paths: Sequence[str],
+    reading: Reading,
+    runner: Runner,
+    labels: Labels,
+    output: str | None,
+    plot: str | None,
 ) -> Comparison:
     assumed = len(expanded(paths)) > 1 and not (reading.shards or reading.members)
     reading = dataclasses.replace(reading, members=True) if assumed else reading
@@ -47,19 +56,42 @@ def compare_files(
         )
     labels.attach(dataset)
     file = ColumnFile(output, runner, dataset, _COLUMNS[:2], _COLUMNS)
+    picture = None if plot is None else Picture(plot, runner, dataset.places, "bregma compare")
+    kept: list[tuple[Columns, Ids | None]] = []
     with runner.running():
-        kept, written = itertools.tee(runner.results(dataset, _Compared()))
-        file.save(written)
-    columns = joined({n: block[n] for n in (*_COLUMNS, MASK) if n in block} for block in kept)
-    if MASK in columns:
-        columns.setdefault("counted", columns.pop(MASK))
-    return Comparison(columns)
+        blocks = runner.results(dataset, _Compared(reading.classes), by_example=True)
+        file.save(_keeping(blocks, kept, reading.id_column))
+        # Ids that vary within an example name its instances, and join no examples.
+        with_ids = all(ids is not None for _, ids in kept)
+        parts = (records_of(c, ids if with_ids else None, reading.classes) for c, ids in kept)
+        result = comparison_of(sum(parts, Records()), reading.classes)
+        if picture:
+            with picture.panels(2) as (left, right):
+                plots.kl_tail(result, ax=left)
+                plots.comparison(result, ax=right)
+    return result
 
 
 @dataclasses.dataclass(frozen=True)
 class _Compared:
-    def __call__(self, models: Ensemble) -> dict[str, Array]:
-        return comparison_columns(models)
+    classes: int | None
+
+    def __call__(self, models: Block) -> dict[str, Array]:
+        if self.classes is None:
+            return comparison_columns(models)
+        stacks = (s.holding(s.data[i : i + 1]) for s in models.uncut for i in range(len(s.data)))
+        uncut = dict(zip(SIDES, stacks, strict=True))
+        return comparison_columns(models) | dropped_columns(models, uncut, self.classes)
+
+
+def _keeping(
+    blocks: Iterable[Columns], kept: list[tuple[Columns, Ids | None]], id_column: str | None
+) -> Iterator[Columns]:
+    """Append each block to `kept`, and pass on what is written of it."""
+    for block in blocks:
+        yield {n: each.reshape(-1) for n, each in block.items() if n in (id_column, *_COLUMNS)}
+        block.pop(MASK, None)
+        kept.append((block, None if id_column is None else ids_of_rows(block.pop(id_column))))
 
 
 def _is_ensemble(shard: Shard) -> bool:

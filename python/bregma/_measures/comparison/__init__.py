@@ -1,0 +1,1 @@
+"""What a quantised or distilled model lost against its reference."""

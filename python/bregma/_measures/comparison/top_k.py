@@ -1,0 +1,170 @@
+"""A distribution of which only the likeliest classes were stored or served."""
+
+import dataclasses
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from bregma._boundary.description import Ensemble, Input, describe
+from bregma._boundary.ensemble import as_stack, encoding_of, prediction
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.masks import masked
+from bregma._boundary.native import Array, Native
+from bregma._support.shapes import Shape
+
+from .coarse import coarse_kl, dense_logits, in_slabs, split
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TopK:
+    """The largest log-probabilities of each prediction, for `kl_divergence` and `compare`.
+
+    It may stand on either side, or on both. Classes that both sides know are compared one by one,
+    and all others as one class, which gives a lower bound on KL. Values are checked where they are
+    used, so masked instances may hold anything. Indexing it selects instances.
+
+    Attributes:
+        ids: `(..., k)`, distinct class numbers in any order. -1 fills a row that is shorter.
+        logprobs: `(..., k)`, their natural log-probabilities in the whole distribution, and `-inf`
+            at an id of -1.
+        rest: `(...)`, the log of the remaining mass. If left out, it is what `logprobs` leave of 1,
+            as far as their rounding shows it.
+
+    Examples:
+        >>> import bregma as bg, numpy as np
+        >>> served = bg.TopK([2, 0], np.log([0.5, 0.3]))
+        >>> print(round(bg.kl_divergence(served, [1, 0, 1, 0]), 4))
+        0.0381
+    """
+
+    ids: Array
+    logprobs: Array
+    rest: Array = None
+
+    def __post_init__(self) -> None:
+        for name in ("ids", "logprobs", "rest"):
+            if (value := getattr(self, name)) is not None and not hasattr(value, "ndim"):
+                native = unwrap(value, name)
+                object.__setattr__(self, name, native.wrap(native.values()))
+        shape = tuple(self.ids.shape)
+        if not (shape and shape[-1]) or tuple(self.logprobs.shape) != shape:
+            raise ValueError(
+                f"expected ids and logprobs of one shape (..., k), got {shape} and "
+                f"{tuple(self.logprobs.shape)}"
+            )
+        if self.rest is not None and tuple(self.rest.shape) != shape[:-1]:
+            raise ValueError(
+                f"expected one rest per instance, shape {shape[:-1]}, got {tuple(self.rest.shape)}"
+            )
+
+    def __getitem__(self, index: Any) -> "TopK":
+        rows = (*index, slice(None)) if isinstance(index, tuple) else (index, slice(None))
+        rest = None if self.rest is None else self.rest[index]
+        return TopK(self.ids[rows], self.logprobs[rows], rest)
+
+    @classmethod
+    def from_logits(
+        cls, logits: Array, k: int, *, axis: int = -1, input: Input = None, mask: Array = None
+    ) -> "TopK":
+        """The `k` likeliest classes in falling order, with an accurate `rest`.
+
+        The other arguments are those of `entropy`. A masked instance holds NaN.
+
+        Examples:
+            >>> import bregma as bg
+            >>> top = bg.TopK.from_logits([0, 50, 1, -50], 2)
+            >>> top.ids, top.logprobs.round(), top.rest.round()
+            (array([1, 2]), array([ -0., -49.]), np.float64(-50.0))
+        """
+        model = prediction(logits, axis, False, input, False, mask)
+        if not 1 <= operator.index(k) <= model.width:
+            raise ValueError(
+                f"expected k from 1 to {model.width:,}, the number of classes, got {k}"
+            )
+        layouts = [((k,), np.int64), ((k,), model.dtype), ((), model.dtype)]
+        return cls(*map(model.wrap, in_slabs(functools.partial(_largest, k), model, layouts)))
+
+
+def _largest(k: int, slab: Ensemble) -> list[Array]:
+    logits = dense_logits(slab, 0)
+    if slab.mask is not None:
+        logits[~slab.mask.reshape(-1), 0] = np.nan
+    # Of many equal classes, the first is the prediction, so that one must be among the chosen.
+    top = np.arange(len(logits), like=logits), logits.argmax(axis=-1)
+    largest, logits[top] = logits[top], np.inf
+    ids = np.sort(np.argpartition(logits, -k, axis=-1)[:, -k:], axis=-1)
+    logits[top] = largest
+    order = np.argsort(-np.take_along_axis(logits, ids, -1), axis=-1, kind="stable")
+    rows = split(logits, ids := np.take_along_axis(ids, order, -1))
+    return [ids, rows[:, :-1], rows[:, -1]]
+
+
+def kl_divergence(
+    p: Array, q: Array, axis: int, binary: bool, input: Input, mask: Array, temperature: float
+) -> Array:
+    """`bregma.kl_divergence` with a `TopK` on either side."""
+    models = coarse_pair(p, q, axis, binary, input, mask, temperature)
+    return models.wrap(coarse_kl(models))
+
+
+def coarse_pair(
+    p: Array,
+    q: Array,
+    axis: int,
+    binary: bool,
+    input: Input,
+    mask: Array,
+    temperature: float,
+    broadcast: bool = True,
+) -> Ensemble:
+    """Describe a pair as `coarse.py` takes it. `axis` and `input` are those of a dense side."""
+    _check_settings(binary, temperature)
+    stacks = [
+        as_stack(side.logprobs, name="logprobs") if isinstance(side, TopK) else as_stack(side, axis)
+        for side in (p, q)
+    ]
+    instances = _instances(stacks[0].data.shape[1:-1], stacks[1].data.shape[1:-1], broadcast)
+    extras = {}
+    for i, side in enumerate((p, q)):
+        if not isinstance(side, TopK):
+            own = mask if stacks[i].data.shape[1:-1] == instances else None
+            [stacks[i]] = prediction(side, axis, False, input, False, own).stacks
+            continue
+        ids = unwrap(side.ids, "ids")
+        if ids.bfloat16 or ids.data.dtype.kind not in "iu":
+            raise TypeError("expected integer ids in a TopK: pass the ids first, then logprobs")
+        extras[f"ids{i}"] = _spread(ids, (*instances, ids.data.shape[-1]))
+        if side.rest is not None:
+            extras[f"rest{i}"] = _spread(unwrap(side.rest, "rest"), instances)
+    stacks = [_spread(stack, (1, *instances, stack.data.shape[-1])) for stack in stacks]
+    models = describe(stacks, encoding_of(input, False)).with_extras(**extras)
+    return models if mask is None else masked(models, mask)
+
+
+def _check_settings(binary: bool, temperature: float) -> None:
+    if binary:
+        raise ValueError("a TopK lists classes, so binary=True does not apply: pass both logits")
+    if temperature != 1:
+        raise ValueError(
+            "a temperature would change the mass that a TopK leaves out by an unknown amount: make "
+            "it with TopK.from_logits(logits / temperature, k), and divide the other side likewise"
+        )
+
+
+def _instances(first: Shape, second: Shape, broadcast: bool) -> Shape:
+    if first == second:
+        return first
+    if broadcast and all(
+        a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False)
+    ):
+        return np.broadcast_shapes(first, second)
+    raise ValueError(
+        f"expected the same instances in both, got {first} and {second}: index the TopK, or check "
+        "the class axis"
+    )
+
+
+def _spread(array: Native, shape: Shape) -> Native:
+    return array if array.data.shape == shape else array.holding(np.broadcast_to(array.data, shape))
