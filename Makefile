@@ -47,6 +47,7 @@ lint: setup
 soak: setup
 	$(call install,test)
 	$(PYTHON) tests/soak.py
+	$(PYTHON) tests/soak_gradients.py
 
 bench: setup
 	$(call install,bench)

@@ -18,7 +18,8 @@ const GIANT: usize = 1 << 24;
 ///
 /// # Safety
 /// Every element that the job's members, axes and class count describe is readable. Each sink is
-/// writable, overlaps nothing else, and has an element for each instance, or for each class of each.
+/// writable, overlaps nothing else, and has an element for each instance, or for each class of each,
+/// or three for each member of each. So has each gradient, for each stored value of its member.
 /// There is at least one class, and the labels and the mask have an entry for each instance.
 pub unsafe fn run(job: &Job, cap: InstructionSet, team: &Team) -> Result<Tally, Stop> {
     if let Some(instance) = job.first_bad_label() {

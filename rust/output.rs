@@ -41,6 +41,7 @@ outputs! {
     Arithmetic = "arithmetic",
     Geometric = "geometric",
     Spherical = "spherical",
+    Normalisers = "normalisers",
 }
 
 /// A set of outputs.
@@ -63,6 +64,15 @@ impl Outputs {
     ]);
     /// Those that have a value for each class.
     pub const PER_CLASS: Self = Self::of(&[Arithmetic, Geometric, Spherical]);
+    /// Those that have a backward pass.
+    pub const DIFFERENTIABLE: Self = Self::of(&[
+        Logsumexp,
+        ExpectedEntropy,
+        LogError,
+        KlDivergence,
+        MutualInformation,
+        BregmanInformation,
+    ]);
     /// Those that exist only for two members.
     pub const OF_PAIR: Self = Self::of(&[KlDivergence, Agreement, ReferenceLoss, CandidateLoss]);
 

@@ -3,7 +3,7 @@
 A case is one seed: a shape, type, layout, scale, masks and non-finite values, all measures of it,
 and a comparison with `np.longdouble`. Where that is too near its own limit to judge, mpmath does.
 On the CPU, a tenth of the cases must also give the same bits as part of a larger batch.
-One case in 11 is binary, and one in 13 has weights down to 1e-300.
+One case in 11 is binary, and one in 13 has weights down to 1e-300. One in 7 has a temperature.
 """
 
 import sys
@@ -108,11 +108,12 @@ def squared(rows):
     return (rows**2).sum(-1)
 
 
-def log_probabilities(values, probs, binary):
+def log_probabilities(values, probs, binary, temperature):
     values = values.astype(float).astype(WIDE)
     if binary:
         values = np.concatenate([1 - values if probs else np.zeros_like(values), values], -1)
-    logs = log_softmax(np.log(values) if probs else values)
+    logits = np.log(values) if probs else values
+    logs = log_softmax((logits - logits.max(-1, keepdims=True)) / temperature)
     return np.where(np.isnan(logs).any(-1, keepdims=True), np.nan, logs)
 
 
@@ -201,9 +202,9 @@ def pool_error(got, exact, term):
     return float(np.where(same, 0, np.where(np.isnan(error), np.inf, error)).max())
 
 
-def comparison(p, q, labels, binary, input):
+def comparison(p, q, labels, **options):
     """All that `compare` computes for each instance."""
-    models = labelled(paired(p, q, -1, binary, input, False, labelled=True), labels, None)
+    models = labelled(paired(p, q, broadcast=False, labelled=True, **options), labels, None)
     return dict(zip(COMPARISON, reduce(models, COMPARISON), strict=True))
 
 
@@ -240,7 +241,10 @@ def worst_error(seed, api=bg):
         if binary := seed % 11 == 0:
             first = values[..., :1].astype(float)
             values = (first if probs else first - values[..., 1:2]).astype(values.dtype)
-        view, logs = scatter(values, rng), log_probabilities(values, probs, binary)
+        temperature = 1.0
+        if seed % 7 == 3 and not probs:  # below 1, the quotient of the largest masks would overflow
+            temperature = 10 ** rng.uniform(0 if (values.astype(float) < -1e30).any() else -1, 1)
+        view, logs = scatter(values, rng), log_probabilities(values, probs, binary, temperature)
         labels = rng.integers(logs.shape[2], size=logs.shape[1])
         labels[::2] = logs[0, ::2].argmax(-1)
         kept = np.arange(len(values)) if weights is None else np.flatnonzero(weights)
@@ -248,6 +252,7 @@ def worst_error(seed, api=bg):
         if extra == "score":
             extra = str(rng.choice(["log", "log", "brier"]))
         options = {"binary": binary, "input": "probs" if probs else "logits"}
+        options["temperature"] = temperature
         got = measured(api, view, labels, weights, pair, extra, options)
         if seed % 10 == 0 and values.size // len(labels) < 400 and api is bg:
             picks = rng.integers(len(labels), size=rng.integers(257, 400))
@@ -284,7 +289,9 @@ def worst_error(seed, api=bg):
                 misses = errors(name, value, exacts[name], single)
                 rows, given = (values[pair], None) if name in of_pair else (values, weights)
                 for i in np.flatnonzero((misses > 0.5) & np.isfinite(exacts[name])):
-                    instance = reference.Instance(rows[:, i], given, probs, labels[i], binary)
+                    instance = reference.Instance(
+                        rows[:, i], given, probs, labels[i], binary, temperature
+                    )
                     exact = np.array([getattr(instance, name)()], float)
                     misses[i] = errors(name, value[i : i + 1], exact, single)[0]
                 worst = max(worst, (float(misses.max()), key))

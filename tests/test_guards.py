@@ -57,7 +57,7 @@ def test_mistakes(call, error, cure):
 def test_a_tensor_that_records_gradients():
     torch = pytest.importorskip("torch")
     with pytest.raises(ValueError, match="detach"):
-        bg.bregman_information(torch.ones(2, 3, 4, requires_grad=True))
+        bg.uncertainty(torch.ones(2, 3, 4, requires_grad=True))
 
 
 def test_one_member_has_an_entropy():

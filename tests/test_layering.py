@@ -9,8 +9,8 @@ import bregma
 
 ROOT = Path(bregma.__file__).parent
 # Each may import only from itself and from earlier ones.
-LAYERS = ["_core", "_support", "_boundary", "_backends", "_measures", "_theory", "_dispatch"]
-LAYERS += ["_frontends"]
+LAYERS = ["_core", "_support", "_boundary", "_backends", "_autodiff", "_measures", "_theory"]
+LAYERS += ["_dispatch", "_frontends"]
 THEORY = ["numerics", "slabs", "generators", "families", "beliefs", "approximation", "scores"]
 THEORY += ["decomposition", "regions"]
 

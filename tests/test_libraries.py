@@ -208,7 +208,7 @@ def test_a_list_of_tensors_is_read_as_each_tensor_would_be():
     assert bg.entropy([list(rows)] * 2)[1].equal(bg.entropy(rows))
     assert bg.quantile(list(rows[:, 0]), 0.5) == np.median(LOGITS[0, :, 0])
     with pytest.raises(ValueError, match="detach"):
-        bg.entropy([torch.ones(3, requires_grad=True)])
+        bg.confidence([torch.ones(3, requires_grad=True)])
     with pytest.raises(ValueError, match="equal length"):
         bg.entropy([rows[0], rows[1, :2]])
 

@@ -5,12 +5,17 @@ They import the theory layer on use, so that arrays of logits never pay for impo
 
 from typing import Any, Literal
 
+from ._autodiff.call import Call
+from ._autodiff.losses import Loss
 from ._backends.dispatch import reduce
 from ._boundary.description import Input
 from ._boundary.distributions import is_distribution, is_top_k
-from ._boundary.ensemble import ensemble, pair
+from ._boundary.ensemble import ensemble
 from ._boundary.native import Array
+from ._boundary.tracing import framework_of
 from ._measures.ensembles import is_jackknife
+from ._measures.predictions import of_pair
+from ._support.compiling import untraced
 
 
 def bregman_information(
@@ -53,17 +58,13 @@ def bregman_information(
         array([0.4338, 0.    ])
     """
     jackknife = is_jackknife(estimator, weights)
-    if not (isinstance(generator, str) and generator == "logsumexp"):
-        from ._theory.generators.spaces import space_of
-
-        space = space_of(generator, logits, class_axis)
-        settings = {"mask": mask, "temperature": temperature}
-        members = space.read(logits, member_axis, class_axis, binary, weights, input, **settings)
-        return members.wrap(space.information(members, jackknife))
-    members = ensemble(
-        logits, member_axis, class_axis, binary, weights, input, 2, mask, temperature
-    )
-    return members.wrap(reduce(members, ["jackknife" if jackknife else "bregman_information"])[0])
+    usual = isinstance(generator, str) and generator == "logsumexp"
+    if usual and not jackknife and (framework := framework_of(logits, mask, weights)):
+        call = Call("bregman_information", input, binary, temperature)
+        return Loss(framework, call, mask).of_ensemble(logits, member_axis, class_axis, weights)
+    axes = {"member_axis": member_axis, "class_axis": class_axis, "binary": binary}
+    settings = {"weights": weights, "input": input, "mask": mask, "temperature": temperature}
+    return _information(logits, generator, jackknife, axes | settings)
 
 
 def kl_divergence(
@@ -88,15 +89,27 @@ def kl_divergence(
         >>> print(round(bg.kl_divergence([0, 0], [0, 2]), 6))
         0.433781
     """
+    if is_top_k(p) or is_top_k(q):
+        from ._measures.comparison import top_k
+
+        return top_k.kl_divergence(p, q, axis, binary, input, mask, temperature)
     if is_distribution(p) or is_distribution(q):
         from ._theory.approximation.losses import divergence
 
         if mask is not None or temperature != 1:
             raise ValueError("mask= and temperature= apply to logits, not to distributions")
         return divergence(p, q)
-    if is_top_k(p) or is_top_k(q):
-        from ._measures.comparison import top_k
+    return of_pair(Call("kl_divergence", input, binary, temperature), p, q, axis, mask)
 
-        return top_k.kl_divergence(p, q, axis, binary, input, mask, temperature)
-    both = pair(p, q, axis, binary, input, mask=mask, temperature=temperature)
-    return both.wrap(reduce(both, ["kl_divergence"])[0])
+
+@untraced
+def _information(logits: Array, generator: Any, jackknife: bool, options: dict[str, Any]) -> Array:
+    if isinstance(generator, str) and generator == "logsumexp":
+        members = ensemble(logits, **options)
+        [value] = reduce(members, ["jackknife" if jackknife else "bregman_information"])
+        return members.wrap(value)
+    from ._theory.generators.spaces import space_of
+
+    space = space_of(generator, logits, options["class_axis"])
+    members = space.read(logits, **options)
+    return members.wrap(space.information(members, jackknife))

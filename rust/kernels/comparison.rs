@@ -75,7 +75,7 @@ impl<V: Vector> Comparison<V> {
                 (lanes.pick(table.stored(0), label), lanes.pick(table.stored(1), label));
             let (logit, step) = match table.job.probs {
                 true => (ln(from), step::<V, true>(from, to)),
-                false => (from, step::<V, false>(from, to) * table.inverse_temperature()),
+                false => (from, step::<V, false>(from, to)),
             };
             self.reference = reference.with_label(label, logit);
             self.step = step.unless(label.lt(0.0));
@@ -103,7 +103,7 @@ pub fn emit_from_kl<V: Vector>(tile: &Tile<V>, pair: &Pair<V>, kl: V, retries: &
     retries.emit(tile, ReferenceLoss, loss, Pass::Comparison);
     // The candidate's log-probability is the reference's, plus the step, less the change of normaliser.
     // `docs/error-bounds.md` derives the estimate.
-    let (step, tolerance) = (step - part.pivot, V::Real::TOLERANCE);
+    let (step, tolerance) = ((step - part.pivot) * tile.inverse_temperature(), V::Real::TOLERANCE);
     let candidate = (loss - (step - part.shift)).at_least(0.0);
     let rough = V::select(loss.gt(0.5), 0.06 * tolerance, 0.0) + part.error;
     let error = (loss + step.abs() + part.shift.abs()).mul_add(32.0 * V::Real::ROUNDING, rough);

@@ -40,8 +40,8 @@ fn take_larger<V: Vector>(
         #[inline(always)]
         |j| {
             prefetcher.fetch::<V>();
-            let (u, v) = (p.gap(first.get(j)), q.gap(second.get(j)));
-            u.max(v + (p.log_sum - q.log_sum)).max(vanishing::<V>())
+            let v = (second.get(j) - q.max).mul_add(q.inverse_temperature, p.log_sum - q.log_sum);
+            p.gap(first.get(j)).max(v).max(vanishing::<V>())
         },
         #[inline(always)]
         |_, top| Reduced::new(top, boosted(0.0)),
@@ -60,8 +60,8 @@ fn terms<V: Vector>(logits: Table<V>, [p, q]: [RowStats<V>; 2], larger: &[V]) ->
         #[inline(always)]
         |j| {
             prefetcher.fetch::<V>();
-            let (u, v) = (p.gap(first.get(j)), q.gap(second.get(j)));
-            JensenShannon::new(((u - v) - (p.log_sum - q.log_sum)).abs())
+            let step = (first.get(j) - p.max) - (second.get(j) - q.max);
+            JensenShannon::new(step.mul_add(p.inverse_temperature, q.log_sum - p.log_sum).abs())
         },
         #[inline(always)]
         |_, term| term,

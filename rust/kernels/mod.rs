@@ -4,7 +4,7 @@
 //! for a job, in its [`Schedule`]. Most are accurate on any input. The divergences cancel when members
 //! are close, and so have three forms, each dearer and surer than the last: [`textbook`],
 //! [`divergence`] and [`careful`]. The first two estimate their own error and give NaN where it is too
-//! large, and such instances go on to a later [`Pass`].
+//! large, and such instances go on to a later [`Pass`]. So do the backward kernels of [`gradient`].
 
 mod arithmetic;
 mod careful;
@@ -12,6 +12,7 @@ mod comparison;
 mod divergence;
 mod ensemble_stats;
 mod geometric;
+mod gradient;
 mod jensen_shannon;
 mod mutual;
 mod passes;
@@ -25,6 +26,7 @@ mod sum;
 mod textbook;
 
 use ensemble_stats::{EnsembleStats, StatsWanted};
+use gradient::{Gradients, save_stats};
 use passes::{Guess, most_lanes};
 pub use passes::{Pass, Retries, Tally};
 use schedule::Need;
@@ -42,6 +44,7 @@ pub struct Kernels<V: Vector> {
     pivot: pivot::Sums<V>,
     parts: divergence::Parts<V>,
     pair: divergence::Pair<V>,
+    gradients: Gradients<V>,
 }
 
 impl<V: Vector> Kernels<V> {
@@ -52,6 +55,7 @@ impl<V: Vector> Kernels<V> {
             pivot: pivot::Sums::new(job),
             parts: divergence::Parts::empty(),
             pair: divergence::Pair::empty(),
+            gradients: Gradients::NONE,
         }
     }
 
@@ -66,6 +70,9 @@ impl<V: Vector> Kernels<V> {
         vectorised!({
             let mut guess = Guess::for_pass(pass);
             retries.start_tile();
+            if let Some(backward) = tile.job.backward {
+                return self.gradients.measure(tile, backward, &mut self.stats, retries);
+            }
             if pass == Pass::First && tile.job.probs {
                 probabilities::check(tile, &mut self.totals)?;
             }
@@ -138,7 +145,11 @@ impl<V: Vector> Kernels<V> {
         if !taken {
             self.stats.take(tile, StatsWanted { centre: true, ..StatsWanted::default() })?;
         }
-        Ok(vectorised!(textbook::information_from_stats(tile, &self.stats)))
+        vectorised!({
+            let information = textbook::information_from_stats(tile, &self.stats);
+            save_stats(tile, &self.stats.members, information);
+            Ok(information)
+        })
     }
 
     /// The measures that start from each member's statistics.
@@ -160,6 +171,7 @@ impl<V: Vector> Kernels<V> {
         self.stats.take(tile, StatsWanted::by(schedule))?;
         self.stats.emit_means(tile);
         let (stats, members) = (&self.stats, &self.stats.members[..]);
+        save_stats(tile, members, members[0].entropy());
         if schedule.has(Need::Centre) {
             geometric::emit_bias(tile, &stats.centre, retries);
         }
@@ -197,6 +209,9 @@ impl<V: Vector<Real = f64>> Kernels<V> {
         schedule: Schedule,
     ) -> Result<(), Stop> {
         let no_retries = &mut Retries::default();
+        if let Some(backward) = tile.job.backward {
+            return self.gradients.measure(tile, backward, &mut self.stats, no_retries);
+        }
         self.stats.take(tile, StatsWanted::by(schedule))?;
         if schedule.has(Need::Centre) {
             vectorised!(geometric::emit_bias(tile, &self.stats.centre, no_retries));

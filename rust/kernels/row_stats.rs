@@ -63,6 +63,12 @@ impl<V: Vector> RowStats<V> {
         Self::new(V::from(0.0), V::from(1.0), V::from(0.0))
     }
 
+    /// Enough for log-probabilities, which are `(z - level) / temperature - log_sum`.
+    #[inline(always)]
+    pub fn normalised(level: V, inverse_temperature: V, log_sum: V) -> Self {
+        RowStats { log_sum, ..Self::new(level, inverse_temperature, V::from(0.0)) }
+    }
+
     /// The u of a logit.
     #[inline(always)]
     pub fn gap(&self, z: V) -> V {
@@ -228,7 +234,7 @@ impl<V: Vector> RowStats<V> {
 
     #[inline(always)]
     pub fn log_probability(&self, z: V) -> V {
-        self.gap(z) - self.log_sum
+        (z - self.max).mul_add(self.inverse_temperature, -self.log_sum)
     }
 
     #[inline(always)]

@@ -62,7 +62,7 @@ fn needs(output: Output, job: &Job, pass: Pass) -> &'static [Need] {
         BregmanInformation if pass == Pass::First && job.wanted().any(|o| o == LogError) => {
             &[Centre]
         }
-        BregmanInformation | Jackknife => &[],
+        BregmanInformation | Jackknife | Normalisers => &[],
         KlDivergence => &[Kl],
         Agreement | ReferenceLoss | CandidateLoss if pass == Pass::First => &[Kl, Comparison],
         Agreement | ReferenceLoss | CandidateLoss => &[RowStats, Comparison],
@@ -97,11 +97,11 @@ impl Schedule {
             let needs = needs(output, job, pass);
             schedule = needs.iter().fold(schedule, |schedule, &need| schedule.and(need));
             schedule.request.outputs = schedule.request.outputs.with(output);
-            own_kernels += usize::from(needs.is_empty());
+            own_kernels += usize::from(needs.is_empty() && output != Normalisers);
         }
         let reads = own_kernels + usize::from(schedule.has(Need::RowStats));
         let second_scan = schedule.has(Need::Exps) || schedule.has(Need::GeometricPool);
-        schedule.request.reread = reads > 1 || second_scan || job.probs;
+        schedule.request.reread = reads > 1 || second_scan || job.probs || job.backward.is_some();
         schedule
     }
 

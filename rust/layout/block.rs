@@ -245,4 +245,34 @@ impl<'a, V: Vector> Block<'a, V> {
             }
         }
     }
+
+    /// Stores `row` as this block's part of a member's gradient, if that is wanted. `spare` is as long.
+    #[inline(always)]
+    pub fn emit_gradient(&self, member: usize, row: &[V], spare: &mut [V]) {
+        let Some(gradient) = self.job.backward.and_then(|all| all.gradients[member]) else {
+            return;
+        };
+        // The first class of a binary row is not stored.
+        let (width, skipped) = (self.job.width(), usize::from(self.job.binary));
+        let (count, instances) = (self.classes.len() - skipped, self.selection.len());
+        let place = |instance: usize| instance * width + self.classes.start;
+        let numbers = V::reals_mut(spare);
+        if self.lanes == Lanes::Instances {
+            for (lane, numbers) in numbers.chunks_exact_mut(count).take(instances).enumerate() {
+                for (number, vector) in numbers.iter_mut().zip(&row[skipped..]) {
+                    *number = vector.lanes()[lane];
+                }
+            }
+        }
+        let numbers = if self.lanes == Lanes::Instances { numbers } else { V::reals(row) };
+        // SAFETY: by the contract of `new`. One thread has these classes of these instances.
+        unsafe {
+            if let Some(first) = self.selection.full_run(V::LANES).filter(|_| self.whole) {
+                return gradient.write::<V>(place(first), &numbers[..V::LANES * count]);
+            }
+            for (instance, numbers) in self.selection.numbers().zip(numbers.chunks_exact(count)) {
+                gradient.write::<V>(place(instance), numbers);
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What is to be read, and where the results go.
 
-use super::{Axes, Sink, Source};
+use super::{Axes, Backward, Sink, Source};
 use crate::output::Output;
 
 #[derive(Clone, Copy, Debug)]
@@ -34,17 +34,25 @@ pub struct Job<'a> {
     /// One stored value stands for two classes: z for `[0, z]`, and p for `[1 - p, p]`.
     pub binary: bool,
     pub labels: Option<Labels<'a>>,
-    /// For each instance, 0 if it is masked. Its results are then left as they are.
-    pub mask: Option<&'a [u8]>,
+    /// Whether each instance counts. If not, its results are left as they are, and its gradient is 0.
+    pub mask: Option<&'a [bool]>,
     /// What logits are multiplied by. Kernels multiply their differences, so that no logit is rounded.
     pub inverse_temperature: f64,
     /// By [`Output`].
     pub sinks: [Option<Sink>; Output::ALL.len()],
+    /// If the job is to find gradients, and no outputs.
+    pub backward: Option<&'a Backward<'a>>,
 }
 
 impl Job<'_> {
     pub fn instances(&self) -> usize {
         self.axes[0].count()
+    }
+
+    /// The numbers that are stored for each member and instance.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.classes - usize::from(self.binary)
     }
 
     /// How many logits there are.
@@ -71,7 +79,7 @@ impl Job<'_> {
     /// Whether `instance` is not masked.
     #[inline(always)]
     pub fn counts(&self, instance: usize) -> bool {
-        self.mask.is_none_or(|mask| mask[instance] != 0)
+        self.mask.is_none_or(|mask| mask[instance])
     }
 
     /// The first instance that counts and whose label is neither a class nor ignored.

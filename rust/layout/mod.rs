@@ -7,6 +7,7 @@
 //! affect one another, so the bits of a result depend on neither strides nor batch.
 
 mod axes;
+mod backward;
 mod block;
 mod job;
 mod lanes;
@@ -22,6 +23,7 @@ mod state;
 mod tile;
 
 pub use axes::Axes;
+pub use backward::{Backward, Gradient};
 pub use block::Block;
 pub use job::{Job, Labels, Member};
 pub use lanes::Lanes;

@@ -61,7 +61,7 @@ impl<'a, V: Vector> Tile<'a, V> {
         assert!(upcoming.end <= self.instances);
         let (job, lanes) = (self.job, self.capacity());
         let run = upcoming.start..upcoming.end.min(upcoming.start + lanes);
-        if !run.is_empty() && job.mask.is_none_or(|mask| !mask[run.clone()].contains(&0)) {
+        if !run.is_empty() && job.mask.is_none_or(|mask| !mask[run.clone()].contains(&false)) {
             upcoming.start = run.end;
             self.block.selection.set_run(job, run, lanes);
         } else if !self.select_unmasked(upcoming) {
@@ -80,6 +80,12 @@ impl<'a, V: Vector> Tile<'a, V> {
         {
             numbers[count] = number;
             count += usize::from(job.counts(number));
+            if let Some(backward) = job.backward.filter(|_| !job.counts(number)) {
+                for gradient in backward.gradients.iter().flatten() {
+                    // SAFETY: by the contract of `new`, this instance's gradients are this thread's.
+                    unsafe { gradient.clear(number * job.width(), job.width()) };
+                }
+            }
         }
         if count > 0 {
             self.block.selection.set_scattered(job, &numbers[..count], lanes);
@@ -233,6 +239,27 @@ impl<'a, V: Vector> Tile<'a, V> {
             bits &= bits - 1;
             selection.number(lane)
         })
+    }
+
+    /// A value for each instance, from its number.
+    #[inline(always)]
+    pub fn per_instance(&self, value: impl Fn(usize) -> f64) -> V {
+        let selection = &self.block.selection;
+        let mut values = V::from(value(selection.number(0)));
+        for (lane, number) in values.lanes_mut().iter_mut().zip(selection.numbers()) {
+            *lane = V::Real::narrow(value(number));
+        }
+        values
+    }
+
+    /// Stores a member's part of [`Output::Normalisers`], for a tile of one instance.
+    #[inline(always)]
+    pub fn emit_normaliser(&self, member: usize, numbers: [V; 3]) {
+        let Some(sink) = self.job.sinks[Output::Normalisers as usize] else { return };
+        assert!(member < self.job.members.len());
+        let start = 3 * (self.block.selection.number(0) * self.job.members.len() + member);
+        // SAFETY: by the contract of `new`, this instance's results are this thread's.
+        unsafe { sink.write(start, numbers.iter().map(|number| number.lanes()[0].wide())) };
     }
 
     /// Stores a result per instance, if it is wanted.

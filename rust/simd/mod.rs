@@ -30,7 +30,9 @@ pub use real::Real;
 pub const MAX_LANES: usize = 64;
 
 /// The outcome of a comparison, lane by lane.
-pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
+pub trait Mask:
+    Copy + Sync + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self>
+{
     fn any(self) -> bool;
     fn all(self) -> bool;
     /// Bit `i` is lane `i`.

@@ -61,6 +61,7 @@ fn check(outputs: &[Output], members: usize, regime: Regime, shares: &[(Pass, f6
             mask: None,
             inverse_temperature: 1.0,
             sinks: [None; _],
+            backward: None,
         };
         for (&output, result) in outputs.iter().zip(&mut results) {
             job.sinks[output as usize] =

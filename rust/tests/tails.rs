@@ -119,6 +119,7 @@ fn check(case: &Case, set: InstructionSet, kind: Kind, transposed: bool, interle
             mask: None,
             inverse_temperature: 1.0,
             sinks: [None; _],
+            backward: None,
         };
         job.sinks[output as usize] =
             Some(Sink { base: got.as_mut_ptr().cast(), kind: SinkType::F64 });

@@ -11,14 +11,14 @@ from bregma._backends.cuda.variants import Route
 from bregma._backends.outputs import COMPARISON, OUTPUTS
 from bregma._boundary.description import LOGITS, Encoding
 
-TOGETHER = tuple(name for name in OUTPUTS if name not in COMPARISON)
+TOGETHER = tuple(name for name in OUTPUTS if name not in (*COMPARISON, "normalisers", "gradient"))
 
 
-def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C"):
+def launches(shape, dtype, outputs=TOGETHER, encoding=LOGITS, order="C", backward=None):
     array, single = np.empty(shape, dtype, order), dtype != np.float64
     form = (shape, array.strides, array.dtype, False, 0)
     plan = launcher.plan_launches.__wrapped__
-    return plan((form,), outputs, encoding, single, single, False, True, -100, True, True)
+    return plan((form,), outputs, encoding, single, single, False, True, -100, True, True, backward)
 
 
 @pytest.mark.usefixtures("cupy")

@@ -23,6 +23,14 @@ class Backend(Protocol):
         field. An array with an entry for each instance, such as a mask, is one of its `extras`.
         """
 
+    def differentiate(self, members: Ensemble, output: str, gradients: Sequence[Array]) -> None:
+        """Fill in the gradient of `output` by each member that has an array in `gradients`.
+
+        Those are in C order, of the member's shape and type. Among the extras are `upstream`, which
+        each instance's gradient is multiplied by, and the `normalisers` of the forward pass, which
+        may be empty. An instance that is masked, or whose label is ignored, gets 0.
+        """
+
     def order_statistics(self, scores: Array, ranks: Sequence[int]) -> np.ndarray:
         """The float64 values at 0-based `ranks` of all of `scores`, sorted with NaN last."""
 

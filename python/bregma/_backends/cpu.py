@@ -13,12 +13,9 @@ from .outputs import allocate
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
-    results, labels = allocate(outputs, members, np.empty), None
-    if "labels" in members.extras:
-        labels = to_numpy(members.labels).ravel()
-        if labels.dtype != np.int64 or not labels.flags.aligned:
-            labels = labels.astype(np.int64)
-    mask = to_numpy(members.mask).ravel().view(np.uint8) if "mask" in members.extras else None
+    results, labels, mask = allocate(outputs, members, np.empty), None, None
+    if members.extras:
+        labels, mask = _flat(members, "labels", np.int64), _flat(members, "mask", np.bool_)
     fault = _core.reduce(members, labels, mask, outputs, results)
     if fault is None:
         return results
@@ -26,6 +23,22 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
     if kind == "label":
         raise contract.bad_label(instance, int(to_numpy(members.labels).flat[instance]), members)
     raise contract.not_probabilities(instance, members)
+
+
+def differentiate(members: Ensemble, output: str, gradients: Sequence[Array]) -> None:
+    labels, mask = _flat(members, "labels", np.int64), _flat(members, "mask", np.bool_)
+    if labels is not None and members.ignore_index is not None:
+        mask = (labels != members.ignore_index) & (True if mask is None else mask)
+    given = _flat(members, "upstream", np.float64), _flat(members, "normalisers", np.float32)
+    _core.differentiate(members, labels, mask, output, given, gradients)
+
+
+def _flat(members: Ensemble, extra: str, dtype: type[np.generic]) -> Array:
+    """That extra as an aligned vector, or None."""
+    if extra not in members.extras:
+        return None
+    values = to_numpy(members.extras[extra].values()).ravel()
+    return values if values.dtype == dtype and values.flags.aligned else values.astype(dtype)
 
 
 def order_statistics(scores: Array, ranks: Sequence[int]) -> np.ndarray:

@@ -42,6 +42,11 @@ def _reduce(outputs: Sequence[str], block: Ensemble) -> list[Array]:
     return _backend(*(stack.data for stack in block.stacks)).reduce(block, outputs)
 
 
+def differentiate(members: Ensemble, output: str, gradients: Sequence[Array]) -> None:
+    if 0 not in members.instances:
+        _backend(members.stacks[0].data).differentiate(members, output, gradients)
+
+
 def kernel(z: Array | list[Array], output: str, weights: Array = None) -> Array:
     """One output for bregma's own logits `(members, ..., classes)`, or a list of such stacks."""
     stacks = [Native(stack, False, plain) for stack in (z if isinstance(z, list) else [z])]

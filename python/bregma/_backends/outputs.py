@@ -89,8 +89,13 @@ OUTPUTS = {
     "arithmetic": Output("log a", per_class=True),
     "geometric": Output("log g; NaN with no class in common", per_class=True),
     "spherical": Output("log s, normalised to sum to 1", per_class=True),
+    # Beside a differentiable output of long rows. `rust/kernels/gradient/start.rs` defines them.
+    "normalisers": Output("what a backward pass needs of each member", dtype=np.float32),
+    "gradient": Output("NaN where CUDA's backward kernel is in doubt, and else 0", retry=True),
 }
 
+NORMALISER = 3
+"""How many numbers are saved for each member."""
 COMPARISON = ("kl_divergence", "agreement", "reference_loss", "candidate_loss")
 """These come together: the first two, or with labels all four."""
 MEASURES = tuple(name for name, output in OUTPUTS.items() if output.measure)
@@ -103,19 +108,21 @@ Layout: TypeAlias = tuple[Shape, Any]
 
 def layout(name: str, members: Ensemble) -> Layout:
     output = OUTPUTS[name]
+    if name == "normalisers":
+        return (members.members, NORMALISER), output.dtype
     return (members.classes,) if output.per_class else (), output.dtype or members.dtype
 
 
 def allocate(names: Sequence[str], members: Ensemble, empty: Callable[..., Array]) -> list[Array]:
     """Room for these outputs, from NumPy's or CuPy's `empty`.
 
-    The kernels pass over masked instances, so those get their results here.
+    The kernels pass over masked instances and some normalisers, so those get their values here.
     """
     instances, results = members.instances, []
     for name in names:
         tail, dtype = layout(name, members)
         results.append(empty(instances + tail, dtype))
-        if "mask" in members.extras:
+        if "mask" in members.extras or name == "normalisers":
             results[-1].fill(_blank(members.blank, np.dtype(dtype)))
     return results
 

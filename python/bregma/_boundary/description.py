@@ -138,11 +138,9 @@ def describe(
     in_float32 = narrow and data.shape[-1] <= _FLOAT32_CLASSES
     if weights is not None:
         shares = weights.tolist()
-        heaviest = shares.index(max(shares))
-        with FloatModeContext():  # a subnormal weight counts
-            order = [heaviest] + [i for i, share in enumerate(shares) if share and i != heaviest]
-            in_float32 = in_float32 and min(filter(None, shares)) > _FLOAT32_WEIGHT
-        if heaviest or len(order) < members:
+        order = counting_order(shares)
+        in_float32 = in_float32 and min([shares[i] for i in order]) > _FLOAT32_WEIGHT
+        if order[0] or len(order) < members:
             stacks, weights, members = _pick(stacks, order), weights.take(order), len(order)
     in_float32 = in_float32 and members <= _FLOAT32_MEMBERS
     dtype = np.float32 if narrow else np.float64
@@ -150,6 +148,13 @@ def describe(
     return Ensemble(
         stacks, weights, encoding, members, dtype, in_float32, wrap, given, shares, names, {}
     )
+
+
+def counting_order(shares: list[float]) -> list[int]:
+    """The positions of the members whose weight is not 0, with the heaviest first."""
+    heaviest = shares.index(max(shares))
+    with FloatModeContext():  # a subnormal weight counts
+        return [heaviest] + [i for i, share in enumerate(shares) if share and i != heaviest]
 
 
 def _pick(stacks: list[Native], positions: list[int]) -> list[Native]:

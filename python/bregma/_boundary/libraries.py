@@ -10,6 +10,7 @@ import numpy as np
 from bregma._support.extras import require
 
 from .native import Array, Native, Wrap, common_wrap, plain, type_error
+from .tracing import LOSSES, records_gradients
 
 
 def unwrap(array: Array, name: str = "logits") -> Native:
@@ -75,11 +76,14 @@ def _stacked(items: list[Native], name: str) -> Native:
 
 def _torch(tensor: Array, name: str) -> Native:
     torch = sys.modules["torch"]
-    if tensor.requires_grad:
+    if records_gradients(tensor) or torch.autograd.forward_ad.unpack_dual(tensor)[1] is not None:
         raise ValueError(
-            f"{name} is a tensor that is recording gradients, and bregma computes none: pass "
-            "tensor.detach(), or run the model under torch.no_grad()"
+            f"{name} is a tensor that is recording gradients, but this result cannot be a loss: "
+            "pass tensor.detach(), or run the model under torch.no_grad(). Gradients, in reverse "
+            f"mode, are offered by {LOSSES} with its default estimator and generator"
         )
+    if tensor.requires_grad:
+        tensor = tensor.detach()
     dtype = tensor.dtype
     bfloat16 = dtype is torch.bfloat16
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize == 1):
@@ -104,7 +108,10 @@ def _to_torch(result: Array) -> Array:
 def _jax(array: Array, name: str) -> Native:
     jax = sys.modules["jax"]
     if isinstance(array, jax.core.Tracer):
-        raise TypeError(f"expected concrete {name}, got a JAX tracer: call bregma outside jax.jit")
+        raise TypeError(
+            f"expected concrete {name}, got a JAX tracer. This result cannot be a loss or be "
+            f"compiled: call it outside jax.jit and jax.grad, where only {LOSSES} work"
+        )
     device = min(array.devices(), key=lambda device: device.id)
     if device.platform == "gpu":
         from .device import from_jax

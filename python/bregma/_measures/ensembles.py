@@ -9,10 +9,12 @@ from bregma._backends.outputs import least_members, measure_names
 from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import ensemble
 from bregma._boundary.native import Array
+from bregma._support.compiling import untraced
 
 from .uncertainty import Uncertainty
 
 
+@untraced
 def uncertainty(
     logits: Array,
     measures: str | Iterable[str] | None = None,
@@ -66,6 +68,7 @@ def is_jackknife(estimator: str, weights: Array) -> bool:
     return estimator == "jackknife"
 
 
+@untraced
 def pool(
     logits: Array,
     how: Literal["arithmetic", "geometric"] = "arithmetic",

@@ -1,19 +1,22 @@
 """Functions of one prediction, and divergences between two."""
 
+import numbers
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from bregma._autodiff.call import Call
+from bregma._autodiff.losses import Loss
 from bregma._backends.dispatch import reduce
-from bregma._boundary.description import Ensemble, Input, describe
-from bregma._boundary.ensemble import as_stack, pair, prediction, tempered
+from bregma._boundary.arrangement import as_stack
+from bregma._boundary.description import Input, describe
+from bregma._boundary.ensemble import member_weights, pair, prediction, tempered
 from bregma._boundary.labels import labelled
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.masks import masked
 from bregma._boundary.native import Array
-
-
-def _one(members: Ensemble, output: str) -> Array:
-    return members.wrap(reduce(members, [output])[0])
+from bregma._boundary.tracing import framework_of
+from bregma._support.compiling import untraced
 
 
 def logsumexp(
@@ -33,25 +36,22 @@ def logsumexp(
         >>> print(f"{bg.logsumexp([0, -50, -50]):.7e}")
         3.8574997e-22
     """
+    framework = framework_of(x, mask)
     if axis is None or isinstance(axis, tuple):
         if mask is not None:
             raise ValueError("expected one axis with a mask: reshape x, so that the axes are one")
-        native = unwrap(x, "x")
-        ndim = native.data.ndim
+        whole = x if framework else unwrap(x, "x").data
+        axes = range(whole.ndim) if axis is None else normalize_axis_tuple(axis, whole.ndim)
+        if not axes:
+            x, axes = x[..., None] if framework else unwrap(x).holding(whole[..., None]), (-1,)
         # One axis at a time from the last, since joining them might copy the array.
-        for each in sorted(normalize_axis_tuple(range(ndim) if axis is None else axis, ndim))[::-1]:
+        for each in sorted(axes, reverse=True):
             x, temperature = logsumexp(x, each, temperature=temperature), 1.0
-        if ndim and axis != ():
-            return x
-        return logsumexp(native.holding(native.data[..., None]), temperature=temperature)
-    rows = as_stack(x, axis, name="x")
-    *shape, length = rows.data.shape
-    if not length:
-        dtype = describe([rows]).dtype
-        nothing = np.full_like(rows.data, -np.inf, dtype, shape=(*shape, 1))
-        rows = rows._replace(data=nothing, bfloat16=False)
-    members = tempered(describe([rows]), temperature)
-    return _one(members if mask is None else masked(members, mask), "logsumexp")
+        return x
+    if framework:
+        call = Call("logsumexp", "logits", False, temperature)
+        return Loss(framework, call, mask).of_prediction(x, axis)
+    return _logsumexp(x, axis, mask, temperature)
 
 
 def entropy(
@@ -79,9 +79,7 @@ def entropy(
         >>> print(round(bg.entropy([3, float("-inf"), 3]), 4))
         0.6931
     """
-    return _one(
-        prediction(logits, axis, binary, input, False, mask, temperature), "expected_entropy"
-    )
+    return _of_prediction(Call("expected_entropy", input, binary, temperature), logits, axis, mask)
 
 
 def confidence(
@@ -103,7 +101,9 @@ def confidence(
         >>> print(f"{1 - bg.confidence(np.float32([25, 0])):.3e}")
         1.389e-11
     """
-    return _one(prediction(logits, axis, binary, input, False, mask, temperature), "confidence")
+    return _eagerly_of_prediction(
+        Call("confidence", input, binary, temperature), logits, axis, mask
+    )
 
 
 def cross_entropy(
@@ -127,8 +127,10 @@ def cross_entropy(
         >>> bg.cross_entropy([[2, 0], [2, 0]], [1, -100]).round(4)
         array([2.1269, 0.    ])
     """
-    members = prediction(logits, axis, binary, input, True, mask, temperature)
-    return _one(labelled(members, labels, ignore_index), "log_error")
+    if labels is None:
+        raise TypeError("expected labels, got None: without labels, see entropy")
+    call = Call("log_error", input, binary, temperature, ignore_index)
+    return _of_prediction(call, logits, axis, mask, labels)
 
 
 def js_divergence(
@@ -152,10 +154,56 @@ def js_divergence(
         >>> print(round(bg.js_divergence([1, 0], [0, 1], input="probs"), 4))
         0.6931
     """
-    if not 0 < beta < 1:
+    if not (isinstance(beta, numbers.Real) and 0 < float(beta) < 1):
         raise ValueError(
-            f"expected beta strictly between 0 and 1, got {beta}: at either end use kl_divergence"
+            f"expected a plain number strictly between 0 and 1 as beta, got {beta}: at either end "
+            "use kl_divergence"
         )
-    weights = None if beta == 0.5 else np.array([float(beta), 1 - float(beta)])
-    both = pair(p, q, axis, binary, input, mask=mask, temperature=temperature, weights=weights)
-    return _one(both, "mutual_information")
+    shares = None if beta == 0.5 else (float(beta), 1 - float(beta))
+    call = Call("mutual_information", input, binary, temperature, weights=shares)
+    return of_pair(call, p, q, axis, mask)
+
+
+def of_pair(call: Call, p: Array, q: Array, axis: int, mask: Array) -> Array:
+    if framework := framework_of(p, q, mask):
+        return Loss(framework, call, mask).of_pair(p, q, axis)
+    return _eagerly_of_pair(call, p, q, axis, mask)
+
+
+def _of_prediction(
+    call: Call, logits: Array, axis: int, mask: Array, labels: Array = None
+) -> Array:
+    if framework := framework_of(logits, labels, mask):
+        return Loss(framework, call, mask).of_prediction(logits, axis, labels)
+    return _eagerly_of_prediction(call, logits, axis, mask, labels)
+
+
+@untraced
+def _eagerly_of_pair(call: Call, p: Array, q: Array, axis: int, mask: Array) -> Array:
+    weights = None if call.weights is None else member_weights(call.weights, 2)
+    both = pair(p, q, axis, call.binary, call.input, True, False, mask, call.temperature, weights)
+    return both.wrap(reduce(both, [call.output])[0])
+
+
+@untraced
+def _eagerly_of_prediction(
+    call: Call, logits: Array, axis: int, mask: Array, labels: Array = None
+) -> Array:
+    has_labels = labels is not None
+    members = prediction(logits, axis, call.binary, call.input, has_labels, mask, call.temperature)
+    if has_labels:
+        members = labelled(members, labels, call.ignore_index)
+    return members.wrap(reduce(members, [call.output])[0])
+
+
+@untraced
+def _logsumexp(x: Array, axis: int, mask: Array, temperature: float) -> Array:
+    rows = as_stack(x, axis, name="x")
+    *shape, length = rows.data.shape
+    if not length:
+        dtype = describe([rows]).dtype
+        nothing = np.full_like(rows.data, -np.inf, dtype, shape=(*shape, 1))
+        rows = rows._replace(data=nothing, bfloat16=False)
+    members = tempered(describe([rows]), temperature)
+    members = members if mask is None else masked(members, mask)
+    return members.wrap(reduce(members, ["logsumexp"])[0])

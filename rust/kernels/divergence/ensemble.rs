@@ -9,6 +9,7 @@ use super::nan_unless_accurate;
 use super::parts::{self, BOOST, Part, Parts, boosted_weight, depth, step, underflow_bound};
 use super::steps::{Steps, mass_off_top, weigh};
 use crate::Stop;
+use crate::kernels::gradient::Normaliser;
 use crate::kernels::sum::{self, ClassSums, Sum};
 use crate::layout::{Block, Job, MemberRow, Prefetcher, Read, RowView, Scratch, Tile};
 use crate::simd::math::{ln, log1p};
@@ -16,6 +17,13 @@ use crate::simd::{Real, Vector};
 
 /// The place in [`Parts::members`] of the pool. The first member has no steps, and needs no place.
 const POOL: usize = 0;
+
+/// What steps are multiplied by. Those between means that each leave one member out are the members' own,
+/// times `-1 / (M - 1)`.
+#[inline(always)]
+fn factor(job: &Job, left_out: bool) -> f64 {
+    job.inverse_temperature / if left_out { 1.0 - job.members.len() as f64 } else { 1.0 }
+}
 
 /// Fills `logits` with those of the reference, less a level that it returns. The reference is the
 /// first member, or with `left_out` the mean of all others.
@@ -45,13 +53,13 @@ fn reference_logits<V: Vector>(block: &mut Block<V>, left_out: bool, logits: &mu
 
 impl<V: Vector> Parts<V> {
     /// Becomes the divergences within one block. With `left_out`, the mean of all other members stands
-    /// in for each. The steps between those means are the members' own, times `-1 / (M - 1)`.
+    /// in for each.
     #[inline(always)]
     fn read(&mut self, block: &mut Block<V>, scratch: &mut Scratch<V>, left_out: bool) {
         let (lanes, probs, count) = (block.lanes, block.job.probs, self.members.len());
         let (classes, zero) = (block.classes.len(), V::from(0.0));
-        let (scale, inverse_temperature) =
-            (block.job.inverse_temperature, block.inverse_temperature());
+        let (factor, inverse_temperature) =
+            (factor(block.job, left_out), block.inverse_temperature());
         let [g, row, reference, run, earlier] = scratch.rows.lend();
         let level = (probs || left_out).then(|| reference_logits(block, left_out, reference));
 
@@ -70,7 +78,7 @@ impl<V: Vector> Parts<V> {
                 true => Steps::take::<true>(lanes, [member.first, member.row], g, row, early),
                 false => Steps::take::<false>(lanes, [member.first, member.row], g, row, early),
             };
-            steps.scale(if left_out { -scale / (count - 1) as f64 } else { scale });
+            steps.scale(factor);
             let run = &mut pool.run[..g.len()];
             self.members[member.index] = steps.divergence::<false>(
                 lanes,
@@ -81,10 +89,10 @@ impl<V: Vector> Parts<V> {
             );
             pool.advance(member.index);
             (mass, largest) = (steps.mass, largest.max(steps.largest));
-            drift = drift.max(steps.pivot.abs());
+            drift = drift.max(steps.pivot.abs() * factor.abs());
         }
         // The pool's steps are means of the members', so they have mean 0 and are no larger.
-        let steps = Steps { row: pool.totals(), mass, pivot: zero, largest };
+        let steps = Steps { row: pool.totals(), mass, pivot: zero, origin: zero, largest };
         self.members[POOL] = steps.divergence::<false>(lanes, g, Prefetcher::idle(g), |_, _| {});
         let logits = if level.is_some() { RowView::of(reference) } else { block.first() };
         // In a block that is wholly masked no class has weight 1, and the limit keeps this finite.
@@ -113,7 +121,7 @@ impl<V: Vector> Parts<V> {
         let ((top, other), rest) =
             (V::swap_if(swap, first.0, first.1), boosted_weight(-lead.abs()));
         let unit = V::from(1.0) / (rest + BOOST.exp2());
-        let factor = inverse_temperature * if left_out { -share } else { 1.0 };
+        let factor = V::from(factor(block.job, left_out));
         let (mut pool, mut largest, mut drift) = (Sum::new(), zero, zero);
         let mut members = block.members(Read::Stored);
         while let Some(MemberRow { index, weight, row, mut prefetcher, .. }) = members.next() {
@@ -139,7 +147,7 @@ impl<V: Vector> Parts<V> {
     /// The pool's pivot is the mean of the members'. Only its change from one range to the other
     /// matters, and that keeps more digits as the mean of their changes.
     #[inline(always)]
-    fn merge_ensemble(&mut self, later: &Self, job: &Job) {
+    fn merge_ensemble(&mut self, later: &Self, job: &Job, left_out: bool) {
         let mut change = Sum::new();
         for i in 1..self.members.len() {
             change.add_product(
@@ -149,7 +157,7 @@ impl<V: Vector> Parts<V> {
             );
         }
         self.members[POOL].pivot = -change.total();
-        parts::merge(self, later, V::from(job.inverse_temperature));
+        parts::merge(self, later, job.inverse_temperature, factor(job, left_out));
         self.members[POOL].pivot = V::from(0.0);
     }
 
@@ -166,7 +174,7 @@ impl<V: Vector> Parts<V> {
                     false => parts.read(block, scratch, left_out),
                 },
                 #[inline(always)]
-                |parts, later| parts.merge_ensemble(later, job),
+                |parts, later| parts.merge_ensemble(later, job, left_out),
             )?;
             let (pool, mut mean) = (self.members[POOL], Sum::new());
             let mut error = self.underflow.mul_add(2.0, pool.error);
@@ -182,7 +190,14 @@ impl<V: Vector> Parts<V> {
                 if left_out { self.top.1.abs() * tile.inverse_temperature() } else { V::from(0.0) };
             let error = (level + 3.0).mul_add(mean.total() * summing, error);
             let rest = pool.kl.mul_add(4.0, self.log_mass);
-            Ok(nan_unless_accurate(job, self, mean.total() - pool.kl, error, rest))
+            let value = nan_unless_accurate(job, self, mean.total() - pool.kl, error, rest);
+            Normaliser::save(
+                tile,
+                value,
+                #[inline(always)]
+                |i| self.normaliser(tile, self.log_mass, (i > 0).then_some(self.members[i])),
+            );
+            Ok(value)
         })
     }
 }

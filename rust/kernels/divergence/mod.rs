@@ -25,12 +25,10 @@ pub use parts::{Parts, step};
 use crate::layout::Job;
 use crate::simd::{Real, Vector};
 
-/// How far a step may be off. It is rounded at the size of the `drift`, and again if a temperature
-/// divides it. `1 - p` is rounded at the size of 1.
+/// How far a step may be off. It is rounded at the size of the `drift`, and `1 - p` at the size of 1.
 #[inline(always)]
 fn step_rounding<V: Vector>(job: &Job, drift: V) -> V {
-    let roundings = if job.inverse_temperature == 1.0 { 2.5 } else { 4.5 };
-    drift.mul_add(roundings, if job.binary && job.probs { 1.0 } else { 0.0 }) * V::Real::ROUNDING
+    drift.mul_add(2.5, if job.binary && job.probs { 1.0 } else { 0.0 }) * V::Real::ROUNDING
 }
 
 /// Steps that are off by `step` move KL by at most `step (√(2 KL rest) + min(KL, 2)) + step² rest`, where

@@ -5,9 +5,10 @@ use super::steps::{Steps, mass_off_top, weigh};
 use super::{drift_error, nan_unless_accurate, step_rounding};
 use crate::Stop;
 use crate::kernels::comparison::Comparison;
+use crate::kernels::gradient::Normaliser;
 use crate::kernels::row_stats::RowStats;
 use crate::layout::{Block, Read, Scratch, State, Table, Tile};
-use crate::simd::math::{ln, log_in_range};
+use crate::simd::math::{ln, log_in_range, log1p};
 use crate::simd::{Mask, Real, Vector};
 
 /// The top probability of a block, or more if dividing by it could overflow.
@@ -53,8 +54,8 @@ fn sums<V: Vector, const PROBS: bool>(
     // The error estimate needs the rest. Subtracting the top class loses it in a very confident row,
     // which matters only if KL is tiny too. Only then is it summed on its own.
     let mut rest = steps.mass - BOOST.exp2();
-    let hidden =
-        drift_error(step_rounding(table.job, part.pivot.abs()), V::from(V::Real::ROUNDING));
+    let drift = part.pivot.abs() * table.inverse_temperature();
+    let hidden = drift_error(step_rounding(table.job, drift), V::from(V::Real::ROUNDING));
     let tiny = (part.kl * (0.01 * V::Real::TOLERANCE)).lt(hidden * (g.len() + 4) as f64);
     let mut exact = rest;
     if comparing || tiny.any() {
@@ -76,7 +77,7 @@ fn two_classes<V: Vector>(table: Table<V>) -> Sums<V> {
     let (p, q) = (V::swap_if(swap, p.get(0), p.get(1)), V::swap_if(swap, q.get(0), q.get(1)));
     let scale = table.inverse_temperature();
     let (pivot, rest) = (step::<V, false>(p.0, q.0), boosted_weight((p.1 - p.0) * scale));
-    let (d, pivot) = ((step::<V, false>(p.1, q.1) - pivot) * scale, pivot * scale);
+    let d = (step::<V, false>(p.1, q.1) - pivot) * scale;
     let part = Part::of_one_class(d, rest, V::from(1.0) / (rest + BOOST.exp2()));
     Sums { top: p.0, rest, exact_rest: rest, largest: d.abs(), part: Part { pivot, ..part } }
 }
@@ -124,7 +125,7 @@ impl<V: Vector> Pair<V> {
         let (parts, rest) = (&mut self.parts, rest * (-BOOST).exp2());
         (parts.members[0], parts.top) = (part, (top, V::from(0.0)));
         parts.underflow = underflow_bound(largest, table.classes.len());
-        parts.drift = part.pivot.abs();
+        parts.drift = part.pivot.abs() * table.inverse_temperature();
         // Alone, a block's log-mass serves only to bound the error, for which `rest` will do.
         parts.log_mass = match table.whole {
             true => rest,
@@ -140,14 +141,14 @@ impl<V: Vector> Pair<V> {
     pub fn kl(&mut self, tile: &mut Tile<V>, comparing: bool) -> Result<V, Stop> {
         vectorised!({
             self.parts.fit(1)?;
-            let inverse_temperature = tile.inverse_temperature();
+            let scale = tile.job.inverse_temperature;
             tile.scan(
                 self,
                 #[inline(always)]
                 |block, scratch, pair| pair.read(block, scratch, comparing),
                 #[inline(always)]
                 |pair, later| {
-                    parts::merge(&mut pair.parts, &later.parts, inverse_temperature);
+                    parts::merge(&mut pair.parts, &later.parts, scale, scale);
                     if comparing {
                         pair.comparison.merge(&later.comparison);
                     }
@@ -155,7 +156,18 @@ impl<V: Vector> Pair<V> {
             )?;
             let (parts, part) = (&self.parts, self.part());
             let error = part.error + parts.underflow;
-            Ok(nan_unless_accurate(tile.job, parts, part.kl, error, parts.log_mass.abs()))
+            let kl = nan_unless_accurate(tile.job, parts, part.kl, error, parts.log_mass.abs());
+            Normaliser::save(
+                tile,
+                kl,
+                #[inline(always)]
+                |i| {
+                    let log_sum =
+                        if tile.is_whole() { log1p(parts.log_mass) } else { parts.log_mass };
+                    parts.normaliser(tile, log_sum, (i == 1).then_some(part))
+                },
+            );
+            Ok(kl)
         })
     }
 }

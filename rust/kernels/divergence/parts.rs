@@ -3,7 +3,8 @@
 use std::f64::consts::LN_2;
 
 use crate::Stop;
-use crate::layout::{PerMember, State};
+use crate::kernels::gradient::Normaliser;
+use crate::layout::{PerMember, State, Tile};
 use crate::simd::math::{
     NEAR_ONE, NEAR_ZERO, ROUGHNESS, Reduced, boosted, exp, log_gap, log_in_range, log_or_nan,
     log1p, remainder, remainder_near_zero, vanishing,
@@ -50,7 +51,7 @@ pub struct Part<V> {
     pub kl: V,
     /// A bound on the error of `kl`, apart from what the rounding of steps adds.
     pub error: V,
-    /// What the steps are measured from: the top class's, or their mean.
+    /// What the steps are measured from: the top class's, or their mean. No factor applies to it.
     pub pivot: V,
     /// `ln Σ g eᵈ`.
     pub shift: V,
@@ -64,7 +65,7 @@ pub struct Parts<V> {
     pub log_mass: V,
     /// The most that classes too far down for g add to any error. NaN if the range is beyond this kernel.
     pub underflow: V,
-    /// The largest of the members' pivots, at whose size steps are rounded.
+    /// The largest of the members' pivots times the factor, at whose size steps are rounded.
     pub drift: V,
     pub members: PerMember<Part<V>>,
 }
@@ -84,6 +85,16 @@ impl<V: Vector> Parts<V> {
             underflow: zero,
             drift: zero,
             members: PerMember::NONE,
+        }
+    }
+
+    /// That of the member with this `part`, or else that of the reference, whose `log_sum` is given.
+    #[inline(always)]
+    pub fn normaliser(&self, tile: &Tile<V>, log_sum: V, part: Option<Part<V>>) -> Normaliser<V> {
+        let reference = Normaliser { level: self.top.0, log_sum, shift: V::from(0.0) };
+        match part {
+            Some(part) => reference.moved(tile, part.pivot, part.shift),
+            None => reference,
         }
     }
 
@@ -140,9 +151,14 @@ impl<V: Vector> Part<V> {
 }
 
 /// The chain rule: the divergence over two ranges is the mean of those within them, plus that of a
-/// two-class distribution with a class for each range.
+/// two-class distribution with a class for each range. `factor` is what steps were multiplied by.
 #[inline(always)]
-pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>, inverse_temperature: V) {
+pub fn merge<V: Vector>(
+    total: &mut Parts<V>,
+    other: &Parts<V>,
+    inverse_temperature: f64,
+    factor: f64,
+) {
     let lead = ((other.top.0 - total.top.0) + (other.top.1 - total.top.1)) * inverse_temperature
         + (other.log_mass - total.log_mass);
     let swap = lead.gt(0.0);
@@ -158,7 +174,7 @@ pub fn merge<V: Vector>(total: &mut Parts<V>, other: &Parts<V>, inverse_temperat
             V::swap_if(swap, a.pivot, b.pivot),
         );
         let error = V::swap_if(swap, a.error + total.underflow, b.error + other.underflow);
-        let d = (pivot.1 - pivot.0) + (shift.1 - shift.0);
+        let d = (pivot.1 - pivot.0) * factor + (shift.1 - shift.0);
         let d = V::select(lead.abs().lt(f64::INFINITY), d, 0.0);
         let curved = V::select(d.abs().lt(V::Real::EXP_RANGE), remainder::<V, false>(d), f64::NAN);
         let between = Part::new::<false>(share * d, share * curved, pivot.0);

@@ -56,6 +56,8 @@ pub struct Steps<'s, V> {
     /// The sum of g.
     pub mass: V,
     pub pivot: V,
+    /// What is yet to be subtracted from `row`: the pivot, or 0.
+    pub origin: V,
     /// Each lane's largest distance from the pivot.
     pub largest: V,
 }
@@ -89,22 +91,23 @@ impl<'s, V: Vector> Steps<'s, V> {
             if masks_from == 0 || !mean.is_nan().any() {
                 let mass = lanes.sum(mass);
                 let pivot = lanes.sum(mean) / mass;
-                return Steps { row, mass, pivot, largest: (most - pivot).max(pivot - least) };
+                let largest = (most - pivot).max(pivot - least);
+                return Steps { row, mass, pivot, origin: pivot, largest };
             }
             masks_from = 0;
         }
     }
 
-    /// Multiplies every step by `factor`.
+    /// Multiplies every step from the pivot by `factor`. The pivot itself stays in the logits' units.
     #[inline(always)]
     pub fn scale(&mut self, factor: f64) {
         if factor == 1.0 {
             return;
         }
         for step in &mut *self.row {
-            *step = *step * factor;
+            *step = (*step - self.origin) * factor;
         }
-        (self.pivot, self.largest) = (self.pivot * factor, self.largest * factor.abs());
+        (self.origin, self.largest) = (V::from(0.0), self.largest * factor.abs());
     }
 
     /// The divergence, from remainders that are `ROUGH` or not. On the way it shows each vector's index
@@ -117,7 +120,7 @@ impl<'s, V: Vector> Steps<'s, V> {
         mut prefetcher: Prefetcher,
         mut visit: impl FnMut(usize, V),
     ) -> Part<V> {
-        let (row, pivot) = (&self.row[..g.len()], self.pivot);
+        let (row, origin) = (&self.row[..g.len()], self.origin);
         let (mut linear, mut curved) = (V::from(0.0), V::from(0.0));
         macro_rules! each {
             ($add_remainder:ident) => {
@@ -125,7 +128,7 @@ impl<'s, V: Vector> Steps<'s, V> {
                     let mut sums = (V::from(0.0), V::from(0.0));
                     for j in run {
                         prefetcher.fetch::<V>();
-                        let d = row[j] - pivot;
+                        let d = row[j] - origin;
                         visit(j, d);
                         sums.0 = d.mul_add(g[j], sums.0);
                         sums.1 = $add_remainder::<V, ROUGH>(sums.1, g[j], d);
@@ -140,6 +143,6 @@ impl<'s, V: Vector> Steps<'s, V> {
             false => each!(add_remainder),
         }
         let unit = V::from(1.0) / self.mass;
-        Part::new::<ROUGH>(lanes.sum(linear) * unit, lanes.sum(curved) * unit, pivot)
+        Part::new::<ROUGH>(lanes.sum(linear) * unit, lanes.sum(curved) * unit, self.pivot)
     }
 }

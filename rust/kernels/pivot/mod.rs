@@ -10,6 +10,7 @@ mod sweeps;
 
 use std::f64::consts::{LN_2, LOG2_E};
 
+use super::gradient::Normaliser;
 use super::sum::{ClassSums, Sum};
 use super::textbook;
 use crate::Stop;
@@ -203,6 +204,15 @@ impl<V: Vector> Sums<V> {
                 V::select(self.members[0].pivot.gt(FLOOR * self.temperature), mean, f64::NAN);
             let log_sum = log1p(self.centre);
             let value = textbook::information(job, mean, log_sum, V::from(0.0));
+            Normaliser::save(
+                tile,
+                value,
+                #[inline(always)]
+                |i| {
+                    let (level, log_sum) = (self.members[i].pivot, log1p(self.members[i].rest));
+                    Normaliser { level, log_sum, shift: log_sum - log1p(self.members[0].rest) }
+                },
+            );
             Ok((value, (mean + log_sum).is_nan()))
         })
     }

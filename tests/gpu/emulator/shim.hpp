@@ -231,6 +231,19 @@ static float half_to_float(unsigned short bits) {
     return bits >> 15 ? -size : size;
 }
 
+// Rounds to a 16-bit type with so many bits of mantissa, and this exponent of its least number.
+static unsigned short narrowed(float value, int bits, int least) {
+    const unsigned infinity = 0x7fff >> bits << bits;
+    if (isnan(value)) return 0x7fff;
+    const double size = min(fabs(double(value)), 0x1p200);
+    const int exponent = max(std::ilogb(max(size, 0x1p-200)) - bits, least);
+    const unsigned code = ((exponent - least) << bits) + std::lrint(std::ldexp(size, -exponent));
+    return std::signbit(value) << 15 | min(code, infinity);
+}
+
+static unsigned short float_to_half(float value) { return narrowed(value, 10, -24); }
+static unsigned short float_to_bfloat16(float value) { return narrowed(value, 7, -133); }
+
 // The hardware multiplies by a reciprocal, which is subnormal and so 0 past 2^126.
 static float __fdividef(float a, float b) { return a * (fabs(b) > 0x1p126f ? 0 : 1 / b); }
 static float __uint_as_float(unsigned x) { return shim::cast<float>(x); }

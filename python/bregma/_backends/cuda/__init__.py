@@ -11,10 +11,8 @@ from bregma._boundary.device import CallersStream, finish_fetching, require_cupy
 from bregma._boundary.native import Array
 
 from .cards import upload
-from .launcher import launch
+from .launcher import Backward, launch
 from .selection import order_statistics as order_statistics
-
-_EXTRAS = {"labels": np.int64, "mask": np.bool_}
 
 
 def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
@@ -27,16 +25,29 @@ def reduce(members: Ensemble, outputs: Sequence[str]) -> list[Array]:
         if not all(isinstance(stack.data, cupy.ndarray) for stack in members.stacks):
             stacks = [stack.holding(upload(stack.data)) for stack in members.stacks]
             members = members.holding(stacks, members.extras)
-        extras, faults = {}, None
-        for name, dtype in _EXTRAS.items():
-            if name in members.extras:
-                extras[name] = upload(members.extras[name].data).astype(dtype, "C", copy=False)
+        extras, faults = _extras(members), None
         if ("labels" in extras or members.encoding.kind == "probs") and not capturing:
             faults = cupy.zeros(2, np.int64)
         launch(members, dict(zip(outputs, results, strict=True)), extras, faults)
         if faults is not None:
             _check(members, faults)
     return results
+
+
+def differentiate(members: Ensemble, output: str, gradients: Sequence[Array]) -> None:
+    with CallersStream(members.stacks, members.extras.values()):
+        doubts = require_cupy().empty(members.instances, members.dtype)
+        launch(members, {"gradient": doubts}, _extras(members), None, Backward(output, gradients))
+
+
+def _extras(members: Ensemble) -> dict[str, Array]:
+    """Those that the kernel reads, on the card, in C order and in the types that it expects."""
+    types = {"labels": np.int64, "mask": np.bool_, "normalisers": np.float32}
+    return {
+        name: upload(members.extras[name].values()).astype(dtype, "C", copy=False)
+        for name, dtype in (types | {"upstream": members.dtype}).items()
+        if name in members.extras
+    }
 
 
 def _check(members: Ensemble, faults: Array) -> None:

@@ -28,7 +28,7 @@ _SCRATCH_BYTES = 1 << 25
 _SPILLED_BYTES = 128  # so few lie outside the hot loops
 _TABLE_ROOMS = (32, 448)  # in words, since a kernel's arguments may take 4 kB
 _LONGEST_FLOAT32_ROW = 1 << 20  # beyond it, a thread's sums would lose too many digits
-_NO_RESULTS, _WORDS = [0] * len(BITS), struct.Struct(f"d{6 + len(BITS)}Q")
+_NO_RESULTS, _WORDS = [0] * len(BITS), struct.Struct(f"d{7 + len(BITS)}Q")
 _tickets = itertools.count(1)
 
 
@@ -43,8 +43,18 @@ class Launch(NamedTuple):
     table_room: int
 
 
+class Backward(NamedTuple):
+    objective: str
+    gradients: Sequence[Array]
+    """For each member an array to fill, or None."""
+
+
 def launch(
-    members: Ensemble, results: dict[str, Array], extras: dict[str, Array], faults: Array
+    members: Ensemble,
+    results: dict[str, Array],
+    extras: dict[str, Array],
+    faults: Array,
+    backward: Backward | None = None,
 ) -> None:
     """Queue the work on the current stream. `faults` gets what the kernel finds wrong, if given.
 
@@ -52,6 +62,7 @@ def launch(
     """
     cupy, weights = require_cupy(), members.weights
     labels, mask = extras.get("labels"), extras.get("mask")
+    gradients = [_address(each) for each in backward.gradients] if backward else []
     launches = plan_launches(
         tuple([form_of(stack) for stack in members.stacks]),
         tuple(results),
@@ -63,17 +74,20 @@ def launch(
         members.ignore_index,
         mask is not None,
         members.temperature != 1,
+        backward and (backward.objective, bool(gradients[0]) + 2 * bool(gradients[-1])),
     )
     bases, (*_, layouts, room) = addresses(members.stacks), launches[0]
     table = struct.pack(f"{len(bases)}Q", *bases) + (b"" if weights is None else weights.tobytes())
+    table += struct.pack(f"{len(gradients)}Q", *gradients)
     uploaded = None if room else upload(np.frombuffer(table + layouts, np.int64))
     words = [next(_tickets), _doubts(cupy.cuda.runtime.getDevice()).data.ptr]
-    words += _address(faults), _address(labels), _address(mask), _address(uploaded), *_NO_RESULTS
+    words += _address(faults), _address(labels), _address(mask), _address(extras.get("upstream"))
+    words += _address(uploaded), *_NO_RESULTS
+    words[7 + BITS["normalisers"]] = _address(extras.get("normalisers"))
     for name, result in results.items():
-        words[6 + BITS[name]] = result.data.ptr
-    call = _WORDS.pack(1 / members.temperature, *words) + (
-        (table + layouts).ljust(8 * room) if room else bytes(8)
-    )
+        words[7 + BITS[name]] = result.data.ptr
+    call = _WORDS.pack(1 / members.temperature, *words)
+    call += (table + layouts).ljust(8 * room) if room else bytes(8)
     for kernel, tiling, blocks, shared_bytes, scratch_bytes, plan, _, _ in launches:
         scratch = cupy.empty(scratch_bytes, np.uint8) if scratch_bytes else None
         job = plan + _address(scratch).to_bytes(8, "little") + call
@@ -105,17 +119,22 @@ def plan_launches(
     ignore_index: int | None,
     masked: bool,
     tempered: bool,
+    backward: tuple[str, int] | None,
 ) -> list[Launch]:
+    """`backward` is the objective, and a bit for each of a pair whose gradient is wanted."""
     stacks = [Form(*form) for form in forms]
     layout, probs = lay_out(stacks), encoding.kind == "probs"
     members, instances = layout.members, layout.instances
     classes = 2 if encoding.scalar else layout.width
-    lengths = (1 if len(stacks) == 1 else members) + weighted * members
+    lengths = (1 if len(stacks) == 1 else members) + (weighted + bool(backward)) * members
     room = next((room for room in _TABLE_ROOMS if room >= lengths + len(layout.words)), 0)
-    settings = {"table_room": room or 1, "uploaded": not room, "single_results": single_results}
+    settings: dict[str, int] = {"table_room": room or 1, "uploaded": not room}
+    settings |= {"single_results": single_results}
     settings |= {"labels": labels, "ignoring": labels and ignore_index is not None}
     settings |= {"stacked": len(stacks) == 1, "weighted": weighted}
     settings |= {"probs": probs, "binary": encoding.scalar, "masked": masked, "tempered": tempered}
+    objective, written = (1 << BITS[backward[0]], backward[1]) if backward else (0, 0)
+    settings |= {"objective": objective, "written": written}
     launches, span, layouts = [], 0, np.array(layout.words, np.int64).tobytes()
     redone = [name for name in outputs if OUTPUTS[name].retry]
     for retry, names in enumerate([outputs, redone] if redone else [outputs]):

@@ -19,7 +19,7 @@ Route = enum.IntEnum("Route", "PACKED ROWS VALUES", start=0)
 _FOLDER = pathlib.Path(__file__).with_name("source")
 _FILES = ["hardware.cuh", "math.cuh", "job.cuh", "tile.cuh", "reduce.cuh", "softmax.cuh"]
 _FILES += ["summary.cu", "divergence.cu", "careful.cu", "arithmetic.cu", "geometric.cu"]
-_FILES += ["quadratic.cu", "kernel.cu"]
+_FILES += ["quadratic.cu", "gradient.cu", "kernel.cu"]
 
 
 @functools.cache

@@ -6,9 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from bregma._backends.dispatch import reduce
+from bregma._boundary.arrangement import is_member_list
 from bregma._boundary.description import Input
 from bregma._boundary.distributions import is_distribution
-from bregma._boundary.ensemble import ensemble, is_member_list
+from bregma._boundary.ensemble import ensemble
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, plain
 from bregma._boundary.probabilities import LooksLikeProbabilities

@@ -9,6 +9,7 @@ from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.labels import counted_instances
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array
+from bregma._support.compiling import untraced
 from bregma._theory.scores.base import Terms
 from bregma._theory.scores.lookup import resolve
 
@@ -83,6 +84,7 @@ class Decomposition:
         return summary(self._score, shown_terms(self.to_dict(), self.observed), self._counted)
 
 
+@untraced
 def decompose(
     predictions: Array,
     outcomes: Array = None,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bregma._boundary.arrangement import is_member_list
 from bregma._boundary.description import Input, describe
-from bregma._boundary.ensemble import is_member_list
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import agreed
 from bregma._boundary.native import Array

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bregma._boundary.ensemble import is_member_list
+from bregma._boundary.arrangement import is_member_list
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, is_lazy, to_numpy
 from bregma._support.arithmetic import standard_arithmetic

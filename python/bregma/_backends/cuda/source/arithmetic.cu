@@ -94,7 +94,7 @@ class ArithmeticPool {
             const Softmax member(tile, norms, i);
             real from = 0, to = 0;
             EACH(j) {
-                const real p = member.exps[j] * member.scale, u = member.gap(j);
+                const real p = member.probability(j), u = member.gap(j);
                 // The floor keeps x finite where p is 0.
                 from += kl_term(p, a[j], (floored[j] - larger(u, -2 * EXP_RANGE)) + member.log_sum);
                 if (WANTED & REVERSE_OUTPUTS)

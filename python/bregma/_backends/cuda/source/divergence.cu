@@ -44,6 +44,7 @@ struct Range : Part {
     real drift;       // the pivot's step from the centre
     real base, mean;  // the centre's logit there is the first member's, plus the mean step
     real log_mass;    // the centre's log-sum-exp, less that logit
+    real level;       // the member's own logit there
 
     // The chain rule: the divergence over two ranges is the mean of those within them, plus that of
     // a two-class distribution with a class for each range.
@@ -169,12 +170,24 @@ class Divergence {
         const real bound = mul_add(step, spread, mul_add(faint, 1 / BOOSTED, error));
         // What remains of the tolerance is for the rounding of g and of large steps.
         const real allowed = mul_add(kl, real(0.45) * TOLERANCE, real(0.5e-30));
-        if (bound <= allowed && is_finite(kl + level)) return larger(kl, 0);
-        tile.doubt();
-        return NOT_A_NUMBER;
+        const bool sure = bound <= allowed && is_finite(kl + level);
+        if (!sure) tile.doubt();
+        const real value = sure ? larger(kl, 0) : NOT_A_NUMBER;
+        if (LONG && WANTED & NORMALISERS) save(value);
+        return value;
     }
 
   private:
+    // All members share the pivot, so their logits there serve as their levels.
+    DEVICE void save(real value) const {
+        const real first_shift = PAIR ? 0 : ranges[0].shift;
+        tile.emit_normaliser(0, ranges[0].base, ranges[0].log_mass + first_shift, value);
+        ROLLED for (int i = 1; i < tile.job.count(); ++i) {
+            const Range own = ranges[i - PAIR];
+            tile.emit_normaliser(i, own.level, own.log_mass + own.shift, own.shift - first_shift);
+        }
+    }
+
     DEVICE bool ends_range(const Chunk& chunk) const {
         return largest(chunk.t) >= REACH || pivot_base == -INF || age == LONGEST_RANGE;
     }
@@ -297,7 +310,8 @@ class Divergence {
         if (!LONG) return count(member, part);
         const real mean = pivot_mean * LN_2, log_mass = log_1p(rest * (1 / BOOSTED));
         const real step = (tempered(own.pivot) - mean) * factor;
-        ranges.leave(member - PAIR, {part, step, pivot_base, mean, log_mass}, !recorded);
+        const real level = WANTED & NORMALISERS ? pivot_base + own.pivot : 0;
+        ranges.leave(member - PAIR, {part, step, pivot_base, mean, log_mass, level}, !recorded);
     }
 
     DEVICE void count(int member, const Part& part) {

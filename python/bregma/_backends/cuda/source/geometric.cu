@@ -2,14 +2,17 @@
 
 constexpr i64 GEOMETRIC_OUTPUTS = GEOMETRIC | LOG_BIAS;
 
-// Each member counts less its maximum, so that a common offset costs no digits.
-DEVICE void mean_logits(Tile& tile, const Norms& norms, Slots& mean) {
+// Each member counts less its maximum, so that a common offset costs no digits. On the way it is
+// shown to see(i, member).
+template <class See>
+DEVICE void mean_logits(Tile& tile, const Norms& norms, Slots& mean, See see) {
     Slots lost = {};
     EACH(j) mean[j] = 0;
     tile.each_member(0, [&](int i) {
         const Softmax member(tile, norms, i);
         const real weight = tile.job.weight(i) * HALF + member.scale * 0;
         EACH(j) add_product(member.z[j] - member.max, weight, mean[j], lost[j]);
+        see(i, member);
     });
     EACH(j) mean[j] = twice(mean[j] == -INF ? -INF : mean[j] + lost[j]);
 }
@@ -21,7 +24,7 @@ DEVICE void measure_geometric(Tile& tile, const Norms& norms) {
     Slots mean;
     real at_label = 0;
     tile.each_chunk([&] {
-        mean_logits(tile, norms, mean);
+        mean_logits(tile, norms, mean, UNSEEN);
         pooled.add(tile, 0, mean, keep);
         EACH(j) at_label = tile.start + tile.class_of(j) == tile.label() ? mean[j] : at_label;
     });
@@ -36,7 +39,7 @@ DEVICE void measure_geometric(Tile& tile, const Norms& norms) {
     if (!(WANTED & GEOMETRIC)) return;
     const real log_sum = pool.log_sum();
     tile.each_chunk([&] {
-        if (LONG) mean_logits(tile, norms, mean);
+        if (LONG) mean_logits(tile, norms, mean, UNSEEN);
         EACH(j) mean[j] = tempered(mean[j] - pool.max) - log_sum;
         tile.emit_classes(GEOMETRIC, mean);
     });

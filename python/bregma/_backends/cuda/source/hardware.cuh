@@ -35,6 +35,23 @@ DEVICE float half_to_float(unsigned short bits) {
     return value;
 }
 
+DEVICE unsigned short float_to_half(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+DEVICE unsigned short float_to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned short bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
+    const unsigned bits = __float_as_uint(value);
+    return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+#endif
+}
+
 // Starts a copy from global to shared memory. Both addresses are multiples of SIZE, which is 4, 8
 // or 16.
 template <int SIZE>

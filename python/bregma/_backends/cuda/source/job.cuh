@@ -23,15 +23,23 @@ struct Job : Plan {
     u64* faults;        // for each Fault, ~(the first instance that has it); or null
     const i64* labels;  // one for each instance, or null
     const bool* mask;   // whether each instance counts, if MASKED
+    const void* upstream;       // what each instance's gradient is multiplied by, typed as results
     const i64* uploaded_table;  // if it is too long for the kernel's arguments
     void* results[OUTPUTS];
-    // The table holds each array's address, each member's weight if WEIGHTED, and the layouts.
+    // The table holds each array's address, each member's weight if WEIGHTED, the address of each
+    // member's gradient if there is an OBJECTIVE, and the layouts.
     i64 table[TABLE_ROOM];
 
     DEVICE i64 word(int index) const { return UPLOADED ? uploaded_table[index] : table[index]; }
-    DEVICE bool counts(i64 instance) const { return !MASKED || mask[instance]; }
+    DEVICE i64 width() const { return BINARY ? 1 : classes; }
+    DEVICE void* gradient(int member) const { return (void*)word(lengths - count() + member); }
     DEVICE int count() const { return HELD ? HELD : members; }
     DEVICE int warp_bytes() const { return (WINDOW ? WINDOW : count()) * STRIP; }
+
+    DEVICE bool counts(i64 instance) const {
+        if (OBJECTIVE && IGNORING && labels[instance] == ignored) return false;
+        return !MASKED || mask[instance];
+    }
 
     DEVICE const char* base(int member) const {
         return (const char*)(STACKED ? word(0) + member * between : word(member));
@@ -123,6 +131,18 @@ struct Row {
 
     DEVICE void emit_loss(Output output, real value) const {
         if (WANTED & output) emit(output, is_ignored() ? 0 : value);
+    }
+
+    DEVICE real upstream() const {
+        if (SINGLE || SINGLE_RESULTS) return real(((const float*)job.upstream)[instance]);
+        return real(((const double*)job.upstream)[instance]);
+    }
+
+    // Saves what the backward pass of a long row starts from. See `Normaliser` in the Rust kernels.
+    DEVICE void emit_normaliser(int member, real level, real log_sum, real shift) const {
+        if (!(LONG && SINGLE && emits(NORMALISERS))) return;
+        float* const saved = &result<float>(NORMALISERS, 3 * (instance * job.count() + member));
+        saved[0] = float(level), saved[1] = float(log_sum), saved[2] = float(shift);
     }
 
     DEVICE void emit_prediction(i64 k) const {

@@ -2,7 +2,7 @@
 //
 // The first read of a row gives the divergences and each member's summary. Measures of a pool need
 // those summaries, so they read a long row again. A RETRY is the same kernel in double, on the rows
-// that the first launch left in doubt.
+// that the first launch left in doubt. A variant with an OBJECTIVE finds its gradient instead.
 
 DEVICE void measure(Tile& tile) {
     const int members = tile.job.count();
@@ -10,7 +10,7 @@ DEVICE void measure(Tile& tile) {
     const bool jackknife = WANTED & JACKKNIFE && !RETRY;
     const bool pooling = WANTED & POOL_OUTPUTS;
     // A short row makes its summaries where it needs them.
-    const bool summarising = LONG ? WANTED & ~DIVERGENCE_OUTPUTS || RETRY
+    const bool summarising = LONG ? WANTED & ~(DIVERGENCE_OUTPUTS | NORMALISERS) || RETRY
                                   : WANTED & SUMMARY_OUTPUTS && !pooling;
     if (LABELS && tile.label() != tile.job.labels[tile.instance]) tile.refuse(BAD_LABEL);
 
@@ -23,13 +23,12 @@ DEVICE void measure(Tile& tile) {
     const auto check = [&](int, const Mass& mass) { mass.check(tile); };
     const auto report = [&](int i, const Summary& summary) {
         if (LONG && tile.writes) norms.leave(i, Norm::of(summary));
-        if (WANTED & SUMMARY_OUTPUTS) measures.add(tile, i, summary);
+        if (WANTED & (SUMMARY_OUTPUTS | NORMALISERS)) measures.add(tile, i, summary);
         if (!(WANTED & TOP_OUTPUTS)) return;
         const auto add_top = [&](int, const Top& top) { measures.add_top(i, top, summary); };
         if (LONG) add_top(i, tops[i]);
         else tops.add(tile, i, Values(tile, i).stored, add_top);
     };
-    const auto later = [](int, const auto&) {};
 
     tile.each_chunk([&] {
         if (PROBS) {
@@ -42,7 +41,7 @@ DEVICE void measure(Tile& tile) {
         tile.each_member<HELD_ROOM>(0, [&](int i) {
             const Values values(tile, i);
             summaries.add(tile, i, values.z, report);
-            if (LONG && WANTED & TOP_OUTPUTS) tops.add(tile, i, values.stored, later);
+            if (LONG && WANTED & TOP_OUTPUTS) tops.add(tile, i, values.stored, UNSEEN);
         });
     });
     if (PROBS) masses.merge(tile, check);
@@ -50,14 +49,14 @@ DEVICE void measure(Tile& tile) {
         const real mean = plain.result();
         emit_divergences(tile, mean, jackknife ? left_out.result() : 0);
     }
-    if (WANTED & TOP_OUTPUTS) tops.merge(tile, later);
+    if (WANTED & TOP_OUTPUTS) tops.merge(tile, UNSEEN);
     if (summarising) summaries.merge(tile, report);
     if (LONG) __syncthreads();  // for the norms
 
     if (pooling) {
         ArithmeticPool pool(tile, norms);
         tile.each_chunk([&] {
-            if (LONG) pool.add_chunk(later);
+            if (LONG) pool.add_chunk(UNSEEN);
             else pool.add_chunk(report);
         });
         pool.emit();
@@ -96,12 +95,15 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
         const i64 end = min((segment + 1) * job.span, job.instances);
         ROLLED for (i64 first = segment * job.span; first < end; first += job.batch) {
             Tile tile(job, first, int(min(end - first, i64(job.batch))));
-            if (MASKED && !any_counts(tile)) continue;
+            const bool skips = MASKED || (OBJECTIVE && IGNORING);
+            if (skips && OBJECTIVE && !RETRY) clear_masked(tile);
+            if (skips && !any_counts(tile)) continue;
             tile.turn_to(0);
             if (RETRY && !any_in_doubt(tile)) continue;
             if (!LONG && !WINDOW) tile.copy(0);
             ROLLED for (int next = 32 / LANES;; next += 32 / LANES) {
-                measure(tile);
+                if (OBJECTIVE) Backward(tile).run();
+                else measure(tile);
                 if (LONG || next >= tile.rows) break;
                 tile.turn_to(next);
             }

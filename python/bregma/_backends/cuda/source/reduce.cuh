@@ -22,6 +22,7 @@ DEVICE T over_row(T x, Combine combine) {
     return x;
 }
 
+#define UNSEEN [](int, const auto&) {}  // in place of a visitor of the members
 #define SUM [](auto a, auto b) { return a + b; }
 #define LEAST [](auto a, auto b) { return min(a, b); }
 #define MOST [](real a, real b) { return larger(a, b); }

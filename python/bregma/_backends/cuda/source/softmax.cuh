@@ -115,6 +115,7 @@ struct Softmax : Values, Norm {
     }
 
     DEVICE real gap(int j) const { return tempered(z[j] - max); }
+    DEVICE real probability(int j) const { return exps[j] * scale; }
     DEVICE real log_probability(int j) const { return gap(j) - log_sum; }
 };
 

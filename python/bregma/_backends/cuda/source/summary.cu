@@ -24,6 +24,7 @@ struct Top {
 struct MemberMeasures {
     real logsumexp = 0, entropy = 0, half_gain = 0;  // weighted sums over the members
     Class prediction = -1;                           // of the first member
+    real first_log_sum = 0;
     bool agrees = true;
 
     DEVICE void add(const Tile& tile, int member, const Summary& summary) {
@@ -32,6 +33,9 @@ struct MemberMeasures {
         const real excess = log_sum == log_sum ? log_sum : summary.lower;
         logsumexp = mul_add(tempered(summary.max) + excess, weight, logsumexp);
         entropy = mul_add(summary.entropy(), weight, entropy);
+        if (member == 0) first_log_sum = log_sum;
+        const real shift = member ? log_sum - first_log_sum : summary.entropy();
+        tile.emit_normaliser(member, summary.max, log_sum, shift);
         if (ALONE) tile.emit_confidence(summary.scale(), summary.rest() * summary.scale());
         if (!(WANTED & LOSS_OUTPUTS)) return;
         const real loss = summary.loss(logit_of(tile.fetch(member, tile.label())));

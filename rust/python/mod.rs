@@ -1,6 +1,8 @@
 //! The private extension module `bregma._core`. It checks what memory safety needs; errors that users
 //! should see are worded in Python.
 
+mod logits;
+
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use numpy::{
@@ -9,15 +11,13 @@ use numpy::{
 };
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 
 use crate::float_mode::StandardFloatMode;
-use crate::layout::{Axes, Job, Kind, Labels, Member, Sink, SinkType, Source};
-use crate::output::{Output, Outputs};
+use crate::layout::{Kind, Source};
 use crate::select::{self, Scores};
 use crate::simd::{InstructionSet, Real};
 use crate::team::{self, Team};
-use crate::{Stop, driver, first_look, ranking, running};
+use crate::{Stop, first_look, ranking, running};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -56,25 +56,6 @@ fn axes(array: &Array) -> Vec<(usize, isize)> {
     array.shape().iter().copied().zip(array.strides().iter().copied()).collect()
 }
 
-fn sink(array: &Array, len: Option<usize>) -> PyResult<Sink> {
-    let Source { base, kind, swapped } = source(array, false)?;
-    // SAFETY: the pointer is to a live array object.
-    let flags = unsafe { (*array.as_array_ptr()).fields.flags };
-    let own = numpy::npyffi::NPY_ARRAY_CARRAY | numpy::npyffi::NPY_ARRAY_OWNDATA;
-    require(
-        flags & own == own && !swapped && Some(array.len()) == len,
-        "a fresh result array of the right size",
-    )?;
-    let kind = match kind {
-        Kind::F32 => SinkType::F32,
-        Kind::F64 => SinkType::F64,
-        Kind::Signed(8) => SinkType::I64,
-        _ if array.dtype().kind() == b'b' => SinkType::Bool,
-        _ => return Err(PyTypeError::new_err("expected results of floats, int64 or booleans")),
-    };
-    Ok(Sink { base: base.cast_mut(), kind })
-}
-
 /// Runs `body` without the GIL, on a team that gives up when a signal handler raises. Faults of the
 /// input are left to the caller.
 fn detached<R: Send>(
@@ -109,106 +90,6 @@ fn finished<R: Send>(
 ) -> PyResult<R> {
     let _mode = StandardFloatMode::enter();
     Ok(detached(py, size, body)?.expect("only signals and memory stop this work"))
-}
-
-/// What the kernels need of `bregma._boundary.description.Ensemble`, which has settled all of it.
-#[derive(FromPyObject)]
-struct Ensemble<'py> {
-    /// Each array, whether it holds bfloat16 bits, and what only Python needs.
-    stacks: Vec<(Array<'py>, bool, Bound<'py, PyAny>)>,
-    weights: Option<PyReadonlyArray1<'py, f64>>,
-    /// What the values are, and whether one of them stands for two classes.
-    encoding: (PyBackedStr, bool),
-    in_float32: bool,
-    sum_tolerance: f64,
-    ignore_index: Option<i64>,
-    temperature: f64,
-}
-
-/// Where each member lies, and the distinct instance axes among them.
-fn members(ensemble: &Ensemble) -> PyResult<(Vec<Member>, Vec<Axes>)> {
-    let count: usize = ensemble.stacks.iter().map(|(array, ..)| array.shape()[0]).sum();
-    let weights = ensemble.weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    require(count > 0, "a member")?;
-    require(weights.is_none_or(|weights| weights.len() == count), "a weight for each member")?;
-    let (mut members, mut layouts) = (Vec::new(), Vec::new());
-    members.try_reserve_exact(count).map_err(|_| PyMemoryError::new_err("too many members"))?;
-    for (array, bfloat16, _) in &ensemble.stacks {
-        let (first, all) = (source(array, *bfloat16)?, axes(array));
-        let instances = Axes::new(all[1..all.len() - 1].iter().copied());
-        let axes = layouts.iter().position(|known| *known == instances).unwrap_or_else(|| {
-            layouts.push(instances);
-            layouts.len() - 1
-        });
-        for i in 0..all[0].0 {
-            let source =
-                Source { base: first.base.wrapping_offset(i as isize * all[0].1), ..first };
-            let weight = weights.map_or(1.0 / count as f64, |weights| weights[members.len()]);
-            members.push(Member { source, class_stride: all[all.len() - 1].1, axes, weight });
-        }
-    }
-    Ok((members, layouts))
-}
-
-/// Fills `results`. Returns the kind and instance of the first fault in the input, if any.
-#[pyfunction]
-fn reduce(
-    py: Python,
-    ensemble: Ensemble,
-    labels: Option<PyReadonlyArray1<i64>>,
-    mask: Option<PyReadonlyArray1<u8>>,
-    outputs: Vec<PyBackedStr>,
-    results: Vec<Array>,
-) -> PyResult<Option<(&'static str, usize)>> {
-    let _mode = StandardFloatMode::enter();
-    let Ensemble { ref stacks, encoding: (ref kind, binary), ignore_index, .. } = ensemble;
-    require(!stacks.is_empty() && stacks.iter().all(|(array, ..)| array.ndim() >= 2), "stacks")?;
-    let shape = &stacks[0].0.shape()[1..];
-    require(stacks.iter().all(|(array, ..)| array.shape()[1..] == *shape), "stacks of one shape")?;
-    let stored = shape[shape.len() - 1];
-    require(if binary { stored == 1 } else { stored >= 1 }, "a class axis")?;
-    let (members, axes) = members(&ensemble)?;
-    let labels = labels
-        .as_ref()
-        .map(|labels| labels.as_slice())
-        .transpose()?
-        .map(|values| Labels { values, ignored: ignore_index });
-    let classes = if binary { 2 } else { stored };
-    let mut job = Job {
-        members,
-        axes,
-        classes,
-        in_float32: ensemble.in_float32,
-        probs: &**kind == "probs",
-        sum_tolerance: ensemble.sum_tolerance,
-        binary,
-        labels,
-        mask: mask.as_ref().map(|mask| mask.as_slice()).transpose()?,
-        inverse_temperature: 1.0 / ensemble.temperature,
-        sinks: [None; _],
-    };
-    let instances = job.instances();
-    require(
-        labels.is_none_or(|labels| labels.values.len() == instances),
-        "a label for each instance",
-    )?;
-    require(job.mask.is_none_or(|mask| mask.len() == instances), "a mask of the instances")?;
-    for (name, result) in outputs.iter().zip(&results) {
-        let output = Output::ALL.iter().find(|output| **name == *output.name());
-        let output = *output.ok_or_else(|| PyValueError::new_err(format!("no output {name}")))?;
-        require(labels.is_some() || !Outputs::LABELLED.has(output), "labels")?;
-        require(!Outputs::OF_PAIR.has(output) || job.members.len() == 2, "a pair")?;
-        let len = instances.checked_mul(if Outputs::PER_CLASS.has(output) { classes } else { 1 });
-        job.sinks[output as usize] = Some(sink(result, len)?);
-    }
-    let cap = cap()?;
-    // SAFETY: the job is made of NumPy's own shapes and strides and was checked above. The arrays
-    // are held until this returns, and the caller has shown the results to no one.
-    match detached(py, job.size(), |team| unsafe { driver::run(&job, cap, team) })? {
-        Err(Stop::BadLabel(instance)) => Ok(Some(("label", instance))),
-        Err(Stop::NotProbabilities(instance)) => Ok(Some(("probs", instance))),
-        _ => Ok(None),
-    }
 }
 
 #[pyfunction]
@@ -354,9 +235,11 @@ fn instruction_set() -> PyResult<&'static str> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use super::logits::{differentiate, reduce};
+    #[pymodule_export]
     use super::{
-        FloatModeContext, copy, count_nan, instruction_set, mean, order_statistics, reduce,
-        running_losses, search_sorted, set_threads, suspects, threads,
+        FloatModeContext, copy, count_nan, instruction_set, mean, order_statistics, running_losses,
+        search_sorted, set_threads, suspects, threads,
     };
 
     /// The most classes for which the lanes of a vector hold instances.

@@ -1,0 +1,105 @@
+"""The operators `bregma::forward` and `bregma::backward`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from bregma._boundary.tracing import records_gradients
+
+from . import call as passes
+from .call import Call, Operands
+
+xp, ARRAY = torch, torch.Tensor
+
+# The fields of `Operands` and of `Call`.
+_ARGUMENTS = (
+    "Tensor[] stacks, Tensor? labels, Tensor? mask, Tensor? weights, str output, str? input, "
+    "bool binary, float temperature, int? ignore_index, float[]? constant_weights"
+)
+_OPERANDS = len(Operands._fields)
+
+
+def apply(call: Call, operands: Operands) -> Any:
+    stacks, *others = operands
+    if any(other is not None and records_gradients(other) for other in others):
+        raise ValueError("only logits have gradients: detach the weights, labels and mask")
+    saving = any(records_gradients(stack) for stack in stacks)
+    if saving and call.input == "probs":
+        raise passes.refuse_probabilities()
+    for stack in stacks:
+        if not stack.is_cpu:
+            stacks = [each.to(stack.device) for each in stacks]
+            break
+    return forward(saving, stacks, *others, *call)[0]
+
+
+def _parsed(arguments: Sequence[Any]) -> tuple[Call, Operands]:
+    stacks, *others = arguments[:_OPERANDS]
+    return Call(*arguments[_OPERANDS:]), Operands([stack.detach() for stack in stacks], *others)
+
+
+@torch.library.custom_op(
+    "bregma::forward", mutates_args=(), schema=f"(bool saving, {_ARGUMENTS}) -> (Tensor, Tensor)"
+)
+def forward(saving: bool, *arguments: Any) -> tuple[Any, Any]:
+    call, operands = _parsed(arguments)
+    members, value, normalisers = passes.forward(call, operands, saving)
+    if not normalisers.size:
+        return members.wrap(value), _fake_forward(saving, operands.stacks)[1]
+    return members.wrap(value), members.wrap(normalisers)
+
+
+@forward.register_fake
+def _fake_forward(saving: bool, stacks: list[Any], *_: Any) -> tuple[Any, Any]:
+    shape, saved, single = passes.results_of(stacks, saving)
+    value = stacks[0].new_empty(shape, dtype=torch.float32 if single else torch.float64)
+    return value, stacks[0].new_empty(saved, dtype=torch.float32)
+
+
+@torch.library.custom_op(
+    "bregma::backward",
+    mutates_args=(),
+    schema=f"(Tensor normalisers, Tensor upstream, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+)
+def backward(normalisers: Any, upstream: Any, wanted: list[bool], *arguments: Any) -> list[Any]:
+    call, operands = _parsed(arguments)
+    rooms = [_room(s) if w else None for s, w in zip(operands.stacks, wanted, strict=True)]
+    passes.backward(call, operands, normalisers, upstream.detach(), rooms)
+    return [room for room in rooms if room is not None]
+
+
+@backward.register_fake
+def _fake_backward(_: Any, __: Any, wanted: list[bool], stacks: list[Any], *___: Any) -> list[Any]:
+    return [stack.new_empty(stack.shape) for stack, w in zip(stacks, wanted, strict=True) if w]
+
+
+def _room(stack: Any) -> Any:
+    """NumPy asks for huge pages, which take less than half as long to fill as PyTorch's."""
+    if not stack.is_cpu or not stack.numel():
+        return stack.new_empty(stack.shape)
+    return torch.from_numpy(np.empty(stack.shape, f"i{stack.itemsize}")).view(stack.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+    _, stacks, *others = inputs[: 1 + _OPERANDS]
+    ctx.call, ctx.wanted = inputs[1 + _OPERANDS :], [stack.requires_grad for stack in stacks]
+    ctx.save_for_backward(output[1], *others, *stacks)
+    ctx.mark_non_differentiable(output[1])
+
+
+def _differentiate(ctx: Any, upstream: Any, _: Any) -> tuple[Any, ...]:
+    normalisers, *saved = ctx.saved_tensors
+    others, stacks = saved[: _OPERANDS - 1], saved[_OPERANDS - 1 :]
+    found = iter(backward(normalisers, upstream, ctx.wanted, stacks, *others, *ctx.call))
+    gradients = [next(found) if wanted else None for wanted in ctx.wanted]
+    return None, gradients, *[None] * (len(others) + len(ctx.call))
+
+
+def _differentiate_again(*_: Any) -> None:
+    raise passes.refuse_second_derivative()
+
+
+forward.register_autograd(_differentiate, setup_context=_save)
+backward.register_autograd(_differentiate_again)
