@@ -10,6 +10,5 @@ test-gpu: setup
 	@$(GPU_PYTHON) -m pytest tests/backend tests/gpu --backend $(GPU_BACKEND)
 
 bench-gpu: setup
-	$(call install,gpu-test)
-	$(call install,bench)
+	$(call install,gpu-bench)
 	@$(GPU_PYTHON) benches/gpu.py $(BENCH)

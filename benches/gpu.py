@@ -1,5 +1,7 @@
 """Time the main jobs on a GPU, beside `torch.compile` of the textbook formulas and one read.
 
+The losses are also timed forward and backward, beside Liger Kernel where it has them.
+
 Needs CuPy and PyTorch. A time runs from before the call until the card is idle, as a caller sees
 it. The textbook formulas do less work than bregma, and lose digits.
 """
@@ -15,9 +17,18 @@ import torch
 import bregma as bg
 from bregma._backends.cuda.cards import describe_card
 from bregma._support.workloads import torch_information
-from peers import torch_compare, torch_entropy, torch_js, torch_kl, torch_uncertainty
+from peers import (
+    LOSSES,
+    torch_compare,
+    torch_entropy,
+    torch_js,
+    torch_kl,
+    torch_uncertainty,
+    training_step,
+)
 
 SHAPES = ["64x2", "10x10", "10x100", "10x1000", "4x50257", "4x128256"]
+VOCABULARIES = [32_000, 128_256, 262_144]
 SPREADS = {"distant": 1, "close": 1e-2}
 SMALL = (8, 256, 1000)
 MEASURES = ["bregman_information", "mutual_information", "entropy", "confidence"]
@@ -89,6 +100,33 @@ def time_large(job, shape, dtype, gigabytes, rounds):
         line(label, [f"{rate:.0f}" for rate in rates] + ratios)
 
 
+def liger(loss):
+    """Its divergences take log-probabilities, and its cross entropy overwrites the logits."""
+    from liger_kernel import transformers as kernels
+
+    kl, js = kernels.LigerKLDIVLoss(reduction="sum", log_target=True), kernels.LigerJSD()
+    return {
+        "kl_divergence": lambda p, q: kl(q.log_softmax(-1), p.log_softmax(-1)),
+        "js_divergence": lambda p, q: js(q.log_softmax(-1), p.log_softmax(-1)),
+        "cross_entropy": kernels.LigerCrossEntropyLoss(reduction="sum"),
+    }.get(loss)
+
+
+def time_backward(loss, classes, dtype, gigabytes, rounds):
+    ours, peer, members = LOSSES[loss]
+    dtype = getattr(torch, dtype)
+    size = (members, max(int(gigabytes * 1e9) // (members * classes * dtype.itemsize), 1), classes)
+    torch.compiler.reset()
+    rivals = [ours, torch.compile(peer, dynamic=False), liger(loss)]
+    for name, spread in SPREADS.items():
+        logits = ensemble(size, dtype, spread)
+        steps = [rival and training_step(loss, rival, logits) for rival in rivals]
+        times = [step and seconds(step, rounds)[1] for step in [logits.sum, *steps]]
+        cells = [f"{1e3 * taken:.2f}" if taken else "" for taken in [*times[1:], times[0]]]
+        best = min(filter(None, times[2:]))
+        line(f"{loss} {classes} {str(dtype)[6:]} {name}", [*cells, f"{best / times[1]:.2f}"])
+
+
 def time_small(job):
     ours, peer = JOBS[job]
     logits = ensemble(SMALL, torch.float32, 1)
@@ -99,7 +137,9 @@ def time_small(job):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="*", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--losses", nargs="*", choices=LOSSES, default=list(LOSSES))
+    parser.add_argument("--vocabularies", nargs="+", type=int, default=VOCABULARIES)
     parser.add_argument("--shapes", nargs="*", default=SHAPES, help="members x classes")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--gigabytes", type=float, default=2, help="of logits in each shape")
@@ -116,6 +156,9 @@ def main():
     line("GB/s of logits", ["bregma", "torch.compile", "one read", "× the peer", "reads"])
     for case in itertools.product(args.jobs, args.shapes, args.dtypes):
         time_large(*case, args.gigabytes, args.rounds)
+    line("ms forward and backward", ["bregma", "torch.compile", "Liger", "one read", "× the best"])
+    for case in itertools.product(args.losses, args.vocabularies, args.dtypes):
+        time_backward(*case, args.gigabytes, args.rounds)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ def test_a_student_gets_a_gradient_of_its_own_type(dtype):
 @pytest.mark.parametrize(("classes", "dtype"), [(3, torch.float64), (LONG_ROW, torch.bfloat16)])
 def test_opcheck(classes, dtype):
     z = logits(classes, dtype)
+    bg.entropy(z)  # the first loss registers the operators
     stacks = [z[:1].detach(), z[1:2].detach().requires_grad_()]
     call = (None, MASK, None, "kl_divergence", None, False, 2.0, None, None)
     torch.library.opcheck(torch.ops.bregma.forward, (True, stacks, *call))

@@ -1,6 +1,5 @@
 """What only a card can show: streams, DLPack, several devices and large arrays."""
 
-import os
 
 import numpy as np
 import pytest
@@ -9,26 +8,8 @@ import bregma as bg
 from bregma._boundary.libraries import unwrap
 from reference import ensemble
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
-
 LOGITS = ensemble((4, 1000, 10))
 DELAY = 200_000_000  # cycles, about a tenth of a second
-
-
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch sees no GPU")
-    return torch
-
-
-@pytest.fixture
-def jax():
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
-    return jax
 
 
 def assert_close(got, logits=LOGITS):
