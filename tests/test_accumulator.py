@@ -403,7 +403,9 @@ def test_masked_instances_may_hold_anything(accumulate, counts, order):
     probs = special.softmax(reference.ensemble((5, 2, 3, 4), np.float64), -1)
     mask, weights = np.array(counts, bool), [1, 0, 2, 2, 5]
     members = [np.array(np.where(mask[..., None], each, -9), order=order) for each in probs]
-    accumulator = accumulate(members, weights, mask=counts, input="probs")
+    accumulator = accumulate(members[:3], weights[:3], mask=counts, input="probs")
+    copy.copy(accumulator).merge(accumulator)
+    accumulator.merge(accumulate(members[3:], weights[3:], mask=mask, input="probs"))
     found = pickle.loads(pickle.dumps(accumulator)).uncertainty()
     pool = np.average(probs, 0, weights)
     entropy = np.where(mask, special.entr(pool).sum(-1), np.nan)

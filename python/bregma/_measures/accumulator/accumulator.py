@@ -18,7 +18,7 @@ from bregma._measures.uncertainty import Uncertainty
 
 from .batch import Batch
 from .groups import Group, combined, measures_of
-from .record import Record
+from .record import Record, Weights
 from .states import in_float64
 
 STREAMED = tuple(name for name in MEASURES if OUTPUTS[name].streaming)
@@ -59,11 +59,13 @@ class Accumulator:
         self._group: Group | None = None
         self._batch: Batch | None = None  # the members that are not in the group yet
         self._record: Record | None = None
+        self._weights = Weights()
         # An empty array of the first member's library, which pickles where a `wrap` would not.
         self._like: Array = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_group": self._folded(exactly=True), "_batch": None}
+        group, weights = self._folded(exactly=True), Weights(self._weights.runs)
+        return vars(self) | {"_group": group, "_batch": None, "_weights": weights}
 
     @property
     def members(self) -> int:
@@ -97,7 +99,7 @@ class Accumulator:
         member = prediction(
             logits, axis, binary, encoding_of(input, binary), False, mask, temperature
         )
-        record = self._joined(Record.of(member, float(weight)), float(weight))
+        record = self._joined(Record.of(member), float(weight))
         if not weight:
             return
         [stack] = member.stacks
@@ -112,6 +114,7 @@ class Accumulator:
         if self._record is None:
             self._like = member.wrap(np.zeros_like(batch.rooms[0].data, np.float32, shape=(0,)))
         self._batch, self._record = batch, record
+        self._weights.add(float(weight))
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the members of `other`, which is left as it was, and return this accumulator."""
@@ -132,6 +135,8 @@ class Accumulator:
             if self._record is None:
                 self._like = other._like
             self._record = record
+            for run in other._weights.runs.copy():  # `other` may be this very one
+                self._weights.add(*run)
         return self
 
     def uncertainty(self, measures: str | Iterable[str] | None = None) -> Uncertainty:
@@ -151,7 +156,7 @@ class Accumulator:
             mask=None if record.mask is None else wrap(record.mask.copy()),
             members=self.members,
             classes=record.shape[-1],
-            weights=record.shares(),
+            weights=self._weights.shares(),
             temperature=record.temperature,
         )
 

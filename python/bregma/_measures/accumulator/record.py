@@ -1,6 +1,7 @@
 """What an `Accumulator` knows of its members apart from their logits."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,25 +14,23 @@ from bregma._support.shapes import Shape
 
 
 class Record(NamedTuple):
-    """What all members must agree on, and their weights."""
+    """What all members must agree on."""
 
     shape: Shape
     """That of one member: `(*instances, classes)`."""
     names: Names
     mask: Array
     temperature: float
-    runs: tuple[tuple[float, int], ...]
-    """Each weight in turn, and how many members in a row have it."""
 
     @classmethod
-    def of(cls, member: Ensemble, weight: float) -> Self:
+    def of(cls, member: Ensemble) -> Self:
         mask = member.mask
         if mask is not None:
             mask = mask.compute() if is_lazy(mask) else mask.copy()
             data = member.stacks[0].data
             mask = side_by_side(mask, data)[0] if on_device(data) else to_numpy(mask)
         shape = (*member.instances, member.classes)
-        return cls(shape, member.names, mask, member.temperature, ((weight, 1),))
+        return cls(shape, member.names, mask, member.temperature)
 
     def joined(self, other: "Record") -> Self:
         """That of the members of both, if they can be one ensemble."""
@@ -48,19 +47,7 @@ class Record(NamedTuple):
         masks = [mask for mask in (self.mask, other.mask) if mask is not None]
         if len(masks) == 1 or (masks and np.not_equal(*side_by_side(*masks)).any()):
             raise ValueError("expected the earlier members' mask: pass the same one each time")
-        (weight, count), (following, more) = self.runs[-1], other.runs[0]
-        if weight == following:
-            runs = (*self.runs[:-1], (weight, count + more), *other.runs[1:])
-        else:
-            runs = self.runs + other.runs
-        return self._replace(names=agreed(self.names, other.names), runs=runs)
-
-    def shares(self) -> tuple[float, ...] | None:
-        """The members' weights, which sum to 1, or None if they are equal."""
-        if len(self.runs) == 1:
-            return None
-        weights = [weight for weight, count in self.runs for _ in range(count)]
-        return tuple(member_weights(weights, len(weights)).tolist())
+        return self._replace(names=agreed(self.names, other.names))
 
     def spread(self, values: Array) -> Array:
         """The results of the unmasked instances in their places, with NaN or -1 between."""
@@ -70,3 +57,22 @@ class Record(NamedTuple):
         whole = np.full_like(values, blank, shape=self.mask.shape)
         whole[self.mask] = values
         return whole
+
+
+class Weights:
+    """The members' weights in order. Equal ones in a row take the room of one."""
+
+    def __init__(self, runs: Iterable[tuple[float, int]] = ()) -> None:
+        self.runs = list(runs)
+
+    def add(self, weight: float, count: int = 1) -> None:
+        if self.runs and self.runs[-1][0] == weight:
+            count += self.runs.pop()[1]
+        self.runs.append((weight, count))
+
+    def shares(self) -> tuple[float, ...] | None:
+        """The weights as they sum to 1, or None if they are equal."""
+        if len(self.runs) == 1:
+            return None
+        weights = [weight for weight, count in self.runs for _ in range(count)]
+        return tuple(member_weights(weights, len(weights)).tolist())
