@@ -23,13 +23,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bregma as bg
-from bregma._frontends.sklearn import classifier
+from bregma._frontends.sklearn import members as members_module
 from bregma.sklearn import AbstainingClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:the threshold .* tied")
@@ -55,7 +55,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 def test_uncertainty_is_that_of_the_smoothed_members():
-    model = fitted(DecisionTreeClassifier())
+    model = fitted(DecisionTreeClassifier(), measure="bregman_information")
     p = np.stack([member.predict_proba(NEW) for member in model.estimators_])
     assert (p == 0).any()
     z = np.log((1 - 1e-6) * p + 1e-6 / 3)
@@ -66,7 +66,8 @@ def test_uncertainty_is_that_of_the_smoothed_members():
 
 
 def test_no_smoothing_leaves_infinities():
-    assert np.isinf(fitted(DecisionTreeClassifier(), smoothing=0).uncertainty(NEW)).any()
+    model = fitted(DecisionTreeClassifier(), measure="bregman_information", smoothing=0)
+    assert np.isinf(model.uncertainty(NEW)).any()
 
 
 @pytest.mark.parametrize("measure", ["bregman_information", "confidence", "entropy"])
@@ -96,7 +97,7 @@ def test_resamples_keep_rare_classes_and_their_weights():
 def test_members_get_their_own_seeds_and_jobs_change_nothing():
     inner = make_pipeline(StandardScaler(), ExtraTreeClassifier(random_state=1))
     scores = fitted(inner, bootstrap=False).uncertainty(NEW)
-    assert scores.max() > 0
+    assert np.ptp(scores) > 0
     np.testing.assert_array_equal(scores, fitted(inner, bootstrap=False, n_jobs=2).uncertainty(NEW))
 
 
@@ -142,6 +143,7 @@ ENSEMBLES = [
     BaggingClassifier(RidgeClassifier(), 5),
     VotingClassifier(VOTERS, voting="soft", weights=[1, 9, 3]),
     make_pipeline(StandardScaler(), RandomForestClassifier(5)),
+    make_pipeline(StandardScaler(), "passthrough", FunctionTransformer(), ExtraTreesClassifier(5)),
     GridSearchCV(RandomForestClassifier(5), {"max_depth": [2, 3]}, cv=2),
 ]
 
@@ -159,6 +161,7 @@ def test_a_fitted_ensemble_keeps_its_predictions(ensemble, framed):
     before = ensemble.predict_proba(given(NEW))
     model = clone(AbstainingClassifier.from_fitted(ensemble)).fit(given(VALIDATION))
     np.testing.assert_allclose(model.predict_proba(given(NEW)), before, atol=1e-15)
+    np.testing.assert_array_equal(model.predict(given(NEW)), ensemble.predict(given(NEW)))
     assert model.classes_.tolist() == ["ant", "bee", "cat"]
     assert np.isfinite(model.uncertainty(given(NEW))).all()
 
@@ -183,20 +186,23 @@ def test_members_that_missed_a_class_are_aligned():
 def test_batches_change_nothing(monkeypatch, convert):
     model = fitted(DecisionTreeClassifier(max_depth=4))
     scores, answers = model.uncertainty(NEW), model.predict(NEW, abstain="?")
-    monkeypatch.setattr(classifier, "_BATCH_VALUES", 15 * 700)
+    monkeypatch.setattr(members_module, "_BATCH_VALUES", 15 * 700)
     np.testing.assert_array_equal(model.uncertainty(convert(NEW)), scores)
     np.testing.assert_array_equal(model.predict(convert(NEW), abstain="?"), answers)
 
 
-def test_a_new_measure_waits_for_its_threshold():
-    model = fitted()
-    before = model.abstains(NEW)
-    np.testing.assert_array_equal(model.set_params(measure="confidence").abstains(NEW), before)
-    assert model.calibrate(VALIDATION).threshold_.reject == "low"
+@pytest.mark.parametrize("change", [{"keep": 0.5}, {"measure": "entropy"}, {"per_class": True}])
+def test_new_parameters_wait_for_their_threshold(change):
+    model = fitted().set_params(**change)
+    with pytest.raises(ValueError, match="call calibrate"):
+        model.predict(NEW, abstain=None)
+    assert model.calibrate(VALIDATION).abstains(NEW).mean() == pytest.approx(
+        1 - model.keep, abs=0.05
+    )
 
 
 def test_logits_serve_the_rest_of_the_library():
-    model = fitted()
+    model = fitted(measure="bregman_information")
     scores = bg.bregman_information(model.member_logits(NEW))
     np.testing.assert_allclose(scores, model.uncertainty(NEW), rtol=1e-9)
 
@@ -206,6 +212,7 @@ def test_logits_serve_the_rest_of_the_library():
     [
         ({"keep": 90}, ValueError, "write 0.9"),
         ({"measure": "prediction"}, ValueError, "a measure among"),
+        ({"max_error": 3}, ValueError, "write 0.9"),
         ({"n_members": 1}, ValueError, "at least 2"),
         ({"smoothing": 1}, ValueError, "smoothing"),
         ({"validation_fraction": 0}, ValueError, "validation_fraction"),

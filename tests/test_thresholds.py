@@ -227,7 +227,7 @@ def test_a_version_1_file_opens(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "newer bregma"),
+        ('"version": 1', '"version": 3', "newer bregma"),
         ("0.30000000000000004", "NaN", "not JSON"),
         ("0.30000000000000004", '"nan"', "a number for value"),
         ("0.30000000000000004", "9" * 400, "too large"),
@@ -236,7 +236,7 @@ def test_a_version_1_file_opens(tmp_path, encoding):
         ('"reject": "low",', "", "missing"),
         ("bregma-threshold", "other", "format"),
         ("{", "[" * 100_000, "strict JSON"),
-        ("{", " " * (1 << 20) + "{", "1 MiB"),
+        ("{", " " * (16 << 20) + "{", "16 MiB"),
     ],
     ids=lambda text: text[:20],
 )

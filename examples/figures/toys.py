@@ -1,5 +1,6 @@
 """Gruber and Buettner, Figures 5, 6 and 8 to 10: where classifiers vary with their training set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -17,6 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import resample
 
 import bregma as bg
 from bregma.sklearn import AbstainingClassifier
@@ -42,16 +44,22 @@ CLASSIFIERS = {
     "naive Bayes": GaussianNB(),
     "network": NETWORK,
 }
+TRAINING_SETS: dict[str, Callable[[str, int], Any]] = {
+    "new training sets": lambda task, seed: TASKS[task](ROWS, seed),  # only a simulation has these
+    "bootstrap": lambda task, seed: resample(*TASKS[task](ROWS, 0), random_state=seed),
+    "deep ensemble": lambda task, seed: TASKS[task](ROWS, 0),
+}
 
 
-def resampled(classifier: Any, task: str) -> AbstainingClassifier:
-    """The real thing, which only a simulation has: every member gets a new training set."""
+def trained(classifier: Any, task: str, how: str = "new training sets") -> AbstainingClassifier:
+    """An ensemble whose members each have their own seed, and the training set that it gives."""
     members = [clone(classifier) for _ in range(MEMBERS)]
     for seed, member in enumerate(members):
         if "random_state" in member.get_params():
             member.set_params(random_state=seed)
-        member.fit(*TASKS[task](ROWS, seed))
-    return AbstainingClassifier.from_fitted(members).fit(TASKS[task](ROWS, MEMBERS)[0])
+        member.fit(*TRAINING_SETS[how](task, seed))
+    model = AbstainingClassifier.from_fitted(members, measure="bregman_information")
+    return model.fit(TASKS[task](ROWS, MEMBERS)[0])
 
 
 def draw(model: AbstainingClassifier, task: str, ax: Any) -> np.ndarray:
@@ -84,21 +92,17 @@ def run() -> None:
     real = {}
     for task in TASKS:
         for ax, (name, classifier) in zip(panels[task], CLASSIFIERS.items(), strict=True):
-            real[task, name] = resampled(classifier, task)
+            real[task, name] = trained(classifier, task)
             draw(real[task, name], task, ax)
     save(figure, "classifiers")
 
-    figure, panels = grid(["new training sets", "bootstrap", "deep ensemble"], 2.1)
+    figure, panels = grid(list(TRAINING_SETS), 2.1)
     rows = []
     for task in TASKS:
         truth = draw(real[task, "network"], task, panels[task][0])
         rows.append([task])
-        for ax, bootstrap in zip(panels[task][1:], (True, False), strict=True):
-            model = AbstainingClassifier(
-                NETWORK, n_members=MEMBERS, bootstrap=bootstrap, random_state=0
-            )
-            model.fit(*TASKS[task](ROWS * 5 // 4, 0))  # a fifth is held out
-            values = draw(model, task, ax)
+        for ax, how in zip(panels[task][1:], ("bootstrap", "deep ensemble"), strict=True):
+            values = draw(trained(NETWORK, task, how), task, ax)
             rank, ratio = spearmanr(truth, values).statistic, values.mean() / truth.mean()
             rows[-1] += [f"{rank:.2f}", f"{ratio:.2f}"]
     save(figure, "resampling")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._measures.comparison.comparison import Comparison as Comparison
     from ._measures.comparison.comparison import compare as compare
     from ._measures.comparison.top_k import TopK as TopK
+    from ._measures.evaluation.evaluate import evaluate as evaluate
     from ._measures.thresholds.quantiles import quantile as quantile
     from ._measures.thresholds.threshold import Threshold as Threshold
     from ._theory.approximation.estimates import point_estimate as point_estimate
@@ -47,6 +48,7 @@ _HOMES = {
     "confidence_region": "_theory.regions",
     "decompose": "_theory.decomposition.terms",
     "ensemble_curve": "_theory.decomposition.curve",
+    "evaluate": "_measures.evaluation.evaluate",
     "point_estimate": "_theory.approximation.estimates",
     "quantile": "_measures.thresholds.quantiles",
     "rank_approximations": "_theory.approximation.estimates",

@@ -5,5 +5,6 @@ from ._support.extras import require
 require("sklearn", "sklearn")
 
 from ._frontends.sklearn.classifier import AbstainingClassifier  # noqa: E402
+from ._frontends.sklearn.scorer import AbstentionScorer  # noqa: E402
 
-__all__ = ["AbstainingClassifier"]
+__all__ = ["AbstainingClassifier", "AbstentionScorer"]

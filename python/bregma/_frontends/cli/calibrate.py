@@ -6,18 +6,31 @@ import click
 
 from bregma._backends.outputs import SCORES
 from bregma._frontends.files.jobs.calibrating import calibrate_files
+from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Reading
 from bregma._frontends.files.places import place
 from bregma._frontends.files.runner import Runner
+from bregma._support.tables import table
 
 from . import options
 from .command import Command
+from .score import per_example, rule
+
+_MOST_LISTED = 30
 
 
 @click.command(cls=Command)
 @options.files
 @click.option("-o", "--output", required=True, metavar="T.json", help="The threshold file.")
-@click.option("--keep", default=0.9, show_default=True, help="The share of such data to keep.")
+@click.option("--keep", type=float, help="The share of such data to keep.  [default: 0.9]")
+@click.option(
+    "--max-error",
+    type=float,
+    help="With --labels, keep all that can be certified to have at most this share of mistakes.",
+)
+@options.labels
+@click.option("--per-class", is_flag=True, help="Fit a cut-off for each predicted class.")
+@per_example
 @click.option(
     "--measure",
     type=click.Choice(SCORES),
@@ -28,27 +41,30 @@ from .command import Command
 @click.option(
     "--method",
     type=click.Choice(["quantile", "conformal"]),
-    default="quantile",
-    show_default=True,
-    help="A conformal threshold keeps that share of new data on average.",
+    help="A conformal threshold keeps --keep of new data on average.  [default: quantile]",
 )
 @click.option(
     "--guarantee",
     type=float,
-    help="With --method conformal, keep at least that share with this probability.",
+    help="The probability with which --max-error holds (by default 0.95), or with which --method "
+    "conformal keeps at least --keep.",
 )
 @options.weights
 @options.reading
 def calibrate(
-    files: tuple[str, ...], reading: Reading, runner: Runner, output: str, **fitting: Any
+    files: tuple[str, ...], reading: Reading, runner: Runner, labels: Labels, **choices: Any
 ) -> None:
     """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
 
     FILE... is read as by `bregma score`.
     """
-    threshold, kept = calibrate_files(files, reading, runner, output, **fitting)
-    side = "above" if threshold.reject == "high" else "below"
-    click.echo(
-        f"Flag {threshold.measure} {side} {threshold.value:.6g}, which keeps {kept:.1%} of these"
-    )
-    click.echo(f"Wrote {place(output).name}")
+    threshold, kept = calibrate_files(files, reading, runner, labels, **choices)
+    if threshold.by and len(threshold.value) <= _MOST_LISTED:
+        click.echo(table(["class", "cut-off"], threshold.value.items()))
+    click.echo(f"Flag {rule(threshold)}, which keeps {kept:.1%} of these")
+    if threshold.risk is not None:
+        click.echo(
+            f"With probability {threshold.guarantee}, at most {100 * threshold.risk:g}% of what it "
+            f"keeps of such data is wrong{', in every class at once' if threshold.by else ''}"
+        )
+    click.echo(f"Wrote {place(choices['output']).name}")

@@ -30,7 +30,7 @@ from .report import print_json
     metavar="FILE...",
     help="In-domain logits to fit the thresholds on.  [default: FILE...]",
 )
-@click.option("--keep", default=0.9, show_default=True, help="The share that thresholds keep.")
+@click.option("--keep", default=0.9, show_default=True, help="The share to answer.")
 @click.option(
     "--predictor",
     type=click.IntRange(min=0),
@@ -55,9 +55,10 @@ def evaluate(
 
     FILE... is in-domain data, read as by `bregma score`. With --shifted, the table says how well
     each measure tells shifted data from it; with --labels, how well it finds its wrong predictions.
+    Each figure has a 95% interval.
     """
     evaluation = evaluate_files(files, reading, runner, labels, **choices)
     if as_json:
-        print_json(evaluation.report())
+        print_json(evaluation.to_dict())
     else:
-        click.echo(f"\n{evaluation.text()}")
+        click.echo(f"\n{evaluation}")

@@ -9,10 +9,25 @@ from bregma._frontends.files.jobs.scoring import Scoring
 from bregma._frontends.files.layout import Reading
 from bregma._frontends.files.places import place
 from bregma._frontends.files.runner import Runner
+from bregma._measures.thresholds.threshold import Threshold
 from bregma._support.tables import table
 
 from . import options
 from .command import Command
+
+per_example = click.option(
+    "--per-example",
+    type=click.Choice(["mean", "sum", "max"]),
+    help="One score for each index of the first instance axis, such as a document or an image.",
+)
+
+
+def rule(threshold: Threshold) -> str:
+    """What a threshold flags, in words."""
+    side = "above" if threshold.reject == "high" else "below"
+    if isinstance(threshold.value, dict):
+        return f"{threshold.measure} {side} the cut-off of its predicted class"
+    return f"{threshold.measure} {side} {threshold.value:.6g}"
 
 
 @click.command(cls=Command)
@@ -31,6 +46,7 @@ from .command import Command
     metavar="NAME",
     help="The threshold's measure, if its file records none.",
 )
+@per_example
 @options.weights
 @options.reading
 def score(
@@ -53,11 +69,9 @@ def score(
             f"No score for {summary.unscored:,} of {summary.count:,}, which hold NaN or +inf"
         )
     if threshold is not None:
-        side = "above" if threshold.reject == "high" else "below"
         share = summary.flagged / max(summary.count, 1)
         click.echo(
-            f"Flagged {summary.flagged:,} of {summary.count:,} ({share:.1%}): "
-            f"{threshold.measure} {side} {threshold.value:.6g}"
+            f"Flagged {summary.flagged:,} of {summary.count:,} ({share:.1%}): {rule(threshold)}"
         )
     if output is not None:
         lost = threshold is not None and place(output).base.lower().endswith(".npy")

@@ -7,11 +7,15 @@ import numpy as np
 
 from bregma._boundary.native import Array
 from bregma._boundary.scores import Reject, read_scores
+from bregma._measures.evaluation.intervals import wilson
 from bregma._measures.metrics import selection
 from bregma._measures.thresholds.quantiles import quantile
 from bregma._measures.thresholds.threshold import Threshold
 
 from .canvas import Axes, axes, legend, named, numbers
+
+FEWEST_ANSWERS = 20
+"""A mean of fewer is left out of a curve, unless there are no more instances than that."""
 
 _MOST_POINTS = 4000
 _TAIL = 0.005
@@ -101,6 +105,9 @@ def retention(
     This is the curve of `bg.metrics.retention`, and takes its arguments; `keep` runs from 0.05 to 1
     by default. `style` is for the line, such as `label=`. Each call on the same `ax` adds a curve.
 
+    Means of fewer than 20 instances are left out. A band shows the 95% interval of an accuracy, if
+    there is one instance axis.
+
     Examples:
         >>> import bregma as bg
         >>> ax = bg.plot.retention([1, 2, 3], [1, 2, 3], [True, True, False], label="BI")
@@ -110,7 +117,14 @@ def retention(
     keep = np.linspace(0.05, 1, 96) if keep is None else np.sort(numbers(keep, "keep"), axis=None)
     curve = selection.retention(validation_scores, scores, values, keep, reject=reject)
     ax = axes(ax)
-    ax.plot(keep, curve.mean, **style)
+    truth = read_scores(values).data
+    answers = np.round(curve.kept * truth.size)
+    mean = np.where(
+        (answers >= FEWEST_ANSWERS) | (truth.size <= FEWEST_ANSWERS), curve.mean, np.nan
+    )
+    [line] = ax.plot(keep, mean, **style)
+    if truth.dtype == bool and truth.ndim == 1:
+        band(ax, keep, *wilson(mean, answers), line)
     ax.set_xlabel("share of validation data kept")
     ax.set_ylabel(f"{'accuracy' if _is_boolean(values) else 'mean'} on what is kept")
     legend(ax)
@@ -143,6 +157,11 @@ def risk_coverage(
     ax.set_ylabel(f"risk: {'error rate' if _is_boolean(losses) else 'mean loss'} on what is kept")
     legend(ax)
     return ax
+
+
+def band(ax: Axes, across: Array, low: Array, high: Array, line: Any) -> None:
+    """Shade an interval in the colour of its `line`."""
+    ax.fill_between(across, low, high, color=line.get_color(), alpha=0.1, linewidth=0)
 
 
 def _is_boolean(values: Array) -> bool:

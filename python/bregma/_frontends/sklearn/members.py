@@ -1,7 +1,7 @@
 """The members of an ensemble, however it was made, as probabilities over the same classes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,13 @@ from sklearn.ensemble import (
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bregma._measures.ensembles import uncertainty
+from bregma._measures.uncertainty import Uncertainty
+
+_BATCH_VALUES = 1 << 22
 
 
 @dataclasses.dataclass
@@ -31,6 +37,34 @@ class Members:
     transformers: tuple[Any, ...] = ()
     validator: Any = None
     """The ensemble whose members expect it to have checked and converted their input."""
+    voting: bool = False
+    """Whether each member gives all its probability to the class that it predicts."""
+
+    def batches(self, X: Any) -> Iterator[np.ndarray]:
+        """Their `probabilities`, for so few rows at a time that memory stays bounded."""
+        [X] = indexable(X)
+        rows = max(1, _BATCH_VALUES // (len(self.estimators) * len(self.classes)))
+        if count_rows(X) <= rows:
+            yield self.probabilities(X)
+            return
+        for part in gen_batches(count_rows(X), rows):
+            yield self.probabilities(_safe_indexing(X, part))
+
+    def pooled(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.average(probabilities, axis=0, weights=self.weights)
+
+    def uncertainty(self, X: Any, measures: Sequence[str], smoothing: float) -> Uncertainty:
+        """These measures of the smoothed members, and the `prediction` of the plain ones."""
+        parts = []
+        for batch in self.batches(X):
+            smooth = smoothed(batch, smoothing)
+            result = uncertainty(smooth, measures, weights=self.weights, input="probs")
+            parts.append(result.to_dict() | {"prediction": self.pooled(batch).argmax(axis=1)})
+        whole: dict[str, Any] = {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
+        return dataclasses.replace(result, **whole)
+
+    def ever_differ(self, X: Any) -> bool:
+        return any((batch != batch[0]).any() for batch in self.batches(X))
 
     def probabilities(self, X: Any) -> np.ndarray:
         """`(members, instances, classes)`, with 0 for a class that a member never saw."""
@@ -50,11 +84,17 @@ class Members:
         for i, (member, own) in enumerate(zip(self.estimators, self.columns, strict=True)):
             columns = slice(None) if np.array_equal(own, everything) else own  # a slice is faster
             seen = X[:, self.features[i]] if self.features else X
-            if hasattr(member, "predict_proba"):
+            if hasattr(member, "predict_proba") and not self.voting:
                 result[i][:, columns] = member.predict_proba(seen)
             else:
                 result[i][:, columns] = np.asarray(member.predict(seen))[:, None] == member.classes_
         return result
+
+
+def smoothed(probabilities: np.ndarray, smoothing: float) -> np.ndarray:
+    result = probabilities * (1 - smoothing)
+    result += smoothing / probabilities.shape[-1]
+    return result
 
 
 def count_rows(X: Any) -> int:
@@ -84,7 +124,7 @@ def of_ensemble(ensemble: Any) -> Members:
         return of_ensemble(ensemble.best_estimator_)
     if isinstance(ensemble, Pipeline):
         members = of_ensemble(ensemble[-1])
-        head = (ensemble[:-1],) if len(ensemble) > 1 else ()
+        head = tuple(step for _, step in ensemble.steps[:-1] if hasattr(step, "transform"))
         return dataclasses.replace(members, transformers=head + members.transformers)
     averages = RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier
     if not isinstance(ensemble, averages):
@@ -96,16 +136,29 @@ def of_ensemble(ensemble: Any) -> Members:
     if getattr(ensemble, "n_outputs_", 1) > 1:
         raise ValueError(f"expected one target, got an ensemble with {ensemble.n_outputs_}")
     _check_count(ensemble.estimators_)
+    if isinstance(ensemble, VotingClassifier):
+        return _of_voters(ensemble)
+    estimators, classes = list(ensemble.estimators_), ensemble.classes_
     # These ensembles train their members on class numbers.
-    columns = [np.asarray(member.classes_, int) for member in ensemble.estimators_]
-    members = Members(list(ensemble.estimators_), ensemble.classes_, columns)
-    if not isinstance(ensemble, VotingClassifier):
-        members.validator = ensemble
-        members.features = getattr(ensemble, "estimators_features_", None)
-    elif ensemble.weights is not None:
-        pairs = zip(ensemble.estimators, ensemble.weights, strict=True)
-        members.weights = [weight for (_, member), weight in pairs if member != "drop"]
-    return members
+    columns = [np.asarray(member.classes_, int) for member in estimators]
+    features = getattr(ensemble, "estimators_features_", None)
+    return Members(estimators, classes, columns, features=features, validator=ensemble)
+
+
+def _of_voters(ensemble: VotingClassifier) -> Members:
+    """Its members know class numbers, or labels if they are frozen. It matches them by position."""
+    estimators, classes = list(ensemble.estimators_), ensemble.classes_
+    if any(len(member.classes_) != len(classes) for member in estimators):
+        raise ValueError(
+            f"expected voters that each know all {len(classes)} classes: pass them to from_fitted "
+            "as a list, which matches their classes by label"
+        )
+    weights = ensemble.weights
+    if weights is not None:
+        pairs = zip(ensemble.estimators, weights, strict=True)
+        weights = [weight for (_, member), weight in pairs if member != "drop"]
+    columns = [np.arange(len(classes))] * len(estimators)
+    return Members(estimators, classes, columns, weights, voting=ensemble.voting == "hard")
 
 
 def _check_count(estimators: Sequence[Any]) -> None:

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bregma._backends.cpu import running_losses
-from bregma._boundary.native import Array, Wrap, on_device, side_by_side, to_numpy
+from bregma._boundary.native import Array, Wrap, side_by_side, to_numpy
 from bregma._boundary.scores import (
     Reject,
     check_reject,
     in_memory,
-    key_type,
     keys,
     read_paired,
     read_scores,
 )
 from bregma._measures.thresholds.quantiles import at_positions, check_numbers, share_below, shares
 from bregma._support.arithmetic import standard_arithmetic
+
+from .curves import running_losses
 
 
 class RiskCoverage(NamedTuple):
@@ -140,37 +140,9 @@ def _area(counts: Array, heights: Array) -> float:
     return float(heights.sum())
 
 
-@standard_arithmetic()
 def _running_losses(scores: Array, losses: Array, reject: Reject) -> tuple[Array, Array, Wrap]:
-    """The number of instances and their total loss, up to and including each group of ties."""
     *paired, wrap = read_paired(scores, losses, "losses")
     scores, losses = in_memory(*paired)
     check_numbers(scores, "scores")
     check_numbers(losses, "losses")
-    dtype = key_type(scores)
-    if on_device(scores):
-        return *_running_losses_on_device(keys(scores, reject, dtype), losses), wrap
-    return *running_losses(keys(scores, reject, np.dtype(f"{dtype.kind}8")), losses), wrap
-
-
-def _running_losses_on_device(ranked: Array, losses: Array) -> tuple[Array, Array]:
-    order = np.argsort(ranked)
-    ranked, losses = ranked[order], losses.reshape(-1)[order]
-    boundary = np.ones_like(ranked, bool, shape=len(ranked) + 1)
-    boundary[1:-1] = ranked[1:] != ranked[:-1]
-    if losses.dtype.kind == "f":
-        _sort_within_groups(losses, boundary)
-    last = np.flatnonzero(boundary[1:])
-    return last + 1, np.cumsum(losses, dtype=np.float64)[last]
-
-
-def _sort_within_groups(losses: Array, boundary: Array) -> None:
-    """Fix the order of tied instances, on which the rounding of their sum would depend."""
-    tied = np.flatnonzero(~(boundary[:-1] & boundary[1:]))
-    if count := len(tied):
-        # This is the order by group and then by loss, from sorts that need not be stable.
-        values = losses[tied]
-        by_loss = np.argsort(values)
-        packed = np.cumsum(boundary[tied])[by_loss] * count + np.arange(count, like=tied)
-        packed.sort()
-        losses[tied] = values[by_loss][packed % count]
+    return *running_losses(scores, losses, reject), wrap

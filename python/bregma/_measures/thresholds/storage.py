@@ -8,25 +8,31 @@ from typing import Any, NoReturn
 from bregma._support.atomic import replacing
 
 _FORMAT = "bregma-threshold"
-_VERSION = 1
-_FIELDS = ("value", "keep", "reject", "method", "guarantee", "measure", "members", "classes")
-_MOST_BYTES = 1 << 20
+_FIRST = ("value", "keep", "reject", "method", "guarantee", "measure", "members", "classes")
+_FIELDS = {1: _FIRST, 2: (*_FIRST, "risk", "by", "weights", "temperature", "reduced")}
+MOST_BYTES = 16 << 20
+_TOO_LONG = f"expected at most {MOST_BYTES >> 20} MiB of JSON, got more"
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    document = {"format": _FORMAT, "version": _VERSION, **fields}
-    if math.isinf(fields["value"]):  # JSON has no such number
-        document["value"] = str(fields["value"])
+    document = {"format": _FORMAT, "version": max(_FIELDS), **fields}
+    if isinstance(value := fields["value"], dict):  # JSON's keys could only be text
+        document["value"] = [[group, _encoded(cut)] for group, cut in value.items()]
+    else:
+        document["value"] = _encoded(value)
+    text = json.dumps(document, indent=2, allow_nan=False) + "\n"
+    if len(text) > MOST_BYTES:
+        raise ValueError(f"{_TOO_LONG}: use fewer groups")
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", "utf-8")
+        temporary.write_text(text, "utf-8", newline="\n")
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fields of a threshold file. Their values are for `Threshold` to check."""
     with open(path, "rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise ValueError("expected a few lines of JSON, got more than 1 MiB")
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise ValueError(_TOO_LONG)
     try:
         document = json.loads(content, parse_constant=_refuse_constant, object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
@@ -34,15 +40,25 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
         raise ValueError(f'expected a JSON object with "format": "{_FORMAT}"')
     version = document.pop("version", None)
-    if type(version) is not int or version != _VERSION:
-        raise ValueError(f"expected version {_VERSION}, got {version!r}: it needs a newer bregma")
-    if missing := [name for name in _FIELDS if name not in document]:
+    if type(version) is not int or version not in _FIELDS:
+        raise ValueError(
+            f"expected a version up to {max(_FIELDS)}, got {version!r}: it needs a newer bregma"
+        )
+    if missing := [name for name in _FIELDS[version] if name not in document]:
         raise ValueError(f"the fields {missing} are missing")
-    if unknown := [name for name in document if name not in _FIELDS]:
+    if unknown := [name for name in document if name not in _FIELDS[version]]:
         raise ValueError(f"the fields {unknown} are unknown")
-    if document["value"] in ("inf", "-inf"):
-        document["value"] = float(document["value"])
-    return document
+    if isinstance(value := document["value"], list):
+        return document | {"value": _unique([(group, _decoded(cut)) for group, cut in value])}
+    return document | {"value": _decoded(value)}
+
+
+def _encoded(cut: float) -> float | str:
+    return str(cut) if math.isinf(cut) else cut  # JSON has no such number
+
+
+def _decoded(cut: Any) -> Any:
+    return float(cut) if cut in ("inf", "-inf") else cut
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -51,5 +67,5 @@ def _refuse_constant(name: str) -> NoReturn:
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) < len(pairs):
-        raise ValueError("a field is given twice")
+        raise ValueError("a field or group is given twice")
     return dict(pairs)

@@ -1,27 +1,32 @@
 """A cut-off on a score, fitted on in-domain data."""
 
 import dataclasses
-import math
-import numbers
 import os
-import warnings
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.native import Array, side_by_side
-from bregma._boundary.scores import Reject, check_reject, read_paired, read_scores
-from bregma._support.arithmetic import standard_arithmetic
+from bregma._boundary.scores import Reject, check_reject, read_paired
+from bregma._measures.uncertainty import Reduction, Uncertainty
 from bregma._support.options import option
 
-from . import storage
-from .quantiles import at_positions, check_numbers, share_below
-from .ranks import conformal_rank
+from . import fields, fitting, storage
+from .groups import look_up
+from .records import check_alike
+from .sample import Sample, read_sample, scores_of
 
 Method: TypeAlias = Literal["quantile", "conformal"]
 
-_SURE, _SURE_SHARE = 0.9, 1 / 20  # scores in (0, 1] with such a share so high may be confidences
+_OPTIONAL = {
+    "guarantee": fields.share,
+    "members": fields.count,
+    "classes": fields.count,
+    "risk": fields.share,
+    "weights": fields.weights,
+    "temperature": fields.positive,
+}
 
 
 def direction(measure: str | None) -> Reject:
@@ -31,17 +36,27 @@ def direction(measure: str | None) -> Reject:
 
 @dataclasses.dataclass(frozen=True)
 class Threshold:
-    """Flags the scores strictly beyond `value`, and NaN. Make one with `fit` or `load`.
+    """Flags the scores strictly beyond `value`, and NaN. Make one with `fit`, `for_risk` or `load`.
+
+    `measure`, `members`, `classes`, `weights`, `temperature` and `reduced` say how the scores were
+    made. Each is None if that was not recorded.
 
     Attributes:
-        value: The cut-off, a float64 that is never rounded to the scores' type.
-        keep: The share of in-domain instances that it was fitted to keep.
+        value: The cut-off, a float64 that is never rounded to the scores' type. After `by=` it is a
+            dict with one for each group.
+        keep: The share of in-domain instances that it was fitted to keep. After `for_risk` it is
+            the share of the validation set that it kept.
         reject: Whether `"high"` or `"low"` scores are flagged.
-        method: `"quantile"` or `"conformal"`.
-        guarantee: The probability with which a conformal threshold keeps `keep`, if one was asked.
-        measure: The name of the score, if recorded.
-        members: The size of the ensemble that was scored, if recorded.
-        classes: Its number of classes, if recorded.
+        method: `"quantile"`, `"conformal"` or `"risk"`.
+        guarantee: The probability with which it meets `keep` or `risk`, if one was asked.
+        measure: The name of the score.
+        members: The size of the ensemble that was scored.
+        classes: Its number of classes.
+        risk: The bound on the mean loss of what is kept, after `for_risk`.
+        by: `"prediction"` if the groups are the predicted classes.
+        weights: The members' shares.
+        temperature: What the logits were divided by.
+        reduced: The `how` of `Uncertainty.per_example`, or `"none"` for a score per instance.
 
     Examples:
         >>> import bregma as bg
@@ -52,46 +67,55 @@ class Threshold:
         array([ 7, -1, -1])
     """
 
-    value: float
+    value: Any = dataclasses.field(hash=False)
     keep: float = 0.9
     reject: Reject = "high"
-    method: Method = "quantile"
+    method: Method | Literal["risk"] = "quantile"
     guarantee: float | None = None
     measure: str | None = None
     members: int | None = None
     classes: int | None = None
+    _: dataclasses.KW_ONLY
+    risk: float | None = None
+    by: Literal["prediction"] | None = None
+    weights: tuple[float, ...] | None = None
+    temperature: float | None = None
+    reduced: Reduction | Literal["none"] | None = None
 
     def __post_init__(self) -> None:
-        plain = {
-            "value": _number(self.value, "value"),
-            "keep": _share(self.keep, "keep"),
-            "guarantee": None if self.guarantee is None else _share(self.guarantee, "guarantee"),
-            "members": _count(self.members, "members"),
-            "classes": _count(self.classes, "classes"),
-        }
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
+        object.__setattr__(self, "value", fields.cut_offs(self.value, "value"))
+        object.__setattr__(self, "keep", fields.share(self.keep, "keep"))
+        for name, checked in _OPTIONAL.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checked(value, name))
         check_reject(self.reject)
-        if self.method not in ("quantile", "conformal"):
-            raise ValueError(f'expected method="quantile" or "conformal", got {self.method!r}')
-        if self.guarantee is not None and self.method != "conformal":
+        methods = ("quantile", "conformal") if self.risk is None else ("risk",)
+        fields.check_choice(self.method, "method", *methods)
+        fields.check_choice(self.reduced, "reduced", None, "none", "mean", "sum", "max")
+        fields.check_choice(self.by, "by", None, "prediction")
+        if self.by and not isinstance(self.value, dict):
+            raise ValueError(f"expected a value for each {self.by}, got {self.value}")
+        if self.guarantee is not None and self.method == "quantile":
             raise ValueError(
                 f"a plain quantile gives no guarantee: pass {option('method', 'conformal')} as well"
             )
-        if self.guarantee == 1:
+        if self.guarantee == 1 or (self.guarantee is None and self.risk):
             raise ValueError("no number of scores gives certainty: pass a guarantee below 1")
+        if self.risk == 1:
+            raise ValueError("a mean loss of at most 1 promises nothing: for 1%, write 0.01")
         if not isinstance(self.measure, str | None):
             raise TypeError(f"expected the measure's name, got {self.measure!r}")
 
     @classmethod
     def fit(
         cls,
-        scores: Array,
+        scores: Array | Uncertainty,
         keep: float = 0.9,
         *,
         reject: Reject | None = None,
         method: Method = "quantile",
         guarantee: float | None = None,
+        by: Array = None,
         measure: str | None = None,
         members: int | None = None,
         classes: int | None = None,
@@ -101,71 +125,103 @@ class Threshold:
         Warns when ties or infinite scores make the share kept far from `keep`.
 
         Args:
-            scores: Any shape, without NaN.
+            scores: Any shape, without NaN. An `Uncertainty` also brings its mask, and a record of
+                how it was made, to which `flag` holds later results.
             keep: The share of in-domain instances to keep, in either direction.
             reject: Which end to flag: `"high"` by default, but `"low"` for `measure="confidence"`.
                 Scores that look like confidences are refused until this or `measure` is given.
             method: `"quantile"` takes any number of scores. `"conformal"` takes the order
-                statistic `ceil((n + 1) * keep)`, which keeps `keep` of new data on average.
-            guarantee: With `"conformal"`, keep at least `keep` with this probability.
-            measure: Recorded, so that the command line knows what to compute.
-            members: Recorded, so that the command line refuses another ensemble size.
+                statistic `ceil((n + 1) * keep)`, which keeps `keep` of new data on average. With
+                several instance axes, the size of an example stands in place of the 1.
+            guarantee: With `"conformal"`, keep at least `keep` with this probability. It needs one
+                score for each example.
+            by: A number or text for each score, or `"prediction"` for that of an `Uncertainty`.
+                Each group gets its own cut-off, and a guarantee holds for all of them at once.
+            measure: Which score of an `Uncertainty` to take, by default Bregman Information. It is
+                recorded, so that the command line knows what to compute.
+            members: Recorded, so that another ensemble size is refused.
             classes: Recorded likewise.
         """
-        guessing = reject is None and measure is None
-        reject = direction(measure) if reject is None else reject
-        asked = cls(0.0, keep, reject, method, guarantee, measure, members, classes)
-        values = read_scores(scores).data
-        count = values.size
-        if method == "conformal":
-            rank = conformal_rank(count, asked.keep, asked.guarantee)
-            position = rank - 1 if reject == "high" else count - rank
-        else:
-            position = share_below(asked.keep, reject) * (count - 1)
-        # If a score well past the cut-off is kept too, ties have swallowed much of the tail.
-        tail = count - 1 - position if reject == "high" else position
-        reach = min(tail, max(2, min(0.02 * count, tail / 2)))
-        probe = math.ceil(position + reach) if reject == "high" else math.floor(position - reach)
-        extremes = [0, count - math.ceil(count * _SURE_SHARE), count - 1] * guessing
-        positions = np.clip([position, probe, *extremes], 0, count - 1)
-        (value, beyond, *spread), has_nan = at_positions(values, positions, count)
-        if has_nan:
-            check_numbers(values, "scores")
-        if guessing and spread[0] > 0 and spread[1] > _SURE and spread[2] <= 1:
-            raise ValueError(
-                "the scores look like confidences, whose low end is the uncertain one: pass "
-                'reject="low", or reject="high" if they measure uncertainty'
-            )
-        fitted = dataclasses.replace(asked, value=value)
-        if tail > 0 and fitted._keeps(beyond):
-            kept = int(fitted._keeps(values).sum()) / count
-            warnings.warn(
-                f"the threshold {value:g} keeps {kept:.1%} of these scores, not {asked.keep:.1%}, "
-                "because they are tied or infinite there: choose another keep, or a measure or "
-                "type that tells them apart",
-                stacklevel=2,
-            )
-        return fitted
+        asked = cls(0.0, keep, reject or direction(measure), method, guarantee, measure)
+        sample = read_sample(scores, measure, by).unmasked()
+        end = asked.reject if reject or measure or sample.record else None
+        value = fitting.for_share(sample, asked.keep, end, method == "conformal", asked.guarantee)
+        return asked._fitted(value, sample, members, classes)
 
-    def flag(self, scores: Array) -> Array:
-        """Whether each score is strictly beyond `value`, or NaN."""
-        values, _, wrap = read_scores(scores)
-        return wrap(~self._keeps(values))
+    @classmethod
+    def for_risk(
+        cls,
+        scores: Array | Uncertainty,
+        losses: Array,
+        risk: float,
+        *,
+        guarantee: float = 0.95,
+        reject: Reject | None = None,
+        by: Array = None,
+        measure: str | None = None,
+        members: int | None = None,
+        classes: int | None = None,
+    ) -> Self:
+        """Keep as much as can be certified to have a mean loss of at most `risk`.
 
-    def classify(self, scores: Array, predictions: Array) -> Array:
+        The bound holds on new data like the validation set, with probability `guarantee` over that
+        set. The model must not have been trained on it, nor the measure chosen on it. If nothing
+        can be certified, the error says how many instances it would take. With `by=`, a group of
+        which nothing can be certified is flagged whole, with a warning.
+
+        Args:
+            scores: One for each example. The other options are those of `fit`.
+            losses: One for each score, from 0 to 1, such as `prediction != label`. If all are 0 or
+                1, it is assumed that they can take no other value.
+            risk: The most that the mean loss on what is kept may be.
+            guarantee: The probability with which the bound holds.
+
+        Examples:
+            >>> import bregma as bg, numpy as np
+            >>> scores = np.arange(1000)
+            >>> bg.Threshold.for_risk(scores, scores >= 800, risk=0.05).keep
+            0.83
+        """
+        end = reject or direction(measure)
+        risk, guarantee = fields.share(risk, "risk"), fields.share(guarantee, "guarantee")
+        asked = cls(0.0, 1.0, end, "risk", guarantee, measure, risk=risk)
+        if losses is None:
+            raise TypeError("expected a loss for each score, got None: pass prediction != label")
+        sample = read_sample(scores, measure, by, losses).unmasked()
+        known = end if reject or measure or sample.record else None
+        value, kept = fitting.for_risk(sample, risk, known, guarantee)
+        return dataclasses.replace(asked, keep=kept)._fitted(value, sample, members, classes)
+
+    def flag(self, scores: Array | Uncertainty, *, by: Array = None) -> Array:
+        """Whether each score is strictly beyond `value`, or NaN.
+
+        An `Uncertainty` is refused if it was made otherwise than the threshold records, and its
+        masked instances are not flagged. A threshold that was fitted with `by=` needs it here too,
+        and flags every instance of a group that it does not know.
+        """
+        sample = self._read(scores, by)
+        flagged = ~self._keeps(sample)
+        return sample.wrap(flagged if sample.mask is None else flagged & sample.mask)
+
+    def classify(
+        self, scores: Array | Uncertainty, predictions: Array, *, by: Array = None
+    ) -> Array:
         """`predictions`, one class number for each score, as int64 with -1 where flagged."""
-        *paired, wrap = read_paired(scores, predictions, "predictions")
-        values, classes = side_by_side(*paired)
+        sample = self._read(scores, predictions if by is None and self.by else by)
+        if isinstance(scores, Uncertainty):
+            scores = scores_of(scores, sample.record["measure"])
+        _, classes, wrap = read_paired(scores, predictions, "predictions")
+        kept, classes = side_by_side(self._keeps(sample), classes)
         if classes.dtype.kind == "f" and classes.size:
             raise TypeError(
                 f"expected integer predictions, got {classes.dtype}: pass class numbers, such as "
                 "uncertainty(logits).prediction"
             )
-        return wrap(np.where(self._keeps(values), classes.astype(np.int64, copy=False), -1))
+        return wrap(np.where(kept, classes.astype(np.int64, copy=False), -1))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file, whole or not at all, from which `load` gives an equal threshold."""
-        storage.write(path, dataclasses.asdict(self))
+        storage.write(path, vars(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -175,31 +231,32 @@ class Threshold:
         except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"cannot read {path} as a threshold file: {error}") from None
 
-    @standard_arithmetic()
-    def _keeps(self, values: Array) -> Array:
-        value = np.float64(self.value)  # a Python float would be rounded to the scores' type
-        return values <= value if self.reject == "high" else values >= value
+    def _fitted(self, value: Any, sample: Sample, members: int | None, classes: int | None) -> Self:
+        fitted = dataclasses.replace(self, value=value, members=members, classes=classes)
+        check_alike(vars(fitted), sample.record)
+        known = {name: each for name, each in sample.record.items() if each is not None}
+        return dataclasses.replace(fitted, **known)
 
+    def _read(self, scores: Array | Uncertainty, by: Array) -> Sample:
+        if isinstance(scores, Uncertainty):
+            if self.measure is None:
+                raise ValueError(
+                    "the threshold does not record which measure it was fitted on: pass those "
+                    "scores, such as result.bregman_information, or fit it on an Uncertainty"
+                )
+            by = self.by if by is None else by
+        if isinstance(self.value, dict) == (by is None):
+            raise ValueError(
+                "the threshold has a cut-off for each group: pass each instance's group as by="
+                if by is None
+                else "the threshold was fitted without groups: leave out by=, or fit with it"
+            )
+        sample = read_sample(scores, self.measure, by)
+        check_alike(vars(self), sample.record)
+        return sample
 
-def _number(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"expected a number for {name}, got {value!r}")
-    if math.isnan(value):
-        raise ValueError(f"expected a number for {name}, got NaN")
-    return float(value)
-
-
-def _share(value: Any, name: str) -> float:
-    if not 0 < _number(value, name) <= 1:
-        raise ValueError(f"expected {name} above 0 and at most 1, got {value}: for 90%, write 0.9")
-    return float(str(value) if isinstance(value, np.floating) else value)  # float32(0.9) means 0.9
-
-
-def _count(value: Any, name: str) -> int | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"expected a whole number of {name}, got {value!r}")
-    if int(value) < 1:
-        raise ValueError(f"expected a positive number of {name}, got {value}")
-    return int(value)
+    def _keeps(self, sample: Sample) -> Array:
+        cut = self.value
+        if sample.groups is not None:
+            cut = side_by_side(look_up(cut, sample.groups), sample.scores)[0]
+        return fitting.keeps(sample.scores, cut, self.reject)

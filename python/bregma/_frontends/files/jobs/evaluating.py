@@ -2,29 +2,27 @@
 
 import dataclasses
 import itertools
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
-from bregma._backends.dispatch import reduce
-from bregma._backends.outputs import MEASURES, OUTPUTS, SCORES
-from bregma._boundary.description import Ensemble
-from bregma._boundary.labels import not_ignored
-from bregma._boundary.native import Array, to_numpy
+from bregma._backends.outputs import MEASURES
 from bregma._frontends.files.labels import Labels
 from bregma._frontends.files.layout import Dataset, Reading
 from bregma._frontends.files.paths import expanded
-from bregma._frontends.files.places import Place, place
+from bregma._frontends.files.places import Place
 from bregma._frontends.files.runner import Runner
-from bregma._frontends.files.streaming import MASK, Columns, joined
+from bregma._frontends.files.streaming import Columns, joined
 from bregma._frontends.files.survey import open_dataset, require_plain_order
-from bregma._measures.thresholds.threshold import Threshold
+from bregma._frontends.plot import evaluation as drawing
+from bregma._measures.evaluation.judging import check_predictor, check_request, score_names
+from bregma._measures.evaluation.ranking import Scored
+from bregma._measures.evaluation.report import Evaluation
 from bregma._support.options import option
 
-from .evaluation import Evaluation, check_picture, is_picture
+from .measuring import counted, judge_for
+from .pictures import Picture
 from .saving import ColumnFile
-from .scoring import Measures
 
 _LABELLED = ("right", "counted")
 
@@ -44,21 +42,15 @@ def evaluate_files(
     plot: str | None,
 ) -> Evaluation:
     """The options are those of `bregma evaluate`."""
-    if not (shifted or labels):
-        raise ValueError(
-            "nothing to judge the measures by: pass "
-            f"{option('shifted')}, {option('labels')} or both"
-        )
+    check_request(bool(shifted or labels), keep)
     if reading.mask and (shifted or validation):
         raise ValueError(
             f"{option('mask')} is the mask of the in-domain data alone: save each set's beside "
             f"its logits, and pass only {option('mask_key')}"
         )
-    Threshold(0, keep)  # checks it before the work
     inside = open_dataset(paths, reading, labels.key)
     first, size = inside.shards[0], len(inside.places)
-    if predictor is not None and predictor >= first.members:
-        raise ValueError(f"expected a {option('predictor')} below {first.members}, got {predictor}")
+    check_predictor(predictor, first.members)
     if predictor is not None and not reading.shards:
         require_plain_order(inside.places, "predictor")
 
@@ -74,57 +66,34 @@ def evaluate_files(
     outside = {name: opened(group) for name, group in sets.items()}
     held_out = opened(validation) if validation else None
     labels.attach(inside)
-    possible = [name for name in SCORES if inside.members >= OUTPUTS[name].least_members]
-    if not (names := [name for name in measures or possible if name in SCORES]):
-        raise ValueError(
-            f"a prediction is no score: choose {option('measures')} among {', '.join(possible)}"
-        )
-    compute = _Judged(Measures.of(names, inside), predictor)
+    names = score_names(measures, inside.members)
+    judge = judge_for(inside, names, predictor)
     columns = [*names, *(_LABELLED if labels else ())]
     file = ColumnFile(output, runner, inside, columns, [*MEASURES, *_LABELLED])
-    if plot is not None:
-        check_picture(place(plot).base)
-        picture = runner.claim(plot, inside.places, is_picture, "a picture from bregma")
+    picture = None if plot is None else Picture(plot, runner, inside.places, "bregma evaluate")
 
-    def scored(dataset: Dataset, title: str) -> Columns:
-        blocks = runner.results(dataset, compute, f"{title}: ")
+    def scored(dataset: Dataset, title: str) -> Scored:
+        blocks = runner.results(dataset, judge, f"{title}: ", by_example=True)
         if dataset is inside:
             blocks, written = itertools.tee(blocks)
-            file.save(written)
-        return _counted(blocks, columns, title)
+            file.save({name: each.ravel() for name, each in block.items()} for block in written)
+        found = joined(_flattened(blocks, [*names, "right"]))
+        if all(math.prod(shard.instances[1:]) == 1 for shard in dataset.shards):
+            del found["examples"]
+        return Scored.of(title, found)
 
     with runner.running():
         evaluation = Evaluation(
-            measures=names,
-            inside=scored(inside, "in-domain"),
-            validation=None if held_out is None else scored(held_out, "validation"),
-            shifted={name: scored(dataset, name) for name, dataset in outside.items()},
-            keep=keep,
-            predictor="the arithmetic pool" if predictor is None else f"member {predictor}",
+            scored(inside, "in-domain"),
+            None if held_out is None else scored(held_out, "validation"),
+            {name: scored(dataset, name) for name, dataset in outside.items()},
+            keep,
+            predictor,
         )
-        if plot is not None:
-            with runner.replacing(picture) as path:
-                evaluation.draw(path)
+        if picture is not None:
+            with picture.panels(drawing.panel_count(evaluation)) as axes:
+                drawing.evaluation(evaluation, axes=axes)
     return evaluation
-
-
-@dataclasses.dataclass(frozen=True)
-class _Judged:
-    """The measures and, where there are labels, whether the predictor's top class is right."""
-
-    measures: Measures
-    predictor: int | None
-
-    def __call__(self, members: Ensemble) -> dict[str, Array]:
-        if members.labels is None:
-            return self.measures(members)
-        if self.predictor is None:
-            columns = Measures((*self.measures.names, "prediction"))(members)
-            top = columns.pop("prediction")
-        else:
-            columns = self.measures(members)
-            [top] = reduce(members.member(self.predictor), ["prediction"])
-        return columns | {"right": to_numpy(top) == members.labels, "counted": not_ignored(members)}
 
 
 def _sets(places: list[Place], size: int, reading: Reading) -> dict[str, list[Place]]:
@@ -142,19 +111,11 @@ def _sets(places: list[Place], size: int, reading: Reading) -> dict[str, list[Pl
     return dict(zip(names, groups, strict=True))
 
 
-def _counted(blocks: Iterable[Columns], names: list[str], title: str) -> Columns:
-    """These columns for the instances that are not ignored, if they all have a score."""
-    columns = joined(
-        {name: block[name][block.get(MASK, ...)] for name in names if name in block}
-        for block in blocks
-    )
-    if not np.all(counted := columns.pop("counted", True)):
-        columns = {name: values[counted] for name, values in columns.items()}
-    if not len(columns[names[0]]):
-        raise ValueError(f"{title}: expected at least one instance that is not ignored, got none")
-    if missing := int(np.isnan(columns[names[0]]).sum()):
-        raise ValueError(
-            f"{title}: {missing:,} instances hold NaN or +inf, or mask every class, and so have no "
-            "score: repair or drop them"
-        )
-    return columns
+def _flattened(blocks: Iterable[Columns], names: list[str]) -> Iterator[Columns]:
+    """These columns of the instances that count, and the numbers of their examples."""
+    done = 0
+    for block in blocks:
+        counts = counted(block)
+        columns = {name: block[name][counts] for name in names if name in block}
+        yield columns | {"examples": done + counts.nonzero()[0]}
+        done += len(counts)

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from bregma._backends.dispatch import reduce
-from bregma._backends.outputs import MEASURES, OUTPUTS, SCORES, measure_names
-from bregma._boundary.description import Ensemble, Input
-from bregma._boundary.native import Array
-from bregma._frontends.files.layout import Dataset, Reading
+from bregma._backends.outputs import MEASURES, SCORES, measure_names
+from bregma._boundary.description import Input
+from bregma._frontends.files.layout import Reading
 from bregma._frontends.files.places import Path, Place, place
 from bregma._frontends.files.runner import Runner
 from bregma._frontends.files.streaming import MASK, Columns, joined, length
 from bregma._frontends.files.survey import open_dataset
+from bregma._measures.thresholds.records import check_alike
+from bregma._measures.thresholds.storage import MOST_BYTES
 from bregma._measures.thresholds.threshold import Threshold
+from bregma._measures.uncertainty import Reduction
 from bregma._support.options import option
 
+from .measuring import Examples, judge_for, record_for, reduced
 from .saving import ColumnFile
 
 
@@ -30,6 +32,7 @@ def score_files(
     measures: str | Iterable[str] | None = None,
     threshold: Threshold | Path | None = None,
     measure: str | None = None,
+    per_example: Reduction | None = None,
     members: bool = False,
     shards: bool = False,
     key: str | None = None,
@@ -63,6 +66,8 @@ def score_files(
             `"bregman_information"`.
         threshold: A `Threshold` or its file, which adds the column `flagged`.
         measure: The threshold's measure, if it does not record one.
+        per_example: `"mean"`, `"sum"` or `"max"`, for one row for each example, as
+            `Uncertainty.per_example` gives it.
         members: Each file is one member.
         shards: Each file holds all members for some of the instances.
         key: Which array or columns hold the logits: a name, a pattern with `*`, or several with
@@ -101,28 +106,12 @@ def score_files(
     given = locals()
     reading = Reading(**{field.name: given[field.name] for field in dataclasses.fields(Reading)})
     runner = Runner(scheduler=scheduler, resume=resume, force=force, progress=progress)
-    job = Scoring(paths, reading, runner, output, measures, threshold, measure)
+    job = Scoring(paths, reading, runner, output, measures, threshold, measure, per_example)
     with runner.running():
         if output is None:
             return {name: values for name, values in joined(job.blocks()).items() if name != MASK}
         job.file.save(job.blocks())
     return None
-
-
-@dataclasses.dataclass(frozen=True)
-class Measures:
-    """Computes these measures on a block."""
-
-    names: tuple[str, ...]
-
-    @classmethod
-    def of(cls, names: Sequence[str], dataset: Dataset) -> "Measures":
-        for name in names:
-            dataset.require_members(name, OUTPUTS[name].least_members)
-        return cls(tuple(names))
-
-    def __call__(self, members: Ensemble) -> dict[str, Array]:
-        return dict(zip(self.names, reduce(members, self.names), strict=True))
 
 
 @dataclasses.dataclass
@@ -148,24 +137,42 @@ class Scoring:
         measures: str | Iterable[str] | None,
         threshold: Threshold | Path | None,
         measure: str | None,
+        per_example: Reduction | None,
     ) -> None:
         self._runner, self._dataset = runner, open_dataset(paths, reading)
         if threshold is not None and not isinstance(threshold, Threshold):
             self._dataset.places.append(place(threshold))
             threshold = load_threshold(place(threshold))
-        self.threshold = threshold and _applicable(threshold, measure, self._dataset)
+        self._how, self._id_column = per_example, reading.id_column
+        made = record_for(self._dataset, per_example)
+        self.threshold = threshold and _applicable(threshold, measure, made)
         judged = self.threshold.measure if self.threshold else measure
         names = [*([] if measures is None else measure_names(measures)), *filter(None, [judged])]
-        self._measures = Measures.of(measure_names(names or "bregman_information"), self._dataset)
-        columns = [*self._measures.names, *["flagged"] * bool(threshold)]
-        self.file = ColumnFile(output, runner, self._dataset, columns, [*MEASURES, "flagged"])
-        self._summarised = self._measures.names if output is None else ()
+        names = measure_names(names or "bregman_information")
+        if per_example and "prediction" in names:
+            if len(names) < len(MEASURES):
+                raise ValueError(
+                    f"an example has no one prediction: leave it out of {option('measures')}, or "
+                    f"leave out {option('per_example')}"
+                )
+            names.remove("prediction")
+        self._names, by = names, self.threshold and self.threshold.by
+        self._judge = judge_for(self._dataset, [*names, by] if by and by not in names else names)
+        rows = Examples(**vars(self._dataset)) if per_example else self._dataset
+        columns = [*names, *["flagged"] * bool(threshold)]
+        self.file = ColumnFile(output, runner, rows, columns, [*MEASURES, "flagged"])
+        self._summarised = names if output is None else []
 
     def blocks(self) -> Iterator[Columns]:
-        for block in self._runner.results(self._dataset, self._measures):
-            if self.threshold and self.threshold.measure:
-                flagged = self.threshold.flag(block[self.threshold.measure])
+        for block in self._runner.results(self._dataset, self._judge, by_example=bool(self._how)):
+            if self._how:
+                block = reduced(block, self._how, self._id_column)
+            if (threshold := self.threshold) and threshold.measure:
+                groups = block[threshold.by] if threshold.by else None
+                flagged = threshold.flag(block[threshold.measure], by=groups)
                 block["flagged"] = flagged & block.get(MASK, True)
+                if threshold.by and threshold.by not in self._names:
+                    del block[threshold.by]
             yield block
 
     def run(self) -> Summary:
@@ -175,7 +182,7 @@ class Scoring:
 
         def watched() -> Iterator[Columns]:
             for block in self.blocks():
-                scored = block[self._measures.names[0]] >= 0  # not NaN, nor the prediction -1
+                scored = block[self._names[0]] >= 0  # not NaN, nor the prediction -1
                 count = int(block[MASK].sum()) if MASK in block else length(block)
                 summary.count += count
                 summary.unscored += count - int(np.count_nonzero(scored))
@@ -201,15 +208,15 @@ def load_threshold(file: Place) -> Threshold:
     if not file.remote:
         return Threshold.load(file.name)
     with tempfile.TemporaryDirectory() as folder, file.open() as stream:
-        (copy := pathlib.Path(folder, "threshold")).write_bytes(stream.read(1 << 21))
+        (copy := pathlib.Path(folder, "threshold")).write_bytes(stream.read(MOST_BYTES + 1))
         try:
             return Threshold.load(copy)
         except ValueError as error:
             raise ValueError(str(error).replace(str(copy), file.name)) from None
 
 
-def _applicable(threshold: Threshold, measure: str | None, dataset: Dataset) -> Threshold:
-    """`threshold` with its measure, if it was fitted on scores like those of `dataset`."""
+def _applicable(threshold: Threshold, measure: str | None, made: dict[str, Any]) -> Threshold:
+    """`threshold` with its measure, if it was fitted on scores that were `made` alike."""
     if threshold.measure is None and measure is None:
         raise ValueError(
             "the threshold does not record which measure it was fitted on: name it with "
@@ -220,11 +227,15 @@ def _applicable(threshold: Threshold, measure: str | None, dataset: Dataset) -> 
             f"the threshold was fitted on {threshold.measure}, not {measure}: leave out "
             f"{option('measure')}, or calibrate again"
         )
-    for name in ("members", "classes"):
-        fitted, given = getattr(threshold, name), getattr(dataset, name)
-        if fitted not in (None, given):
-            raise ValueError(
-                f"the threshold was fitted on {fitted:,} {name} and the input has {given:,}, whose "
-                "scores are on another scale: calibrate again with this ensemble"
-            )
+    if isinstance(threshold.value, dict) and threshold.by is None:
+        raise ValueError(
+            "the threshold has groups that files do not hold: apply it with Threshold.flag, or, if "
+            'they are the predicted classes, fit it on an Uncertainty with by="prediction"'
+        )
+    if threshold.reduced is None and made["reduced"] != "none":
+        raise ValueError(
+            "the threshold does not record that it was fitted on a score for each example: leave "
+            f"out {option('per_example')}, or calibrate again with it"
+        )
+    check_alike(vars(threshold), made)
     return dataclasses.replace(threshold, measure=threshold.measure or measure)

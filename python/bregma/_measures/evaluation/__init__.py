@@ -1,0 +1,1 @@
+"""Measures side by side: how well each finds mistakes and shifted data."""
