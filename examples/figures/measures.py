@@ -26,7 +26,12 @@ SHARES = {"balanced": [0.34, 0.33, 0.33], "90:7:3": [0.9, 0.07, 0.03]}
 def errors(classifier: object, shares: list[float], seed: int) -> dict[str, float]:
     """The error rate on all new rows, and on the surest 90% by the default and by each measure."""
     X, y = make_classification(
-        TRAINING + NEW, n_informative=8, n_classes=3, weights=shares, class_sep=1.5, random_state=seed
+        TRAINING + NEW,
+        n_informative=8,
+        n_classes=3,
+        weights=shares,
+        class_sep=1.5,
+        random_state=seed,
     )
     model = AbstainingClassifier(classifier, random_state=seed).fit(X[:TRAINING], y[:TRAINING])
     report = bg.evaluate(model.member_logits(X[TRAINING:]), y[TRAINING:]).to_dict()
