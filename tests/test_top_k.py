@@ -85,7 +85,7 @@ def test_a_swallowed_remainder_gives_neither_nan_nor_infinity(store, rounding, s
 
 def test_a_true_infinity_stays():
     assert bg.kl_divergence(bg.TopK([0], [-0.5]), [0, -math.inf]) == math.inf
-    assert bg.kl_divergence([0, 0], bg.TopK([0], [0], -math.inf)) == math.inf
+    assert bg.kl_divergence([0, 0], bg.TopK([0], [0.0], -math.inf)) == math.inf
 
 
 class TestFromLogits:
@@ -172,9 +172,9 @@ def test_short_rows_are_filled():
         (([0, 1], [3.0, 1.0]), "do not sum to 1"),
         (([0, 1], [0.6, 0.3]), "do not sum to 1"),
         (([0, 1], [-1.0, -2.0], -9.0), "do not sum to 1"),
-        (([1, 1], [-1.0, -2.0]), "repeats one"),
+        (([1, 1], [-1.0, -2.0]), "repeats a class"),
         (([1, -1], [-1.0, -2.0]), "negative"),
-        (([1, 4], [-1.0, -2.0]), "ids below 4"),
+        (([1, 4], [-1.0, -2.0]), "beyond the other"),
         (([-1.0, -2.0], [0, 1]), "integer ids"),
         (([0, 1], [-1.0]), "of one shape"),
         (([0, 1], [-1.0, -2.0], [-1.0]), "one rest per instance"),

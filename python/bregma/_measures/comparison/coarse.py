@@ -10,31 +10,22 @@ log-probabilities in stack i, and its other fields in the extras `ids{i}` and `r
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from bregma._backends.blocks import map_blocks
-from bregma._backends.contract import InstanceError
 from bregma._backends.dispatch import kernel, reduce
 from bregma._backends.outputs import Layout
-from bregma._boundary.description import SUM_TOLERANCE, Ensemble
+from bregma._boundary.description import Ensemble
 from bregma._boundary.labels import counted_instances
 from bregma._boundary.native import Array, Native
 
 from .columns import SIDES, counted_column, without_labels
-from .outside import Outside, closest, exactly, remainder
+from .listed import Listed, checked, without_empty_places
+from .outside import Outside, closest, exactly
 from .records import Columns
 
 _BFLOAT16_STEP = 2.0**-7
-
-
-class Listed(NamedTuple):
-    """The rows of a `TopK` in a slab. Those that do not count or hold NaN are NaN throughout."""
-
-    ids: Array
-    logprobs: Array
-    rest: Outside
 
 
 def in_slabs(
@@ -59,7 +50,7 @@ def coarse_columns(models: Ensemble) -> Columns:
 
 
 def _kl(slab: Ensemble) -> list[Array]:
-    return [_divergence(slab, _coarse_rows(slab, listed_sides(slab)))]
+    return [_divergence(slab, _coarse_rows(slab, _listed_sides(slab)))]
 
 
 def _divergence(slab: Ensemble, rows: Array) -> Array:
@@ -68,7 +59,7 @@ def _divergence(slab: Ensemble, rows: Array) -> Array:
 
 
 def _columns(slab: Ensemble) -> list[Array]:
-    sides = listed_sides(slab)
+    sides = _listed_sides(slab)
     kl = _divergence(slab, rows := _coarse_rows(slab, sides))
     covered = -np.expm1(rows[0, :, -1] - kernel(rows[:1], "logsumexp"))
     p, q = (_top(side, slab) if side else _dense_top(slab, i) for i, side in enumerate(sides))
@@ -96,52 +87,24 @@ def _dense_top(slab: Ensemble, i: int) -> list[Array]:
     return [each.reshape(-1) for each in reduce(model, outputs)]
 
 
-def listed_sides(slab: Ensemble) -> list[Listed | None]:
+def _listed_sides(slab: Ensemble) -> list[Listed | None]:
     """Each side's checked rows, or None for a dense side."""
     return [_listed(slab, i) if f"ids{i}" in slab.extras else None for i in range(2)]
 
 
 def _listed(slab: Ensemble, i: int) -> Listed:
-    stack = slab.stacks[i]
-    logprobs = _wide(stack)
-    ids = slab.extras[f"ids{i}"].data.astype(np.int64).reshape(logprobs.shape)
-    mass = np.exp(logprobs).sum(axis=-1)
-    if given := slab.extras.get(f"rest{i}"):
-        rest = exactly(given.values().astype(np.float64).reshape(-1))
-        mass += np.exp(rest.low)
-    else:
-        rest = remainder(np, logprobs, step_of(stack))
-    top = logprobs.max(axis=-1)
-    usable = np.isfinite(top) & ~np.isnan(mass)
-    counted = counted_instances(slab)
-    ordered = np.sort(ids, axis=-1)
-    classes = math.inf if f"ids{1 - i}" in slab.extras else slab.stacks[1 - i].data.shape[-1]
-    faults = {
-        "log-probabilities of a whole distribution in a TopK, but those of {} do not sum to 1: "
-        "pass the largest of log_softmax, or use TopK.from_logits": (mass > 1 + SUM_TOLERANCE)
-        | ((mass < 1 - SUM_TOLERANCE) & bool(given)),
-        "distinct classes in each row of a TopK, but {} repeats one: fill a short row with the id "
-        "-1 and -inf": ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=-1),
-        "ids from 0 in a TopK, but {} has a negative one: give an empty place -inf": (
-            (ids < 0) & (logprobs > -np.inf)
-        ).any(axis=-1),
-        f"ids below {classes:,}, the other side's number of classes, but {{}} has a larger one: "
-        "make the TopK from the same vocabulary": ordered[:, -1] >= classes,
-    }
-    for fault, rows in faults.items():
-        if (wrong := rows & usable & (True if counted is None else counted.reshape(-1))).any():
-            position = np.unravel_index(int(wrong.argmax()), slab.instances)
-            raise InstanceError(f"expected {fault}", position)
-        usable &= ~rows
-    return Listed(
-        np.where(usable[:, None], ids, 0), np.where(usable[:, None], logprobs, np.nan), rest
+    stack, rest = slab.stacks[i], slab.extras.get(f"rest{i}")
+    ids, logprobs, outside = checked(
+        np,
+        slab.extras[f"ids{i}"].data.astype(np.int64),
+        stack.values(0).astype(np.float64),
+        None if rest is None else rest.values().astype(np.float64),
+        _BFLOAT16_STEP if stack.bfloat16 else float(np.finfo(stack.data.dtype).eps),
+        math.inf if f"ids{1 - i}" in slab.extras else slab.stacks[1 - i].data.shape[-1],
+        counted_instances(slab),
     )
-
-
-def step_of(stack: Native) -> float:
-    """The spacing at 1 of the type that `stack` is stored in."""
-    dtype = stack.data.dtype if stack.data.dtype.kind == "f" else np.float64
-    return _BFLOAT16_STEP if stack.bfloat16 else float(np.finfo(dtype).eps)
+    flat = (-1, ids.shape[-1])
+    return Listed(ids.reshape(flat), logprobs.reshape(flat), Outside(*map(np.ravel, outside)))
 
 
 def _wide(stack: Native) -> Array:
@@ -163,7 +126,7 @@ def split(logits: Array, ids: Array) -> Array:
     The others are summed by themselves, since `1 - sum` would lose their digits where they are
     few. `logits` is overwritten. A negative id is an empty place.
     """
-    at = np.arange(len(ids), like=ids)[:, None], np.where(ids < 0, ids.max(axis=-1)[:, None], ids)
+    at = np.arange(len(ids), like=ids)[:, None], without_empty_places(np, ids)
     chosen = np.where(ids < 0, -np.inf, logits[at])
     logits[at] = -np.inf
     rows = np.concatenate([chosen, kernel(logits[None], "logsumexp")[:, None]], axis=-1)

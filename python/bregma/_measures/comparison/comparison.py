@@ -14,6 +14,7 @@ from bregma._boundary.ensemble import pair
 from bregma._boundary.labels import labelled
 from bregma._boundary.names import check_no_ids, common_names
 from bregma._boundary.native import Array, Native, Wrap, on_device, plain
+from bregma._support.compiling import untraced
 
 from .coarse import coarse_columns
 from .columns import SIDES, comparison_columns, dropped_columns, first_classes
@@ -58,6 +59,7 @@ class Comparison(Figures):
         self._records = Records()
         self._wrap: Wrap = plain
 
+    @untraced
     def add(
         self,
         reference: Array,

@@ -12,9 +12,13 @@ from bregma._boundary.ensemble import as_stack, encoding_of, prediction
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.masks import masked
 from bregma._boundary.native import Array, Native
+from bregma._boundary.tracing import framework_of
+from bregma._support.compiling import untraced
 from bregma._support.shapes import Shape
 
 from .coarse import coarse_kl, dense_logits, in_slabs, split
+from .listed import common_instances
+from .traced import traced_kl
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,9 +49,14 @@ class TopK:
 
     def __post_init__(self) -> None:
         for name in ("ids", "logprobs", "rest"):
-            if (value := getattr(self, name)) is not None and not hasattr(value, "ndim"):
+            if (value := getattr(self, name)) is not None and not hasattr(value, "dtype"):
                 native = unwrap(value, name)
                 object.__setattr__(self, name, native.wrap(native.values()))
+        if "int" not in str(self.ids.dtype) or "float" not in str(self.logprobs.dtype):
+            raise TypeError(
+                f"expected integer ids and then logprobs as floats, got {self.ids.dtype} and "
+                f"{self.logprobs.dtype}"
+            )
         shape = tuple(self.ids.shape)
         if not (shape and shape[-1]) or tuple(self.logprobs.shape) != shape:
             raise ValueError(
@@ -65,6 +74,7 @@ class TopK:
         return TopK(self.ids[rows], self.logprobs[rows], rest)
 
     @classmethod
+    @untraced
     def from_logits(
         cls, logits: Array, k: int, *, axis: int = -1, input: Input = None, mask: Array = None
     ) -> "TopK":
@@ -105,6 +115,18 @@ def kl_divergence(
     p: Array, q: Array, axis: int, binary: bool, input: Input, mask: Array, temperature: float
 ) -> Array:
     """`bregma.kl_divergence` with a `TopK` on either side."""
+    top, other = (p, q) if isinstance(p, TopK) else (q, p)
+    framework = framework_of(other, mask, top.ids, top.logprobs, top.rest)
+    if not framework or isinstance(other, TopK) or input == "probs":
+        return _eagerly(p, q, axis, binary, input, mask, temperature)
+    _check_settings(binary, temperature)
+    return traced_kl(framework, top, other, top is p, axis, input, mask)
+
+
+@untraced
+def _eagerly(
+    p: Array, q: Array, axis: int, binary: bool, input: Input, mask: Array, temperature: float
+) -> Array:
     models = coarse_pair(p, q, axis, binary, input, mask, temperature)
     return models.wrap(coarse_kl(models))
 
@@ -125,7 +147,7 @@ def coarse_pair(
         as_stack(side.logprobs, name="logprobs") if isinstance(side, TopK) else as_stack(side, axis)
         for side in (p, q)
     ]
-    instances = _instances(stacks[0].data.shape[1:-1], stacks[1].data.shape[1:-1], broadcast)
+    instances = common_instances(stacks[0].data.shape[1:-1], stacks[1].data.shape[1:-1], broadcast)
     extras = {}
     for i, side in enumerate((p, q)):
         if not isinstance(side, TopK):
@@ -133,8 +155,6 @@ def coarse_pair(
             [stacks[i]] = prediction(side, axis, False, input, False, own).stacks
             continue
         ids = unwrap(side.ids, "ids")
-        if ids.bfloat16 or ids.data.dtype.kind not in "iu":
-            raise TypeError("expected integer ids in a TopK: pass the ids first, then logprobs")
         extras[f"ids{i}"] = _spread(ids, (*instances, ids.data.shape[-1]))
         if side.rest is not None:
             extras[f"rest{i}"] = _spread(unwrap(side.rest, "rest"), instances)
@@ -151,19 +171,6 @@ def _check_settings(binary: bool, temperature: float) -> None:
             "a temperature would change the mass that a TopK leaves out by an unknown amount: make "
             "it with TopK.from_logits(logits / temperature, k), and divide the other side likewise"
         )
-
-
-def _instances(first: Shape, second: Shape, broadcast: bool) -> Shape:
-    if first == second:
-        return first
-    if broadcast and all(
-        a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False)
-    ):
-        return np.broadcast_shapes(first, second)
-    raise ValueError(
-        f"expected the same instances in both, got {first} and {second}: index the TopK, or check "
-        "the class axis"
-    )
 
 
 def _spread(array: Native, shape: Shape) -> Native:
