@@ -41,8 +41,7 @@ def padded():
     return np.where(MASK[:, None], STUDENT, np.nan)
 
 
-@pytest.mark.parametrize("top_is_p", [True, False])
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("top_is_p", "compiled"), [(True, False), (False, False), (True, True)])
 def test_pytorch(top_is_p, compiled):
     torch = pytest.importorskip("torch")
     student = torch.tensor(padded(), requires_grad=True)

@@ -49,7 +49,8 @@ class TopK:
 
     def __post_init__(self) -> None:
         for name in ("ids", "logprobs", "rest"):
-            if (value := getattr(self, name)) is not None and not hasattr(value, "dtype"):
+            value = getattr(self, name)  # lists and tables become arrays, and tensors stay
+            if value is not None and not (hasattr(value, "ndim") and hasattr(value, "reshape")):
                 native = unwrap(value, name)
                 object.__setattr__(self, name, native.wrap(native.values()))
         if "int" not in str(self.ids.dtype) or "float" not in str(self.logprobs.dtype):
