@@ -169,9 +169,10 @@ def test_short_rows_are_filled():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        (([0, 1], [3.0, 1.0]), "do not sum to 1"),
-        (([0, 1], [0.6, 0.3]), "do not sum to 1"),
-        (([0, 1], [-1.0, -2.0], -9.0), "do not sum to 1"),
+        (([0, 1], [3.0, 1.0]), "sums to 1"),
+        (([0, 1], [0.6, 0.3]), "sums to 1"),
+        (([0, 1], [-1.0, -2.0], -9.0), "sums to 1"),
+        (([0, 1], [-61.0, -63.0]), "sums to 1"),
         (([1, 1], [-1.0, -2.0]), "repeats a class"),
         (([1, -1], [-1.0, -2.0]), "negative"),
         (([1, 4], [-1.0, -2.0]), "beyond the other"),

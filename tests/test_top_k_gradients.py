@@ -102,7 +102,7 @@ class TestPyTorch:
 
     def test_what_is_refused(self, torch):
         student = torch.tensor(STUDENT, requires_grad=True)
-        with pytest.raises(ValueError, match="instance 0 do not sum to 1"):
+        with pytest.raises(ValueError, match="instance 0 is not the top"):
             loss(bg.TopK(TOP.ids, TOP.logprobs + 1), student, True)
         with pytest.raises(ValueError, match="look like probabilities"):
             loss(TOP, student.softmax(-1), True)

@@ -50,6 +50,7 @@ def compare(
     instances = result.worst(worst)
     if as_json:
         figures = result.to_dict() | {"worst": [each._asdict() for each in instances]}
+        # Lists, too, may hold infinities and NaN, which become the text that `float` reads.
         print_json(json.loads(json.dumps(figures), parse_constant=lambda name: str(float(name))))
         return
     click.echo(result)

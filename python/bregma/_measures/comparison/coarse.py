@@ -142,7 +142,8 @@ def _coarse_rows(slab: Ensemble, sides: list[Listed | None]) -> Array:
     else:
         [(i, side)] = ((i, side) for i, side in enumerate(sides) if side)
         dense = split(dense_logits(slab, 1 - i), side.ids)
-        parts = [(side.logprobs, side.rest), (dense[:, :-1], exactly(dense[:, -1]))][:: 1 - 2 * i]
+        parts = [(dense[:, :-1], exactly(dense[:, -1]))]
+        parts.insert(i, (side.logprobs, side.rest))
     known, bounds = zip(*parts, strict=True)
     outside = np.stack(closest(np, *bounds))
     return np.concatenate([np.stack(known), outside[..., None]], axis=-1)

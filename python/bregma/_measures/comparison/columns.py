@@ -20,8 +20,8 @@ import numpy as np
 from bregma._backends.blocks import map_blocks
 from bregma._backends.dispatch import reduce
 from bregma._backends.outputs import COMPARISON
+from bregma._boundary.arrangement import as_stack
 from bregma._boundary.description import Ensemble, describe
-from bregma._boundary.ensemble import as_stack
 from bregma._boundary.labels import not_ignored
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, Native, plain

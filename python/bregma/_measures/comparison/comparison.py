@@ -37,7 +37,8 @@ class Instance(NamedTuple):
 class Comparison(Figures):
     """What a quantised or distilled model lost, from batches of logits. It prints as a report.
 
-    It keeps a few numbers for each instance, and no logits. It can be pickled.
+    It keeps a few numbers for each instance, and no logits. It can be pickled. Its figures, such
+    as `mean_kl` and `intervals`, are attributes, and `to_dict` gives them all.
 
     Args:
         classes: Only the first so many classes count, as in a padded vocabulary. Both models are

@@ -13,6 +13,8 @@ from bregma._support.shapes import Shape
 
 from .outside import Outside, exactly, remainder
 
+_MOST_CLASSES = 1 << 26  # that are assumed where neither side shows the vocabulary
+
 
 class Listed(NamedTuple):
     """A row that holds NaN, or is no distribution, is NaN throughout and has ids of 0."""
@@ -30,14 +32,18 @@ def checked(
     `step` is the spacing at 1 of the type that `logprobs` were stored in, and `classes` the number
     that the other side has. `rest` and `counted` may be None.
     """
-    mass = xp.exp(logprobs).sum(-1) + (0 if rest is None else xp.exp(rest))
+    probs = xp.exp(logprobs)
+    mass = probs.sum(-1) + (0 if rest is None else xp.exp(rest))
+    unnormalised = (mass - 1 if rest is None else abs(mass - 1)) > SUM_TOLERANCE
+    # Logits far below 0 would pass that check, but no top class has under half an equal share.
+    too_small = xp.amax(probs, -1) * min(classes, _MOST_CLASSES) < 0.5
     ordered = xp.sort(ids).values if xp.__name__ == "torch" else xp.sort(ids)
-    unnormalised = mass - 1 if rest is None else abs(mass - 1)
     repeated = (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)
     faults = [
         (
-            unnormalised > SUM_TOLERANCE,
-            "those of {} do not sum to 1: pass the largest of log_softmax, or use TopK.from_logits",
+            unnormalised | too_small,
+            "{} is not the top of a distribution that sums to 1: pass the largest of log_softmax, "
+            "or use TopK.from_logits",
         ),
         (repeated.any(-1), "{} repeats a class: fill a short row with the id -1 and -inf"),
         (

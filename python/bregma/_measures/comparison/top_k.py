@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bregma._boundary.arrangement import as_stack
 from bregma._boundary.description import Ensemble, Input, describe
-from bregma._boundary.ensemble import as_stack, encoding_of, prediction
+from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.masks import masked
 from bregma._boundary.native import Array, Native

@@ -102,14 +102,14 @@ def traced_kl(
     at = without_empty_places(xp, listed.ids)
     chosen = library.array(library.gather(logits, at), wide) - shift[..., None]
     others = logsumexp(library.without(logits - shift[..., None], at), mask=mask)
-    dense = xp.concatenate(
-        [xp.where(listed.ids < 0, -math.inf, chosen), library.array(others, wide)[..., None]], -1
-    )
+    chosen = xp.where(listed.ids < 0, -math.inf, chosen)
+    dense = xp.concatenate([chosen, library.array(others, wide)[..., None]], -1)
     seen = library.detached(dense)
     bounds = exactly(seen[..., -1] - logsumexp(seen))
-    outside = (
-        closest(xp, listed.rest, bounds)[0] if top_is_p else closest(xp, bounds, listed.rest)[1]
-    )
+    if top_is_p:
+        outside, _ = closest(xp, listed.rest, bounds)
+    else:
+        _, outside = closest(xp, bounds, listed.rest)
     known = xp.concatenate([listed.logprobs, xp.broadcast_to(outside, instances)[..., None]], -1)
     p, q = (known, dense) if top_is_p else (dense, known)
     kl = Loss(framework, Call("kl_divergence", "logits", False, 1.0), mask).of_pair(p, q, -1)
