@@ -155,6 +155,7 @@ def test_dropout_in_a_hugging_face_model_is_that_of_training(kind, attention):
     transformers = pytest.importorskip("transformers")
     sizes = {"vocab_size": 20, "hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
     own = {"intermediate_size": 8, "attention_dropout": 0.3} if kind == "llama" else {}
+    own |= {"bos_token_id": 0, "eos_token_id": 0}
     config = transformers.AutoConfig.for_model(kind, **sizes, **own, initializer_range=0.5)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
     torch.manual_seed(1)
