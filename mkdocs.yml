@@ -13,6 +13,7 @@ nav:
       - pytorch.md
       - thresholds.md
       - plots.md
+  - training.md
   - Understanding:
       - comparing.md
       - decomposition.md

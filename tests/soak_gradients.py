@@ -41,8 +41,10 @@ def error(seed, of_kernels=gradients.of_kernels):
     broken = ~np.isfinite(logits.max(-1)).all(0)
     if not (np.isnan(got) | (got == 0))[:, broken].all():
         return np.inf
-    # The manual's exceptions: no class in common under huge masks, and a member next to the pool.
+    # The manual's exceptions: no class in common under huge masks, a gradient at the end of
+    # float64's range, and a member next to the pool.
     judged = ~broken & (logits > -9e3).all(0).any(-1)
+    judged &= ~(abs(expected) > 1e290).any((0, 2)) | np.isinf(expected).any((0, 2))
     got, expected, atol = got[:, judged], expected[:, judged], 1e-30
     if name == "bregman_information":
         atol += 1e-13 * np.nan_to_num(np.linalg.norm(expected, axis=-1)).max(0, initial=0)

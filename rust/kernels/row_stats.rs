@@ -83,14 +83,25 @@ impl<V: Vector> RowStats<V> {
 
     /// Fills `exps` with `eᵘ`.
     #[inline(always)]
-    pub fn exponentiate(self, row: RowView<V>, exps: &mut [V], mut prefetcher: Prefetcher) {
-        let floored = self.floored();
+    pub fn exponentiate(self, row: RowView<V>, exps: &mut [V], prefetcher: Prefetcher) {
+        // A multiplication by 1 would cost a tenth of this loop's time.
+        match self.inverse_temperature.eq(1.0).all() {
+            true => {
+                let plain = RowStats { inverse_temperature: V::from(1.0), ..self.floored() };
+                plain.exponentiate_gaps(row, exps, prefetcher)
+            }
+            false => self.floored().exponentiate_gaps(row, exps, prefetcher),
+        }
+    }
+
+    #[inline(always)]
+    fn exponentiate_gaps(self, row: RowView<V>, exps: &mut [V], mut prefetcher: Prefetcher) {
         pipeline(
             exps.len(),
             #[inline(always)]
             |j| {
                 prefetcher.fetch::<V>();
-                floored.gap(row.get(j)).at_least(vanishing::<V>())
+                self.gap(row.get(j)).at_least(vanishing::<V>())
             },
             #[inline(always)]
             |_, u| Reduced::new(u, boosted(0.0)),

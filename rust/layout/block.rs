@@ -98,6 +98,12 @@ impl<'a, V: Vector> Block<'a, V> {
         self.forget();
     }
 
+    /// Which of a row's blocks this is.
+    #[inline(always)]
+    pub fn index(&self) -> usize {
+        self.index.unwrap_or(0)
+    }
+
     /// Forgets what has been read.
     #[inline(always)]
     pub(super) fn forget(&mut self) {

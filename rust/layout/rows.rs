@@ -65,6 +65,10 @@ impl<V: Vector> Rows<V> {
         Ok(Rows { vectors, pitch, len: longest })
     }
 
+    pub(super) fn is_none(&self) -> bool {
+        self.vectors.is_empty()
+    }
+
     #[inline(always)]
     pub fn row(&self, i: usize) -> &[V] {
         &self.vectors[i * self.pitch..][..self.len]
@@ -78,7 +82,12 @@ impl<V: Vector> Rows<V> {
     /// The first `N` rows, for the caller to name.
     #[inline(always)]
     pub fn lend<const N: usize>(&mut self) -> [&mut [V]; N] {
-        let (mut rest, len) = (&mut self.vectors[..], self.len);
+        self.lend_from(0)
+    }
+
+    #[inline(always)]
+    pub fn lend_from<const N: usize>(&mut self, first: usize) -> [&mut [V]; N] {
+        let (mut rest, len) = (&mut self.vectors[first * self.pitch..], self.len);
         std::array::from_fn(|_| {
             let row;
             (row, rest) = std::mem::take(&mut rest).split_at_mut(self.pitch);
@@ -99,6 +108,8 @@ pub struct Scratch<V> {
     pub rows: Rows<V>,
     /// Each member's `exp(z - max)`, which can last from one scan of a whole block to the next.
     pub exps: Rows<V>,
+    /// Some rows for each block, which last from scan to scan. See `Tile::keep_rows`.
+    pub kept: Rows<V>,
 }
 
 impl<V: Vector> Scratch<V> {
@@ -106,11 +117,11 @@ impl<V: Vector> Scratch<V> {
 
     pub(super) fn new(members: usize, longest: usize) -> Result<Self, Stop> {
         let rows = |count| Rows::new(count, longest);
-        Ok(Scratch { rows: rows(Self::ROWS)?, exps: rows(members)? })
+        Ok(Scratch { rows: rows(Self::ROWS)?, exps: rows(members)?, kept: Rows::NONE })
     }
 
     #[inline(always)]
     pub(super) fn resize(&mut self, len: usize) {
-        (self.rows.len, self.exps.len) = (len, len);
+        (self.rows.len, self.exps.len, self.kept.len) = (len, len, len);
     }
 }

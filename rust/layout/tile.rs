@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::{Block, Job, Labels, Scratch, State};
+use super::{Block, Job, Labels, Rows, Scratch, State};
 use crate::Stop;
 use crate::output::{Output, Outputs};
 use crate::simd::{MAX_LANES, Real, Vector};
@@ -135,6 +135,18 @@ impl<'a, V: Vector> Tile<'a, V> {
     #[inline(always)]
     pub fn weights(&self) -> &[V::Real] {
         &self.block.weights
+    }
+
+    /// Makes room for `count` rows of each block in [`Scratch::kept`], the same number on each call. It
+    /// returns false if they would not stay in a cache, or if the blocks are shared among threads.
+    pub fn keep_rows(&mut self, count: usize) -> Result<bool, Stop> {
+        const MOST_BYTES: usize = 10 << 20;
+        let (rows, vectors) = (count * self.block.plan.blocks, self.block.plan.vectors);
+        let fits = self.team.is_none() && rows * vectors * size_of::<V>() <= MOST_BYTES;
+        if fits && self.scratch.kept.is_none() {
+            self.scratch.kept = Rows::new(rows, vectors)?;
+        }
+        Ok(fits)
     }
 
     /// Leaves in `state` what `map` makes of the one block, or else the `merge` of what it makes of

@@ -231,8 +231,12 @@ pub const NEAR_ONE: f64 = 0.29;
 /// [`Log::gap`] alone.
 #[inline(always)]
 pub fn log_gap<V: Vector>(t: V) -> V {
-    // ln(1 + t) = 2 atanh(s), and 2s = t - ts.
-    let s = t / (t + 2.0);
+    log_gap_from(t, t / (t + 2.0))
+}
+
+/// `ln(1 + t) = 2 atanh(s)` for `s = t / (t + 2)`, and `2s = t - ts`.
+#[inline(always)]
+fn log_gap_from<V: Vector>(t: V, s: V) -> V {
     let z = s * s;
     s * (-z).mul_add(polynomial(z, V::Real::LOG_POLYNOMIAL), t)
 }
@@ -241,12 +245,31 @@ pub fn log_gap<V: Vector>(t: V) -> V {
 /// `q` gives a meaningless value.
 #[inline(always)]
 pub fn log_in_range<V: Vector>(q: V, t: V) -> Log<V> {
-    let (n, mantissa) = q.split();
-    let near_one = n.eq(0.0);
-    let f = V::select(near_one, t, mantissa - 1.0);
-    let gap = log_gap(f);
-    let value = n.mul_add(LN_2, f - gap);
-    Log { value, near_one, gap }
+    Logarithm::new(q, t).finish()
+}
+
+/// The first half of [`log_in_range`], which ends in a slow division.
+#[derive(Clone, Copy)]
+pub struct Logarithm<V> {
+    /// The argument is `(1 + f) 2ⁿ`.
+    n: V,
+    f: V,
+    s: V,
+}
+
+impl<V: Vector> Logarithm<V> {
+    #[inline(always)]
+    pub fn new(q: V, t: V) -> Self {
+        let (n, mantissa) = q.split();
+        let f = V::select(n.eq(0.0), t, mantissa - 1.0);
+        Logarithm { n, f, s: f / (f + 2.0) }
+    }
+
+    #[inline(always)]
+    pub fn finish(self) -> Log<V> {
+        let gap = log_gap_from(self.f, self.s);
+        Log { value: self.n.mul_add(LN_2, self.f - gap), near_one: self.n.eq(0.0), gap }
+    }
 }
 
 #[inline(always)]

@@ -5,9 +5,11 @@ use super::{scattered, sets};
 use crate::driver;
 use crate::kernels::Pass;
 use crate::layout::{
-    Axes, BLOCK_CLASSES, FEW_CLASSES, Job, Labels, Member, Sink, SinkType, Source,
+    Axes, BLOCK_CLASSES, Backward, FEW_CLASSES, Gradient, Job, Kind, Labels, Member, Sink,
+    SinkType, Source,
 };
 use crate::output::Output::{self, *};
+use crate::simd::InstructionSet;
 use crate::team::Team;
 
 const INSTANCES: usize = 300;
@@ -37,32 +39,36 @@ fn ensemble(members: usize, classes: usize, regime: Regime) -> Vec<Vec<f32>> {
     (0..members).map(member).collect()
 }
 
+fn job<'a>(rows: &[Vec<f32>], classes: usize, labels: &'a [i64]) -> Job<'a> {
+    let member = |row: &Vec<f32>| Member {
+        source: Source::of::<f32>(row.as_ptr().cast()),
+        class_stride: 4,
+        axes: 0,
+        weight: 1.0 / rows.len() as f64,
+    };
+    Job {
+        members: rows.iter().map(member).collect(),
+        axes: vec![Axes::new([(INSTANCES, 4 * classes as isize)])],
+        classes,
+        in_float32: true,
+        probs: false,
+        sum_tolerance: 0.0,
+        binary: false,
+        labels: Some(Labels { values: labels, ignored: None }),
+        mask: None,
+        inverse_temperature: 1.0,
+        sinks: [None; _],
+        backward: None,
+    }
+}
+
 /// Checks that each pass in `shares` serves a share of the instances within its range, and that each
 /// other retry serves hardly any.
 fn check(outputs: &[Output], members: usize, regime: Regime, shares: &[(Pass, f64, f64)]) {
     for classes in CLASSES {
         let (rows, labels) = (ensemble(members, classes, regime), [0; INSTANCES]);
         let mut results = vec![[0f64; INSTANCES]; outputs.len()];
-        let member = |row: &Vec<f32>| Member {
-            source: Source::of::<f32>(row.as_ptr().cast()),
-            class_stride: 4,
-            axes: 0,
-            weight: 1.0 / members as f64,
-        };
-        let mut job = Job {
-            members: rows.iter().map(member).collect(),
-            axes: vec![Axes::new([(INSTANCES, 4 * classes as isize)])],
-            classes,
-            in_float32: true,
-            probs: false,
-            sum_tolerance: 0.0,
-            binary: false,
-            labels: Some(Labels { values: &labels, ignored: None }),
-            mask: None,
-            inverse_temperature: 1.0,
-            sinks: [None; _],
-            backward: None,
-        };
+        let mut job = job(&rows, classes, &labels);
         for (&output, result) in outputs.iter().zip(&mut results) {
             job.sinks[output as usize] =
                 Some(Sink { base: result.as_mut_ptr().cast(), kind: SinkType::F64 });
@@ -114,4 +120,40 @@ fn a_pair_takes_one_pass() {
 fn close_members_at_different_levels_need_f64() {
     let regime = Regime { drift: 100.0, ..CLOSE };
     check(&[KlDivergence], 2, regime, &[(Pass::Careful, 0.95, 1.0)]);
+}
+
+#[test]
+fn gradients_seldom_need_f64() {
+    let functions =
+        [(ExpectedEntropy, 1), (KlDivergence, 2), (MutualInformation, 2), (BregmanInformation, 4)];
+    for ((of, members), classes) in functions.into_iter().flat_map(|f| CLASSES.map(|k| (f, k))) {
+        for regime in [APART, CLOSE, Regime { drift: 100.0, ..CLOSE }] {
+            let (rows, team) = (ensemble(members, classes, regime), Team::alone(&|| false));
+            let (mut forward, set) = (job(&rows, classes, &[0; INSTANCES]), InstructionSet::Avx512);
+            let mut values = [0f32; INSTANCES];
+            let mut saved =
+                vec![0f32; 3 * members * INSTANCES * usize::from(classes > FEW_CLASSES)];
+            let sink = |numbers: &mut [f32]| {
+                (!numbers.is_empty())
+                    .then_some(Sink { base: numbers.as_mut_ptr().cast(), kind: SinkType::F32 })
+            };
+            forward.sinks[of as usize] = sink(&mut values);
+            forward.sinks[Normalisers as usize] = sink(&mut saved);
+            // SAFETY: the job describes `rows`, `values` and `saved`.
+            unsafe { driver::run(&forward, set, &team) }.unwrap();
+
+            let mut rooms = rows.clone();
+            let gradient = |room: &mut Vec<f32>| {
+                Some(Gradient { base: room.as_mut_ptr().cast(), kind: Kind::F32 })
+            };
+            let gradients = rooms.iter_mut().map(gradient).collect();
+            let backward =
+                Backward { of, upstream: &[1.0; INSTANCES], normalisers: &saved, gradients };
+            let job = Job { sinks: [None; _], backward: Some(&backward), ..forward };
+            // SAFETY: likewise, and each room is as large as its member.
+            let tally = unsafe { driver::run(&job, set, &team) }.unwrap();
+            let share = tally[Pass::Careful as usize] as f64 / INSTANCES as f64;
+            assert!(share < 0.15, "{share} of {of:?}, {classes} classes, {regime:?}");
+        }
+    }
 }

@@ -20,7 +20,7 @@ pub use start::{Normaliser, save_stats};
 use super::ensemble_stats::EnsembleStats;
 use super::{Pass, Retries, sum};
 use crate::Stop;
-use crate::layout::{Backward, Block, PerMember, Read, Scratch, Tile};
+use crate::layout::{Backward, Block, Lanes, PerMember, Read, Scratch, Tile};
 use crate::output::Output::*;
 use crate::simd::{Mask, Real, Vector};
 use start::{Anchor, Start};
@@ -50,15 +50,8 @@ impl<V: Vector> Residual<V> {
 
     /// Turns `terms` into entries.
     #[inline(always)]
-    fn of(block: &Block<V>, terms: &mut [V], p: &[V], mut correction: V) -> Self {
-        let (lanes, p) = (block.lanes, &p[..terms.len()]);
-        if block.whole {
-            let mut total = sum::Sum::new();
-            for (j, &term) in terms.iter().enumerate() {
-                total.advance(j, total.run + term);
-            }
-            correction = lanes.sum(total.total());
-        }
+    fn of(lanes: Lanes, terms: &mut [V], p: &[V], correction: V) -> Self {
+        let p = &p[..terms.len()];
         let mut own = Self::new(correction);
         for run in sum::runs(terms.len()) {
             let mut sum = V::from(0.0);
@@ -107,33 +100,58 @@ pub struct Gradients<V> {
     residuals: PerMember<Residual<V>>,
 }
 
-/// One block's entries. They are stored if there is an `upstream` to multiply them by.
-#[inline(always)]
-fn sweep<V: Vector>(
-    (block, scratch): (&mut Block<V>, &mut Scratch<V>),
-    (backward, start): (&Backward, &Start<V>),
+/// What one sweep over a row's blocks does with each member's terms.
+#[derive(Clone, Copy)]
+struct Sweep<V> {
+    /// If given, the entries are multiplied by it and stored.
     upstream: Option<V>,
-    residuals: &mut [Residual<V>],
-) {
-    let (logits, of) = (block.table(Read::Stored), backward.of);
-    let [p, entries, others, run, earlier] = scratch.rows.lend();
-    let centre = (of == BregmanInformation)
-        .then(|| terms::Centre::of(logits, start, &mut scratch.exps, [others, run, earlier]));
-    for (i, residual) in residuals.iter_mut().enumerate() {
-        // The error of one member's Bregman Information depends on the sizes of all.
-        if backward.gradients[i].is_none() && centre.is_none() {
-            *residual = Residual::new(V::from(0.0));
-            continue;
-        }
-        terms::probabilities(logits, i, &start.members[i], p);
-        match &centre {
-            Some(centre) => centre.terms(start, i, p, entries),
-            None => terms::fill(of, logits, start, i, p, entries),
-        }
-        if has_correction(backward) {
-            *residual = Residual::of(&logits, entries, p, start.anchors[i].correction);
-        }
-        if let Some(upstream) = upstream {
+    /// Whether a sweep that stores nothing keeps the terms and probabilities for the next.
+    keeps: bool,
+}
+
+impl<V: Vector> Sweep<V> {
+    #[inline(always)]
+    fn run(
+        self,
+        (block, scratch): (&mut Block<V>, &mut Scratch<V>),
+        (backward, start): (&Backward, &Start<V>),
+        residuals: &mut [Residual<V>],
+    ) {
+        let (logits, of) = (block.table(Read::Stored), backward.of);
+        let [p, entries, pool, means, spare] = scratch.rows.lend();
+        let recalls = self.keeps && self.upstream.is_some();
+        let centre = (of == BregmanInformation && !recalls)
+            .then(|| terms::Centre::of(logits, start, &mut scratch.exps, [pool, means], spare));
+        let first_kept = logits.index() * 2 * residuals.len();
+        for (i, residual) in residuals.iter_mut().enumerate() {
+            // The error of one member's Bregman Information depends on the sizes of all.
+            if backward.gradients[i].is_none() && of != BregmanInformation {
+                *residual = Residual::new(V::from(0.0));
+                continue;
+            }
+            let [p, entries] = match self.keeps {
+                true => scratch.kept.lend_from(first_kept + 2 * i),
+                false => [&mut *p, &mut *entries],
+            };
+            if !recalls {
+                terms::probabilities(logits, i, &start.members[i], p);
+                match &centre {
+                    Some(centre) => centre.terms(start, i, p, entries),
+                    None => terms::fill(of, logits, start, i, p, [entries, spare]),
+                }
+            }
+            let Some(upstream) = self.upstream else {
+                *residual =
+                    Residual { sum: total(&logits, entries), ..Residual::new(V::from(0.0)) };
+                continue;
+            };
+            if has_correction(backward) {
+                let correction = match logits.whole {
+                    true => total(&logits, entries),
+                    false => start.anchors[i].correction,
+                };
+                *residual = Residual::of(logits.lanes, entries, p, correction);
+            }
             let weight = if of == KlDivergence { V::from(1.0) } else { logits.weight(i) };
             let (factor, row) = (upstream * weight * logits.inverse_temperature(), logits.row(i));
             for (j, entry) in entries.iter_mut().enumerate() {
@@ -142,6 +160,15 @@ fn sweep<V: Vector>(
             logits.emit_gradient(i, entries, p);
         }
     }
+}
+
+#[inline(always)]
+fn total<V: Vector>(block: &Block<V>, terms: &[V]) -> V {
+    let mut total = sum::Sum::new();
+    for (j, &term) in terms.iter().enumerate() {
+        total.advance(j, total.run + term);
+    }
+    block.lanes.sum(total.total())
 }
 
 /// The terms of the others are their gradient as they are, and right for any input.
@@ -171,14 +198,15 @@ impl<V: Vector> Gradients<V> {
                 upstream = member.log_sum.mul_add(0.0, upstream);
             }
             let mut last = tile.is_whole() || !has_correction(backward);
+            let keeps =
+                !(last || start.knows_corrections) && tile.keep_rows(2 * start.members.len())?;
             loop {
                 let upstream = (last || start.knows_corrections).then_some(upstream);
+                let sweep = Sweep { upstream, keeps };
                 tile.scan(
                     &mut self.residuals,
                     #[inline(always)]
-                    |block, scratch, all| {
-                        sweep((block, scratch), (backward, &start), upstream, all)
-                    },
+                    |block, scratch, all| sweep.run((block, scratch), (backward, &start), all),
                     #[inline(always)]
                     |totals, parts| {
                         for (total, part) in totals.iter_mut().zip(parts.iter()) {

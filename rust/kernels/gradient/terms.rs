@@ -20,10 +20,9 @@ use crate::kernels::sum::ClassSums;
 use crate::layout::{Rows, Table};
 use crate::output::Output::{self, *};
 use crate::simd::math::{
-    Reduced, add_remainder_near_zero, boosted, exp, is_near_zero, ln, log_in_range, two_sum,
-    vanishing,
+    Logarithm, Reduced, add_remainder_near_zero, boosted, exp, is_near_zero, ln, two_sum, vanishing,
 };
-use crate::simd::{Mask, Real, Vector, pipeline};
+use crate::simd::{Mask, Real, Vector, fitted_pipeline, pipeline};
 
 /// Fills `p` with those of member `i`.
 #[inline(never)]
@@ -77,7 +76,7 @@ pub fn fill<V: Vector>(
     start: &Start<V>,
     i: usize,
     p: &[V],
-    t: &mut [V],
+    [t, spare]: [&mut [V]; 2],
 ) {
     vectorised!({
         let (row, stats, p) = (logits.row(i), start.members[i], &p[..t.len()]);
@@ -106,7 +105,7 @@ pub fn fill<V: Vector>(
                     *t = difference(p[j], *t, step.mul_add(stats.inverse_temperature, -shift));
                 }
             }
-            _ => jensen_shannon(logits, start, i, p, t),
+            _ => jensen_shannon(logits, start, i, p, [t, spare]),
         }
     })
 }
@@ -134,7 +133,13 @@ fn kl_by_first<V: Vector>(logits: Table<V>, start: &Start<V>, p: &[V], t: &mut [
 /// With r the odds that the mixture drew a class from the other member, `ln(p / m)` is `-ln(1 + r)` and a
 /// constant.
 #[inline(always)]
-fn jensen_shannon<V: Vector>(logits: Table<V>, start: &Start<V>, i: usize, p: &[V], t: &mut [V]) {
+fn jensen_shannon<V: Vector>(
+    logits: Table<V>,
+    start: &Start<V>,
+    i: usize,
+    p: &[V],
+    [t, spare]: [&mut [V]; 2],
+) {
     let (own, other, opposite) =
         (start.members[i], start.members[1 - i], start.anchors[i].opposite);
     let (row, other_row, mut prefetcher) =
@@ -159,12 +164,31 @@ fn jensen_shannon<V: Vector>(logits: Table<V>, start: &Start<V>, i: usize, p: &[
         |j, log| t[j] = log.exp(),
     );
     let (at_top, steps) = (exp(log_odds!(own.max, opposite)), Steps::new(own.max, opposite));
-    let unit = V::from(1.0) / (at_top + 1.0);
-    for (j, t) in t.iter_mut().enumerate() {
-        let step = steps.at(row.get(j), other_row.get(j));
-        let excess = difference(*t, at_top, step * -own.inverse_temperature);
-        *t = -p[j] * log_in_range(t.mul_add(unit, unit), excess * unit).value;
+    let (unit, excess) = (V::from(1.0) / (at_top + 1.0), &mut spare[..t.len()]);
+    // Three short loops keep the CPU busier than one long chain of dependent operations.
+    for (j, step) in excess.iter_mut().enumerate() {
+        *step = steps.at(row.get(j), other_row.get(j)) * -own.inverse_temperature;
     }
+    for (excess, odds) in excess.iter_mut().zip(&mut *t) {
+        (*excess, *odds) = (difference(*odds, at_top, *excess) * unit, odds.mul_add(unit, unit));
+    }
+    pipelined_logs(t, excess, p);
+}
+
+/// Turns each ratio into `-p ln(ratio)`. `excess` is each less 1, with more digits.
+#[inline(always)]
+fn pipelined_logs<V: Vector>(ratios: &mut [V], excess: &[V], p: &[V]) {
+    let ratios = std::cell::Cell::from_mut(ratios).as_slice_of_cells();
+    let (excess, p) = (&excess[..ratios.len()], &p[..ratios.len()]);
+    fitted_pipeline::<V, _, _>(
+        ratios.len(),
+        #[inline(always)]
+        |j| Logarithm::new(ratios[j].get(), excess[j]),
+        #[inline(always)]
+        |_, log| log,
+        #[inline(always)]
+        |j, log| ratios[j].set(-p[j] * log.finish().value),
+    );
 }
 
 /// One block of the geometric pool g, and the members' steps from the first. `ln(pᵢ / g)` is a member's step
@@ -181,16 +205,17 @@ impl<'s, V: Vector> Centre<'s, V> {
         logits: Table<V>,
         start: &Start<V>,
         steps: &'s mut Rows<V>,
-        [pool, run, earlier]: [&'s mut [V]; 3],
+        [pool, mean_steps]: [&'s mut [V]; 2],
+        earlier: &mut [V],
     ) -> Self {
         vectorised!({
-            let means = mean_logits(logits, start.members, [&mut *run, &mut *earlier]);
+            let means = mean_logits(logits, start.members, [&mut *mean_steps, &mut *earlier]);
             for (g, &mean) in pool.iter_mut().zip(&*means) {
                 *g = exp(start.centre.log_probability(mean));
             }
             // Equal weights count as 1, so that a member just between the others has exactly the mean step.
             let (first, mut total) = (logits.row(0), 1.0);
-            let mut sums = ClassSums::new(run, earlier, start.members.len());
+            let mut sums = ClassSums::new(&mut *mean_steps, earlier, start.members.len());
             steps.row_mut(0).fill(V::from(0.0));
             for (i, member) in logits.job.members.iter().enumerate().skip(1) {
                 let origin = Steps::new(start.members[i].max, start.members[0].max);
@@ -203,8 +228,7 @@ impl<'s, V: Vector> Centre<'s, V> {
                 sums.advance(i);
                 total += weight;
             }
-            let mean_steps = sums.totals();
-            for step in &mut *mean_steps {
+            for step in sums.totals() {
                 *step = *step / V::from(total);
             }
             Centre { pool, steps, mean_steps }

@@ -257,8 +257,8 @@ class Backward {
 
     // With g the geometric pool, ln(pᵢ / g) is a member's step less the mean step, and a constant.
     DEVICE void add_ensemble(PerMember<Residual>& residuals) {
-        Slots first, g, mean_steps = {};
-        real first_max, first_log_sum, log_sum = 0, mean_shift = 0, total = 0;
+        Slots first = {}, g, mean_steps = {};
+        real first_max = 0, first_log_sum = 0, log_sum = 0, mean_shift = 0, total = 0;
         const auto step_of = [&](int i, const Softmax& member, int j) {
             return i ? exact_step(member.z[j], first[j], member.max, first_max) : 0;
         };
