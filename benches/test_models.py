@@ -13,7 +13,8 @@ def test_forest(benchmark, who):
     benchmark.group = "a forest of 100 trees on 20,000 digits"
     X, y = datasets.load_digits(return_X_y=True)
     forest = ensemble.RandomForestClassifier(random_state=0).fit(X[:1000], y[:1000])
-    model = bg.sklearn.AbstainingClassifier.from_fitted(forest).fit(X[1000:])
+    model = bg.sklearn.AbstainingClassifier.from_fitted(forest, measure="bregman_information")
+    model.fit(X[1000:])
 
     def by_hand(rows):
         rows = rows.astype(np.float32)

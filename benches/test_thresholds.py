@@ -1,5 +1,7 @@
 """Quantiles, thresholds and metrics on ten million scores."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,50 @@ def test_aurc(benchmark, scores, case, who):
     scores = np.log(scores).round(1) if case == "tied losses" else scores
     aurc = bg.metrics.aurc if who == "bregma" else untied_aurc
     benchmark.pedantic(aurc, (scores, losses), rounds=3)
+
+
+@pytest.mark.parametrize("who", ["bregma", "numpy"])
+def test_for_risk(benchmark, scores, who):
+    """NumPy only sorts and sums, which any such search must do first."""
+    benchmark.group = f"for_risk, 10M {scores.dtype}"
+    wrong = np.random.default_rng(1).random(SIZE) < 0.2 * scores / (scores + 1e-3)
+    ours = who == "bregma"
+    run = functools.partial(bg.Threshold.for_risk, risk=0.03) if ours else untied_aurc
+    benchmark.pedantic(run, (scores, wrong), rounds=3)
+
+
+@pytest.mark.parametrize("who", ["bregma", "pandas"])
+def test_by_class(benchmark, scores, who):
+    benchmark.group = f"fit and flag by 100 classes, 10M {scores.dtype}"
+    by, series = (
+        np.random.default_rng(1).integers(100, size=SIZE),
+        pytest.importorskip("pandas").Series,
+    )
+    runs = {
+        "bregma": lambda: bg.Threshold.fit(scores, by=by).flag(scores, by=by),
+        "pandas": lambda: scores > series(scores).groupby(by).quantile(0.9).to_numpy()[by],
+    }
+    benchmark.pedantic(runs[who], rounds=3)
+
+
+@pytest.mark.parametrize("who", ["bregma", "scikit-learn"])
+def test_evaluate(benchmark, who):
+    """The loop by hand has three of the figures, and no intervals."""
+    benchmark.group = "evaluate, 5 x 100,000 x 4"
+    metrics, rng = pytest.importorskip("sklearn.metrics"), np.random.default_rng(0)
+    logits, shifted = rng.standard_normal((2, 5, 100_000, 4), np.float32)
+    labels, is_shifted = rng.integers(4, size=100_000), np.arange(200_000) >= 100_000
+
+    def by_hand():
+        inside, outside = (bg.uncertainty(z).to_dict() for z in (logits, shifted))
+        wrong = inside.pop("prediction") != labels
+        for name, values in inside.items():
+            false, true, _ = metrics.roc_curve(is_shifted, np.r_[values, outside[name]])
+            yield metrics.auc(false, true), false[np.searchsorted(true, 0.95)]
+            yield untied_aurc(values, wrong)
+
+    runs = {
+        "bregma": lambda: bg.evaluate(logits, labels, shifted=shifted).to_dict(),
+        "scikit-learn": lambda: list(by_hand()),
+    }
+    benchmark.pedantic(runs[who], rounds=3)

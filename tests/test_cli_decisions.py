@@ -130,7 +130,7 @@ def test_thresholds_from_python_that_files_cannot_meet(threshold, option, messag
         ("calibrate flat.npy --labels ys.npy", "pass both"),
         ("calibrate flat.npy --labels ys.npy --max-error 0.1 --keep 0.9", "leave out --keep"),
         ("calibrate flat.npy --labels ys.npy --max-error 3", "write 0.9"),
-        ("calibrate flat.npy --labels ys.npy --max-error 0.0001", "at least 30,"),
+        ("calibrate flat.npy --labels ys.npy --max-error 0.0001", "at least 29,956 instances"),
         ("calibrate z.npy --labels y.npy --max-error 0.1", "with --per-example"),
         ("calibrate z.npy --method conformal --guarantee 0.9", "with --per-example"),
         ("calibrate z.npy --per-class --per-example max", "no one class"),

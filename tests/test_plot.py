@@ -168,6 +168,7 @@ def test_probabilities_are_bars(ax, belief):
     [
         ("scores", ([],), "at least one"),
         ("scores", ([1], 0.5), "Threshold"),
+        ("scores", ([1], bg.Threshold({0: 0.5})), "one for each group"),
         ("decomposition", (3,), "bg.decompose"),
         ("ensemble_curve", (np.ones((2, 2, 2)),), "bg.ensemble_curve"),
         ("uncertainty_map", (np.sum, np.ones((4, 3))), r"\(instances, 2\)"),

@@ -86,7 +86,7 @@ def test_leaping_finds_what_testing_each_cut_off_does(rng):
         )
 
 
-@pytest.mark.parametrize("count", [30, 400, 10**4, 10**9])
+@pytest.mark.parametrize("count", [40, 400, 10**4, 10**9])
 def test_the_ranks_enclose_a_quantile(count):
     (lower, upper), levels = Certifier(0.1, 0.2)._starts(count)
     miss = (0.2 - levels.sum()) / (2 * len(levels))
@@ -119,7 +119,7 @@ def test_the_error_names_a_number_that_would_do(loss):
         count = int(re.search(r"(?:least|about) (\d+) instances", str(caught.value))[1])
     assert attempt(count).keep > 0.9
     if not loss:
-        assert 0.95**count < 0.05 < 0.95 ** (count - 3)
+        assert 0.95**count < 0.05 < 0.95 ** (count - 1)
 
 
 def test_a_group_that_cannot_be_certified_is_flagged():

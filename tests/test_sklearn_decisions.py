@@ -168,6 +168,8 @@ def test_the_scorer_sees_abstentions():
     abstains, right = model.abstains(NEW), model.predict(NEW) == TRUTH
     expected = np.mean(right & ~abstains) + 0.7 * abstains.mean()
     assert AbstentionScorer(0.3)(model, NEW, TRUTH) == pytest.approx(expected)
+    with config_context(enable_metadata_routing=True):
+        assert AbstentionScorer(0.3)(make_pipeline(model), NEW, TRUTH) == pytest.approx(expected)
     for cost, keep in [(0.01, 0.5), (0.99, 0.99)]:
         search = GridSearchCV(model, {"keep": [0.5, 0.99]}, scoring=AbstentionScorer(cost), cv=2)
         assert search.fit(X[:1000], y[:1000]).best_params_ == {"keep": keep}

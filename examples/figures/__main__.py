@@ -7,13 +7,14 @@ import matplotlib
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from . import beliefs, corruption, gallery, iris, measures, toys
+from . import beliefs, corruption, gallery, iris, measures, risk, toys
 
 EXPERIMENTS = {
     "toys": toys.run,
     "iris": iris.run,
     "corruption": corruption.run,
     "beliefs": beliefs.run,
+    "risk": risk.run,
     "measures": measures.run,
     "gallery": gallery.run,
 }

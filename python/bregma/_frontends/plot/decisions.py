@@ -50,6 +50,11 @@ def scores(
     """
     if not isinstance(threshold, Threshold | None):
         raise TypeError(f"expected a Threshold, got {threshold!r}: pass bg.Threshold(value)")
+    if threshold is not None and isinstance(threshold.value, dict):
+        raise ValueError(
+            "expected one cut-off, got one for each group: draw one group's scores, with "
+            "bg.Threshold(threshold.value[group], reject=threshold.reject)"
+        )
     sets = {name: numbers(each, "scores").ravel() for name, each in named(scores, "scores").items()}
     if not all(values.size for values in sets.values()):
         raise ValueError("expected at least one score in each set, got none")

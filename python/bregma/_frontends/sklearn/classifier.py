@@ -143,12 +143,8 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             calibration.require_variety(members, validation[0])
         threshold = calibration.threshold(members, *validation, rng)
         validate_data(self, *indexable(X), skip_check_array=True)
-        self._members, self.classes_, self.estimators_ = (
-            members,
-            members.classes,
-            members.estimators,
-        )
-        self.threshold_, self._calibrated = threshold, calibration
+        self.classes_, self.estimators_ = members.classes, members.estimators
+        self._members, self.threshold_, self._calibrated = members, threshold, calibration
         return self
 
     def calibrate(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:

@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
+_ABSTAINED = object()  # not None, which metadata routing does not pass on
+
 
 @dataclasses.dataclass(frozen=True)
 class AbstentionScorer:
@@ -33,9 +35,9 @@ class AbstentionScorer:
             raise ValueError(f"expected a cost from 0 to 1, that of a mistake, got {self.cost}")
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        answers, y = estimator.predict(X, abstain=None), column_or_1d(y)
+        answers, y = estimator.predict(X, abstain=_ABSTAINED), column_or_1d(y)
         check_consistent_length(answers, y)
-        abstained = np.array([answer is None for answer in answers])
+        abstained = np.array([answer is _ABSTAINED for answer in answers])
         earned = np.where(abstained, 1 - self.cost, answers == y)
         return float(np.average(earned, weights=sample_weight))
 

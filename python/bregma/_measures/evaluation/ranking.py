@@ -8,9 +8,10 @@ import functools
 
 import numpy as np
 
+from bregma._backends.dispatch import search_sorted
 from bregma._boundary.scores import keys
-from bregma._measures.metrics import detection, selection
 from bregma._measures.metrics.curves import running_losses
+from bregma._measures.metrics.detection import fpr_of_sorted
 from bregma._measures.thresholds.quantiles import quantile
 from bregma._measures.thresholds.threshold import direction
 
@@ -82,7 +83,7 @@ class Ranking:
         # An instance adds its own risk, and moves that of every group from its own on.
         pull, base = ((each * sizes / counts)[::-1].cumsum()[::-1] for each in (1, risks))
         influence = np.repeat(risks - base, sizes) + np.repeat(pull, sizes) * ~self.right
-        value = selection.aurc(self.keys, ~self.right)
+        value = float(sizes @ risks) / len(self.keys)
         return estimate(value, spread(influence / len(self.keys), self.examples))
 
     def within(self, fitting: "Ranking", keep: float) -> tuple[Estimate, Estimate]:
@@ -93,16 +94,20 @@ class Ranking:
 
     def auroc(self, shifted: "Ranking") -> Estimate:
         """The variance is DeLong's."""
-        pairs, spreads = 2 * len(self.keys) * len(shifted.keys), []
-        for own, other in ((self, shifted), (shifted, self)):
-            below = other.keys.searchsorted(own.keys) + other.keys.searchsorted(own.keys, "right")
-            spreads.append(spread(below / pairs, own.examples))
-        return estimate(detection.auroc(self.keys, shifted.keys), *spreads)
+        pairs = 2 * len(self.keys) * len(shifted.keys)
+        inside, outside = (
+            search_sorted(other, own, "left") + search_sorted(other, own, "right")
+            for own, other in ((self.keys, shifted.keys), (shifted.keys, self.keys))
+        )
+        return estimate(
+            int(outside.sum()) / pairs,
+            spread(inside / pairs, self.examples),
+            spread(outside / pairs, shifted.examples),
+        )
 
     def fpr_at_95_tpr(self, shifted: "Ranking") -> Estimate:
         lower, value, higher = (
-            detection.fpr_at_tpr(self.keys, shifted.keys, _TPR + step)
-            for step in (-_NEAR, 0, _NEAR)
+            fpr_of_sorted(self.keys, shifted.keys, _TPR + step) for step in (-_NEAR, 0, _NEAR)
         )
         cut, slope = quantile(shifted.keys, 1 - _TPR), (higher - lower) / (2 * _NEAR)
         return estimate(

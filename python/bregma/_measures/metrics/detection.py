@@ -62,8 +62,12 @@ def fpr_at_tpr(
         0.5
     """
     share = float(shares(tpr, "tpr"))
-    negatives, positives = _sorted_keys(inliers, outliers, reject)
-    caught = count_of(share, len(positives))
+    return fpr_of_sorted(*_sorted_keys(inliers, outliers, reject), share)
+
+
+def fpr_of_sorted(negatives: Array, positives: Array, tpr: float) -> float:
+    """`fpr_at_tpr` of sorted scores, whose high end is the uncertain one."""
+    caught = count_of(tpr, len(positives))
     if not caught:
         return 0.0
     passed = int(search_sorted(negatives, positives[-caught:][:1], "left")[0])

@@ -32,8 +32,8 @@ def partition(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Each distinct value of the flat `groups`, and its positions."""
     if groups.dtype.kind == "f" and not np.isfinite(groups).all():
         raise ValueError("expected a group for each instance, got NaN or inf: fill those in")
-    small = groups.dtype.kind in "iu" and groups.min() >= 0 and groups.max() < 1 << 16
-    order = np.argsort(groups.astype(np.uint16) if small else groups, kind="stable")  # by radix
+    sortable = groups.astype(np.uint16) if _are_small(groups) else groups  # those sort by radix
+    order = np.argsort(sortable, kind="stable")
     ordered = groups[order]
     for rows in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
         yield groups[rows[0]].item(), rows
@@ -47,5 +47,15 @@ def look_up(cuts: dict[Any, float], groups: np.ndarray) -> np.ndarray:
             f"expected groups like {known[0].item()!r}, as in fitting, got "
             f"{groups.flat[0].item()!r}: pass the same kind of value as by="
         )
+    values = np.array(list(cuts.values()))
+    if _are_small(known) and groups.dtype.kind in "iu":  # a table is many times faster
+        table = np.full(known[-1] + 3, np.nan)  # with an entry for all below, and for all above
+        table[known + 1] = values
+        return table.take(groups.astype(np.int64) + 1, mode="clip")
     slots = np.searchsorted(known, groups).clip(max=len(known) - 1)
-    return np.where(known[slots] == groups, np.array(list(cuts.values()))[slots], np.nan)
+    return np.where(known[slots] == groups, values[slots], np.nan)
+
+
+def _are_small(groups: np.ndarray) -> bool:
+    """Whether they are whole numbers that fit 16 bits, as class numbers mostly are."""
+    return groups.dtype.kind in "iu" and groups.min() >= 0 and groups.max() < 1 << 16

@@ -23,9 +23,8 @@ def record(
     if shares is None and members:
         shares = [1 / members] * members
     weights = None if shares is None else tuple(filter(None, shares))
-    return dict(
-        zip(_RECORDED, (members, classes, weights, temperature, reduced or "none"), strict=True)
-    )
+    values = members, classes, weights, temperature, reduced or "none"
+    return dict(zip(_RECORDED, values, strict=True))
 
 
 def record_of(result: Uncertainty) -> dict[str, Any]:
@@ -67,8 +66,8 @@ def _cure(field: str, value: Any) -> str:
         equal = len(set(value)) == 1
         return f"{'leave out' if equal else 'pass those as'} {option('weights')}, or {again}"
     if field == "reduced":
-        cure = "leave out {}" if value == "none" else f"take the {value} with {{}}"
-        return f"{cure.format(per_example_option())}, or {again}"
+        how = "leave out" if value == "none" else f"take the {value} with"
+        return f"{how} {per_example_option()}, or {again}"
     return again
 
 

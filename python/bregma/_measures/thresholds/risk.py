@@ -4,7 +4,7 @@ Every cut-off is a hypothesis: that the mean loss on what it keeps is above the 
 is the binomial tail of the mistakes that it keeps. The cut-offs are tested from the surest on, by
 the fallback procedure: the chance of failure is shared among a few starts, each cut-off that
 passes hands its level to the next, and one that fails loses it. So a mistake among the surest few
-does not end the search, and the last test gets nearly the whole level.
+does not end the search, and a long run of passes gathers most of the level.
 
 That procedure needs starts that do not depend on the data. Here they are quantiles of the scores'
 true distribution. Those are unknown, but each lies between two order statistics, except with a
@@ -52,11 +52,6 @@ class Certifier:
         fractions = losses.dtype.kind == "f" and bool(((losses > 0) & (losses < 1)).any())
         return cls(risk, (1 - guarantee) / (2 if fractions else 1))
 
-    @property
-    def level(self) -> float:
-        """That of all tests together."""
-        return self.failure * (1 - _FOR_QUANTILES)
-
     def certified(self, counts: np.ndarray, mistakes: np.ndarray) -> int:
         """How many instances may be kept, given the two arrays of `curve`."""
         ranks, levels = self._starts(int(counts[-1]))
@@ -77,7 +72,7 @@ class Certifier:
 
     def shortfall(self, counts: np.ndarray, mistakes: np.ndarray) -> str:
         """What it would take to certify any of these instances."""
-        count, fewest = int(counts[-1]), self._fewest(self.level)
+        count, fewest = int(counts[-1]), self._fewest(self.failure)
         floor = f"it takes at least {fewest:,} instances even if none has a loss"
         if count < fewest:
             return f"{floor}, and there are {count:,}"
@@ -98,11 +93,12 @@ class Certifier:
         """
         from scipy.special import bdtrik, betainccinv
 
-        starts = int(np.clip(np.ceil(np.log2(count / self._fewest(self.level))), 1, _MOST_STARTS))
-        levels = np.full(starts, self.level / (starts + 1))
+        starts = min(math.ceil(math.log2(count / self._fewest(self.failure))), _MOST_STARTS)
+        if starts <= 1:  # one test of keeping everything, for which no quantile need be located
+            return np.full((2, 1), count), np.array([self.failure])
+        levels = np.full(starts, self.failure * (1 - _FOR_QUANTILES) / (starts + 1))
         levels[0] *= 2  # it may be the only one within reach
-        first = count if starts == 1 else min(self._fewest(levels[0]), count)
-        lower = np.geomspace(first, count, starts).round()
+        lower = np.geomspace(min(self._fewest(levels[0]), count), count, starts).round()
         # The number of scores below a quantile is binomial. Each start is the least quantile that
         # lies below its lower rank with a chance of `miss`, and the upper rank has the same chance.
         miss = self.failure * _FOR_QUANTILES / (2 * starts)
