@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bregma._boundary.native import Array
 from bregma._boundary.scores import keys
 from bregma._measures.thresholds.threshold import direction
 
@@ -27,6 +28,6 @@ def best_measure(scores: Mapping[str, np.ndarray], wrong: np.ndarray, keep: floa
 def _caught(scores: np.ndarray, measure: str, keep: float | None) -> np.ndarray:
     """For each row, the share of the thresholds around `keep`, or of all, that flag it."""
     ranked = keys(scores, direction(measure), np.dtype(np.float64))
-    surer = np.searchsorted(np.sort(ranked), ranked) / len(ranked)
+    surer: Array = np.searchsorted(np.sort(ranked), ranked) / len(ranked)
     low, high = (0, 1) if keep is None else (max(0, 2 * keep - 1), min(1, 2 * keep))
     return np.clip((surer - low) / (high - low or 1), 0, 1)

@@ -62,7 +62,8 @@ def fpr_at_tpr(
         0.5
     """
     share = float(shares(tpr, "tpr"))
-    return fpr_of_sorted(*_sorted_keys(inliers, outliers, reject), share)
+    negatives, positives = _sorted_keys(inliers, outliers, reject)
+    return fpr_of_sorted(negatives, positives, share)
 
 
 def fpr_of_sorted(negatives: Array, positives: Array, tpr: float) -> float:

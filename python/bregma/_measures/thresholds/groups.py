@@ -34,7 +34,7 @@ def partition(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
         raise ValueError("expected a group for each instance, got NaN or inf: fill those in")
     sortable = groups.astype(np.uint16) if _are_small(groups) else groups  # those sort by radix
     order = np.argsort(sortable, kind="stable")
-    ordered = groups[order]
+    ordered = sortable[order]
     for rows in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
         yield groups[rows[0]].item(), rows
 
