@@ -30,6 +30,7 @@ outputs! {
     BrierVariance = "brier_variance",
     SphericalVariance = "spherical_variance",
     Agreement = "agreement",
+    ReferenceConfidence = "reference_confidence",
     LogError = "log_error",
     ReferenceLoss = "reference_loss",
     CandidateLoss = "candidate_loss",
@@ -74,7 +75,8 @@ impl Outputs {
         BregmanInformation,
     ]);
     /// Those that exist only for two members.
-    pub const OF_PAIR: Self = Self::of(&[KlDivergence, Agreement, ReferenceLoss, CandidateLoss]);
+    pub const OF_PAIR: Self =
+        Self::of(&[KlDivergence, Agreement, ReferenceConfidence, ReferenceLoss, CandidateLoss]);
 
     pub const fn of(outputs: &[Output]) -> Self {
         match outputs {

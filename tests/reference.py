@@ -115,6 +115,9 @@ class Instance:
     def log_error(self):
         return self.mean(-row[self.label] for row in self.logs)
 
+    def reference_confidence(self):
+        return max(self.probs[0])
+
     def reference_loss(self):
         return -self.logs[0][self.label]
 

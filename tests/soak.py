@@ -176,6 +176,7 @@ def expected_of_pair(logs, labels):
     return {
         "kl_divergence": np.where(spoilt, np.nan, kl(*logs)),
         "js_divergence": np.where(spoilt, np.nan, js),
+        "reference_confidence": np.exp(logs[0].max(-1)),
         "reference_loss": losses[0],
         "candidate_loss": losses[1],
     }

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(<!-- no-run -->\n)?```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 OPTIONAL = {"dask", "distributed", "h5py", "jax", "matplotlib", "pandas", "polars", "pyarrow"}
-OPTIONAL |= {"safetensors", "sklearn", "torch", "zarr"}
+OPTIONAL |= {"safetensors", "sklearn", "torch", "transformers", "zarr"}
 
 
 def blocks(text):

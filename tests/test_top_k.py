@@ -179,7 +179,7 @@ def test_short_rows_are_filled():
         (([-1.0, -2.0], [0, 1]), "integer ids"),
         (([0, 1], [-1.0]), "of one shape"),
         (([0, 1], [-1.0, -2.0], [-1.0]), "one rest per instance"),
-        (([[0]] * 3, [[-1.0]] * 3), "same instances"),
+        (([[0]] * 3, [[-1.0]] * 3), "instance axes that broadcast"),
     ],
 )
 def test_what_is_no_distribution_is_refused(fields, message):

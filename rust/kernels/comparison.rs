@@ -1,4 +1,5 @@
-//! What `compare` reports besides KL: whether a pair agrees on the top class, and the loss of each.
+//! What `compare` reports besides KL: whether a pair agrees on the top class, the reference's
+//! confidence, and the loss of each.
 //!
 //! The plain way takes each member's [`RowStats`], at an exponential per logit. But KL has just summed
 //! the reference's exponentials, and knows by how much the candidate's normaliser differs. So the
@@ -66,7 +67,7 @@ impl<V: Vector> Comparison<V> {
     /// Becomes that of one block, given the `reference`'s statistics there.
     pub fn read(&mut self, table: Table<V>, reference: RowStats<V>) {
         vectorised!({
-            self.tops = Tops::of(table);
+            (self.tops, self.reference) = (Tops::of(table), reference);
             if table.job.labels.is_none() {
                 return;
             }
@@ -95,10 +96,11 @@ impl<V: Vector> Comparison<V> {
 pub fn emit_from_kl<V: Vector>(tile: &Tile<V>, pair: &Pair<V>, kl: V, retries: &mut Retries) {
     let (Comparison { tops, mut reference, step }, unsure) = (pair.comparison, kl * 0.0);
     retries.emit(tile, Agreement, tops.agree() + unsure, Pass::Comparison);
+    reference.finish();
+    retries.emit(tile, ReferenceConfidence, reference.scale + unsure, Pass::Comparison);
     if tile.job.labels.is_none() {
         return;
     }
-    reference.finish();
     let (loss, part) = (reference.cross_entropy() + unsure, pair.part());
     retries.emit(tile, ReferenceLoss, loss, Pass::Comparison);
     // The candidate's log-probability is the reference's, plus the step, less the change of normaliser.
@@ -124,6 +126,7 @@ pub fn measure<V: Vector>(tile: &mut Tile<V>, members: &[RowStats<V>]) -> Result
             |tops, later| tops.merge(later),
         )?;
         tile.emit(Agreement, tops.agree().unless(nan_if_invalid(members).is_nan()));
+        tile.emit(ReferenceConfidence, members[0].scale);
         tile.emit(ReferenceLoss, members[0].cross_entropy());
         tile.emit(CandidateLoss, members[1].cross_entropy());
         Ok(())

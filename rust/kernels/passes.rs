@@ -35,7 +35,9 @@ impl Pass {
     pub fn computes(self, output: Output) -> bool {
         match self {
             Pass::First => true,
-            Pass::Comparison => matches!(output, Agreement | ReferenceLoss | CandidateLoss),
+            Pass::Comparison => {
+                matches!(output, Agreement | ReferenceConfidence | ReferenceLoss | CandidateLoss)
+            }
             Pass::Termwise => output == MutualInformation,
             Pass::Pivot | Pass::OwnTops | Pass::Steps => output == BregmanInformation,
             Pass::Careful => matches!(

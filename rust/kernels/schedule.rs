@@ -64,8 +64,10 @@ fn needs(output: Output, job: &Job, pass: Pass) -> &'static [Need] {
         }
         BregmanInformation | Jackknife | Normalisers => &[],
         KlDivergence => &[Kl],
-        Agreement | ReferenceLoss | CandidateLoss if pass == Pass::First => &[Kl, Comparison],
-        Agreement | ReferenceLoss | CandidateLoss => &[RowStats, Comparison],
+        Agreement | ReferenceConfidence | ReferenceLoss | CandidateLoss if pass == Pass::First => {
+            &[Kl, Comparison]
+        }
+        Agreement | ReferenceConfidence | ReferenceLoss | CandidateLoss => &[RowStats, Comparison],
         MutualInformation if job.members.len() == 2 && !job.is_weighted() => &[JensenShannon],
         MutualInformation => &[Mutual],
         ReverseMutualInformation => &[ReverseTerms],

@@ -1,7 +1,6 @@
 """Comparisons and `TopK` give the CPU's answers on device arrays."""
 
 import pickle
-import sys
 
 import ml_dtypes
 import numpy as np
@@ -42,18 +41,3 @@ def test_the_same_report_as_on_the_cpu(cupy, sides):
     assert (copy.covered_mass or 0) == pytest.approx(expected.covered_mass or 0, rel=2e-4)
     assert copy.intervals.keys() == expected.intervals.keys()
     assert_allclose([*copy.intervals.values()], [*expected.intervals.values()], rtol=1e-3)
-
-
-def test_a_batch_adds_one_launch_for_the_references_confidence(cupy):
-    if "emulator" not in sys.modules:
-        pytest.skip("launches are counted in emulation")
-    from emulator import arrays, kernels
-
-    p, q, labels = map(cupy.asarray, (P, Q, LABELS))
-    for given, waits in ((None, 0), (labels, 1)):
-        for _ in range(2):  # the first call on a card sets it up
-            kernels.launches.clear()
-            arrays.downloads.clear()
-            bg.compare(p, q, given, input="logits")
-        assert sum(not constants["RETRY"] for constants, _ in kernels.launches) == 2
-        assert len(arrays.downloads) == waits

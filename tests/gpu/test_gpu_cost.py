@@ -14,10 +14,6 @@ import pytest
 
 import bregma as bg
 from bregma._backends.cuda import launcher
-from bregma._backends.dispatch import reduce
-from bregma._backends.outputs import COMPARISON
-from bregma._boundary.ensemble import pair
-from bregma._boundary.labels import labelled
 from reference import ensemble, softmax
 
 LOGITS = ensemble((4, 2, 50_257), ml_dtypes.bfloat16)
@@ -35,20 +31,12 @@ class Cost(NamedTuple):
     waits: int = 0
 
 
-def compared(p, q, labels=None, input=None):
-    """The kernel of `compare`. `test_gpu_comparison.py` counts the launch that follows it."""
-    both = pair(p, q, input=input, labelled=labels is not None)
-    if labels is None:
-        return reduce(both, COMPARISON[:2])
-    return reduce(labelled(both, labels, -100), COMPARISON)
-
-
 # Each job with its members, the exponentials per class in each pass, and its budget.
 JOBS = {
     "entropy": (lambda z, **named: bg.entropy(z[0], **named), [1], Cost(12, 128, 1, 1)),
     "kl_divergence": (lambda z, **k: bg.kl_divergence(*z[:2], **k), [2], Cost(16, 128, 1, 2)),
     "bregman_information": (bg.bregman_information, [5], Cost(23, 128, 1, 2)),
-    "compare": (lambda z, **named: compared(*z[:2], **named), [4], Cost(26, 128, 1, 2)),
+    "compare": (lambda z, **named: bg.compare(*z[:2], **named), [4], Cost(26, 128, 1, 2)),
     "js_divergence": (lambda z, **k: bg.js_divergence(*z[:2], **k), [2, 2], Cost(38, 128, 2, 1)),
     "uncertainty": (lambda z, **k: bg.uncertainty(z, MEASURES, **k), [9, 4], Cost(60, 128, 2, 2)),
 }
@@ -98,7 +86,7 @@ def test_a_check_of_the_values_waits_once(emulated, name):
 
 
 @pytest.mark.parametrize("kind", [None, "logits", "probs"])
-@pytest.mark.parametrize("job", [bg.cross_entropy, lambda z, y, **k: compared(z, z, y, **k)])
+@pytest.mark.parametrize("job", [bg.cross_entropy, lambda z, y, **k: bg.compare(z, z, y, **k)])
 def test_labels_share_that_wait(emulated, job, kind):
     values = LOGITS[0, :, :100].astype(np.float32)
     launches, waits = emulated(

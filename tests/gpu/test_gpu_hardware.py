@@ -1,6 +1,5 @@
 """What only a card can show: streams, DLPack, several devices and large arrays."""
 
-
 import numpy as np
 import pytest
 

@@ -1,6 +1,5 @@
 """The losses on a card, through PyTorch and JAX. tests/backend holds the kernels to mpmath."""
 
-
 import numpy as np
 import pytest
 

@@ -77,6 +77,7 @@ OUTPUTS = {
     "brier_variance": Output("mean ‖p_i - a‖²"),
     "spherical_variance": Output("the λ for which s = mean(p_i/‖p_i‖) + λ has norm 1"),
     "agreement": Output("whether a pair has one top class, and no NaN row", dtype=np.bool_),
+    "reference_confidence": Output("max p_0 of a pair"),
     # These need labels. They are 0 where the label is ignored, whatever the row holds.
     "log_error": Output("mean -log p_iy"),
     "reference_loss": Output("-log p_0y of a pair"),
@@ -96,8 +97,14 @@ OUTPUTS = {
 
 NORMALISER = 3
 """How many numbers are saved for each member."""
-COMPARISON = ("kl_divergence", "agreement", "reference_loss", "candidate_loss")
-"""These come together: the first two, or with labels all four."""
+COMPARISON = (
+    "kl_divergence",
+    "agreement",
+    "reference_confidence",
+    "reference_loss",
+    "candidate_loss",
+)
+"""These come together: the first three, or with labels all five."""
 MEASURES = tuple(name for name, output in OUTPUTS.items() if output.measure)
 SCORES = tuple(name for name in MEASURES if OUTPUTS[name].reject)
 """The measures that can be thresholded."""

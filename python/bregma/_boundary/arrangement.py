@@ -78,14 +78,18 @@ def pair_stacks(
     if first[-1] != second[-1]:
         raise ValueError(
             f"expected rows of one length in both arguments, got {first[-1]} and {second[-1]}: if "
-            "one vocabulary is padded, slice it to the other's length"
+            "one vocabulary is padded, slice it to the other's length, or pass classes= to compare"
         )
-    # `np.broadcast_shapes` would make a compiler fix lengths that may vary.
+    return stacks, common_instances(first[:-1], second[:-1], broadcast)
+
+
+def common_instances(first: Shape, second: Shape, broadcast: bool) -> Shape:
+    """`np.broadcast_shapes` would make a compiler fix lengths that may vary."""
     padded = [(1,) * (len(b) - len(a)) + a for a, b in [(first, second), (second, first)]]
-    lengths = list(zip(*padded, strict=True))[:-1]
-    if broadcast and all(a == b or a == 1 or b == 1 for a, b in lengths):
-        return stacks, tuple([b if a == 1 else a for a, b in lengths])
-    shapes = f"got {first[:-1]} and {second[:-1]}"
+    lengths = list(zip(*padded, strict=True))
+    if first == second or (broadcast and all(a == b or a == 1 or b == 1 for a, b in lengths)):
+        return tuple([b if a == 1 else a for a, b in lengths])
+    shapes = f"got {first} and {second}"
     raise ValueError(
         f"expected instance axes that broadcast, {shapes}"
         if broadcast

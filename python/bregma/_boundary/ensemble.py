@@ -120,7 +120,8 @@ def member_weights(weights: Array, members: int) -> np.ndarray:
 
 def tempered(members: Ensemble, temperature: float) -> Ensemble:
     """`members`, whose logits are now to be divided by `temperature`."""
-    members.temperature = checked_temperature(temperature, members.encoding)
+    if type(temperature) is not float or temperature != members.temperature:
+        members.temperature = checked_temperature(temperature, members.encoding)
     return members
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from bregma._backends.outputs import MEASURES, OUTPUTS, SCORES
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, side_by_side
+from bregma._support.compiling import untraced
 
 Reduction: TypeAlias = Literal["mean", "sum", "max"]
 
@@ -43,6 +44,7 @@ class Uncertainty(_Measures):
         """The measures that were computed, by name."""
         return {name: value for name in MEASURES if (value := getattr(self, name)) is not None}
 
+    @untraced
     def per_example(self, how: Reduction = "mean") -> Self:
         """One value for each index of the first axis, such as a document or an image.
 

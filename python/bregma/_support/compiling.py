@@ -14,12 +14,14 @@ def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 
     The compiler would otherwise turn its NumPy calls into PyTorch's, which fail or round otherwise.
     """
+    hidden: list[Callable[Arguments, Result]] = []
 
     @functools.wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_compiling():
-            return torch.compiler.disable(function)(*args, **kwargs)
-        return function(*args, **kwargs)
+        if "torch._dynamo" not in sys.modules:  # the compiler, which is slow to import
+            return function(*args, **kwargs)
+        if not hidden:
+            hidden.append(sys.modules["torch"].compiler.disable(function))
+        return hidden[0](*args, **kwargs)
 
     return run

@@ -12,6 +12,7 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import agreed
 from bregma._boundary.native import Array, Native, plain
 from bregma._measures.ensembles import is_jackknife
+from bregma._support.compiling import untraced
 from bregma._theory.decomposition.summary import summary
 from bregma._theory.slabs import mean_of, only_where
 
@@ -55,6 +56,7 @@ class ConfidenceRegion:
         self._radius, self.alpha = radius, alpha
         self.center, self.radius = members.wrap(shown), members.wrap(radius)
 
+    @untraced
     def contains(self, logits: Array, *, axis: int | None = None, input: Input = None) -> Array:
         """Whether each prediction lies in its instance's region. False where either is NaN.
 
@@ -104,6 +106,7 @@ class ConfidenceRegion:
             )
         return self._axis
 
+    @untraced
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest probability of each class in the region, each `(..., classes)`.
 
@@ -132,6 +135,7 @@ class ConfidenceRegion:
         return summary(f"{100 * (1 - self.alpha):g}% region", {"radius": self.radius})
 
 
+@untraced
 def confidence_region(
     logits: Array,
     alpha: float = 0.05,

@@ -1,7 +1,5 @@
 """`bregma compare`."""
 
-import json
-
 import click
 
 from bregma._frontends.files.jobs.comparing import compare_files
@@ -49,9 +47,7 @@ def compare(
     result = compare_files(files, reading, runner, labels, output, plot)
     instances = result.worst(worst)
     if as_json:
-        figures = result.to_dict() | {"worst": [each._asdict() for each in instances]}
-        # Lists, too, may hold infinities and NaN, which become the text that `float` reads.
-        print_json(json.loads(json.dumps(figures), parse_constant=lambda name: str(float(name))))
+        print_json(result.to_dict() | {"worst": [each._asdict() for each in instances]})
         return
     click.echo(result)
     if instances:

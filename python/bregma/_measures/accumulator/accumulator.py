@@ -15,6 +15,7 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, is_lazy
 from bregma._boundary.probabilities import check_not_probabilities
 from bregma._measures.uncertainty import Uncertainty
+from bregma._support.compiling import untraced
 
 from .batch import Batch
 from .groups import Group, combined, measures_of
@@ -73,6 +74,7 @@ class Accumulator:
         held = len(self._batch.weights) if self._batch else 0
         return held + (self._group.members if self._group else 0)
 
+    @untraced
     def add_member(
         self,
         logits: Array,
@@ -116,6 +118,7 @@ class Accumulator:
         self._batch, self._record = batch, record
         self._weights.add(float(weight))
 
+    @untraced
     def merge(self, other: "Accumulator") -> Self:
         """Add the members of `other`, which is left as it was, and return this accumulator."""
         if not isinstance(other, Accumulator):
@@ -139,6 +142,7 @@ class Accumulator:
                 self._weights.add(*run)
         return self
 
+    @untraced
     def uncertainty(self, measures: str | Iterable[str] | None = None) -> Uncertainty:
         """These measures, or all that are kept, of the members so far. More may be added later."""
         names = _among(measures, self._measures, "name the others when you make the Accumulator")

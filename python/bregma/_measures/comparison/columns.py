@@ -34,11 +34,9 @@ SIDES = ("reference", "candidate")
 
 def comparison_columns(models: Ensemble) -> Columns:
     """Those of a pair, or of a block of it."""
-    names = ("kl", "agrees", *COMPARISON[2:])[: 2 if models.labels is None else 4]
+    names = ("kl", "agrees", "confidence", *COMPARISON[3:])[: 3 if models.labels is None else 5]
     columns = dict(zip(names, reduce(models, COMPARISON[: len(names)]), strict=True))
-    columns |= counted_column(models)
-    reference = without_labels(models.member(0), columns.get("counted"))
-    return columns | {"confidence": reduce(reference, ["confidence"])[0].astype(np.float32)}
+    return columns | counted_column(models)
 
 
 def counted_column(models: Ensemble) -> Columns:

@@ -123,6 +123,7 @@ class Comparison(Figures):
         self._wrap = functools.partial(_via_device, models.wrap) if on_gpu else models.wrap
         vars(self).pop("kl", None)
 
+    @untraced
     def merge(self, other: "Comparison") -> "Comparison":
         """A new comparison with this one's batches and then `other`'s, such as another worker's."""
         records = self._records + _records(other)
@@ -132,6 +133,7 @@ class Comparison(Figures):
         return union
 
     @functools.cached_property
+    @untraced
     def kl(self) -> Array:
         """KL(reference‖candidate) of every instance, in the caller's library.
 
@@ -140,6 +142,7 @@ class Comparison(Figures):
         """
         return self._wrap(self._records.padded_kl())
 
+    @untraced
     def worst(self, n: int = 10) -> list[Instance]:
         """The `example`, `position` and `kl` of the `n` instances that lost most. NaN comes first.
 
@@ -163,6 +166,7 @@ class Comparison(Figures):
         pairs = zip(self._records.places(found), kl[found].tolist(), strict=True)
         return [Instance(*place, value) for place, value in pairs]
 
+    @untraced
     def versus(self, other: "Comparison") -> Difference:
         """This candidate's mean KL less `other`'s, where both were given the same reference.
 
@@ -175,6 +179,7 @@ class Comparison(Figures):
         """A worker's library and device stay behind, so a copy's `kl` is a NumPy array."""
         return {"_classes": self._classes, "_records": self._records, "_wrap": plain}
 
+    @untraced
     def __repr__(self) -> str:
         return report(self.to_dict())
 

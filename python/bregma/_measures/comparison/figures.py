@@ -9,6 +9,7 @@ import numpy as np
 from bregma._boundary.native import Array
 from bregma._measures.thresholds.quantiles import quantile
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 
 from .columns import SIDES
 from .intervals import estimate, mean_of
@@ -65,6 +66,7 @@ class Figures:
         return np.isnan(self._records[loss]) & ~np.isnan(self._records["kl"])
 
     @standard_arithmetic()
+    @untraced
     def _figure(self, name: str) -> Any:
         column, finish = _MEANS[name]
         return None if (values := self._values(column)) is None else float(finish(mean_of(values)))
@@ -93,6 +95,7 @@ class Figures:
         return self._figure("mean_kl")
 
     @property
+    @untraced
     def standard_error(self) -> float:
         """That of `mean_kl`; NaN for fewer than two examples."""
         return estimate(self._records["kl"], self._records.examples).standard_error
@@ -102,6 +105,7 @@ class Figures:
         """The 50th, 90th, 95th, 99th, 99.9th and 100th percentiles of KL."""
         return dict(zip(PERCENTILES, self.percentile(PERCENTILES).tolist(), strict=True))
 
+    @untraced
     def percentile(self, levels: Array) -> Array:
         """Any percentiles of KL, for a level from 0 to 100 or an array of them."""
         levels, kl = np.asarray(levels, np.float64), self._records["kl"]
@@ -144,6 +148,7 @@ class Figures:
 
     @property
     @standard_arithmetic()
+    @untraced
     def intervals(self) -> dict[str, tuple[float, float]]:
         """The 95% interval of each mean, perplexity and change that is known, under its name."""
         found = {}
@@ -154,6 +159,7 @@ class Figures:
         return found
 
     @property
+    @untraced
     def by_confidence(self) -> list[Band]:
         """KL and agreement by the reference's largest probability. Empty bands are left out."""
         kl, agrees, confidence = (self._records[name] for name in ("kl", "agrees", "confidence"))
@@ -194,6 +200,7 @@ class Figures:
         """The number of instances with a NaN row. They make KL NaN, and count as disagreements."""
         return int(np.isnan(self._records["kl"]).sum())
 
+    @untraced
     def to_dict(self) -> dict[str, Any]:
         """Every figure by name, as plain numbers, tuples, lists and dicts."""
         names = [name for name, value in vars(Figures).items() if isinstance(value, property)]

@@ -9,7 +9,6 @@ from bregma._backends.contract import InstanceError
 from bregma._boundary.description import SUM_TOLERANCE
 from bregma._boundary.native import Array
 from bregma._boundary.tracing import framework_of
-from bregma._support.shapes import Shape
 
 from .outside import Outside, exactly, remainder
 
@@ -72,16 +71,3 @@ def checked(
 def without_empty_places(xp: Any, ids: Array) -> Array:
     """`ids` to gather and scatter by: a negative one repeats another of its row."""
     return xp.where(ids < 0, xp.amax(ids, -1)[..., None], ids)
-
-
-def common_instances(first: Shape, second: Shape, broadcast: bool) -> Shape:
-    if first == second:
-        return first
-    axes = max(len(first), len(second))
-    pairs = [((1,) * axes + shape)[len(shape) :] for shape in (first, second)]
-    if broadcast and all([a == b or 1 in (a, b) for a, b in zip(*pairs, strict=True)]):  # noqa: C419
-        return tuple([b if a == 1 else a for a, b in zip(*pairs, strict=True)])
-    raise ValueError(
-        f"expected the same instances in both, got {first} and {second}: index the TopK, or check "
-        "the class axis"
-    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bregma._boundary.arrangement import as_stack
+from bregma._boundary.arrangement import as_stack, common_instances
 from bregma._boundary.description import Ensemble, Input, describe
 from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
@@ -18,7 +18,6 @@ from bregma._support.compiling import untraced
 from bregma._support.shapes import Shape
 
 from .coarse import coarse_kl, dense_logits, in_slabs, split
-from .listed import common_instances
 from .traced import traced_kl
 
 

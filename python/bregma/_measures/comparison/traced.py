@@ -10,12 +10,13 @@ from typing import Any
 
 from bregma._autodiff.call import Call
 from bregma._autodiff.losses import Loss
+from bregma._boundary.arrangement import common_instances
 from bregma._boundary.description import Input
 from bregma._boundary.native import Array
 from bregma._boundary.tracing import Framework, records_gradients
 from bregma._measures.predictions import entropy, logsumexp
 
-from .listed import checked, common_instances, without_empty_places
+from .listed import checked, without_empty_places
 from .outside import closest, exactly
 
 _CONSTANT = "a TopK has no gradient: make it under torch.no_grad() or jax.lax.stop_gradient"

@@ -7,12 +7,14 @@ import numpy as np
 
 from bregma._boundary.native import Array, plain
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 from bregma._theory.beliefs.mixture import Mixture, as_belief, as_distribution
 from bregma._theory.beliefs.samples import SampleAxes, Samples
 
 from . import losses
 
 
+@untraced
 def rank_approximations(
     belief: Any, candidates: Iterable[Any], *, weights: Array = None, sample_axes: SampleAxes = None
 ) -> list[tuple[int, float]]:
@@ -50,6 +52,7 @@ def rank_approximations(
     return sorted(scored, key=lambda pair: pair[1])
 
 
+@untraced
 def point_estimate(
     belief: Any,
     loss: Literal["squared", "absolute", "zero_one"],

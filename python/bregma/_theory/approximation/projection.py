@@ -14,6 +14,7 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, plain
 from bregma._boundary.probabilities import LooksLikeProbabilities
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 from bregma._support.tables import table
 from bregma._theory.beliefs.base import Belief, kind_in_words, on_host
 from bregma._theory.beliefs.member import member_of
@@ -113,6 +114,7 @@ def _brief(value: Array) -> object:
     return f"shape {tuple(value.shape)}"
 
 
+@untraced
 def approximate(
     belief: Any,
     family: Family,

@@ -8,6 +8,7 @@ from scipy import special
 from bregma._boundary.distributions import is_distribution
 from bregma._boundary.native import Array
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 from bregma._theory.beliefs.base import as_floats
 from bregma._theory.beliefs.mixture import as_distribution
 from bregma._theory.beliefs.points import Discrete, Grid, trapezoid_weights
@@ -18,6 +19,7 @@ _MOST_VALUES = 1 << 24
 _TOLERANCE = 1e-13  # of a constraint, relative to the range of its statistic
 
 
+@untraced
 def update_belief(prior: Any, statistic: Any, expected: Array) -> Discrete | Grid:
     """The q with the least KL(q‖prior) under which `statistic` has the mean `expected`.
 

@@ -15,6 +15,7 @@ from bregma._boundary.description import Input
 from bregma._boundary.labels import counted_instances
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, is_lazy, to_numpy
+from bregma._support.compiling import untraced
 from bregma._support.tables import table
 from bregma._theory.scores.lookup import resolve
 
@@ -46,6 +47,7 @@ class EnsembleCurve:
         return table(header, zip(self.sizes, *shown, strict=True))
 
 
+@untraced
 def ensemble_curve(
     logits: Array,
     labels: Array,

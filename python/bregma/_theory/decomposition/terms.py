@@ -70,6 +70,7 @@ class Decomposition:
         self.error, self.noise, self.bias, self.variance, self.center = map(members.wrap, terms)
         self._score, self._counted, self.observed = score, counted_instances(members), observed
 
+    @untraced
     def mean(self) -> MeanTerms:
         """The terms averaged in float64. Masked instances and ignored labels do not count."""
         natives = {name: unwrap(term) for name, term in self.to_dict().items()}

@@ -12,6 +12,7 @@ from bregma._boundary.description import Input, describe
 from bregma._boundary.libraries import unwrap
 from bregma._boundary.names import agreed
 from bregma._boundary.native import Array
+from bregma._support.compiling import untraced
 from bregma._theory.generators.spaces import space_of
 
 from .summary import summary
@@ -38,6 +39,7 @@ class TotalInformation:
         return summary("information", terms)
 
 
+@untraced
 def total_information(
     logits: Array,
     *,

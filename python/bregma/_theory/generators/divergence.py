@@ -5,10 +5,12 @@ from typing import Any
 from bregma._boundary.description import Input
 from bregma._boundary.ensemble import pair
 from bregma._boundary.native import Array
+from bregma._support.compiling import untraced
 
 from .spaces import space_of
 
 
+@untraced
 def bregman_divergence(
     x: Array,
     y: Array,

@@ -33,7 +33,7 @@ struct MemberMeasures {
         const real excess = log_sum == log_sum ? log_sum : summary.lower;
         logsumexp = mul_add(tempered(summary.max) + excess, weight, logsumexp);
         entropy = mul_add(summary.entropy(), weight, entropy);
-        if (member == 0) first_log_sum = log_sum;
+        if (member == 0) first_log_sum = log_sum, tile.emit(REFERENCE_CONFIDENCE, summary.scale());
         const real shift = member ? log_sum - first_log_sum : summary.entropy();
         tile.emit_normaliser(member, summary.max, log_sum, shift);
         if (ALONE) tile.emit_confidence(summary.scale(), summary.rest() * summary.scale());
