@@ -77,6 +77,8 @@ def test_max_error_needs_labels_and_rows():
     model = classifier().fit(X[:100], y[:100]).set_params(max_error=0.05)
     with pytest.raises(ValueError, match="pass y"):
         model.calibrate(NEW)
+    with pytest.raises(ValueError, match="labels like the members' 'ant'"):
+        model.calibrate(NEW, CODES[6000:])
     with pytest.raises(ValueError, match=r"20 held-out rows.*validation_fraction"):
         model.fit(X[:100], y[:100])
     assert model.calibrate(NEW, TRUTH).threshold_.risk == 0.05

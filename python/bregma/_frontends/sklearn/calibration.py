@@ -77,6 +77,11 @@ class Calibration:
         predicted, wrong = members.classes[result.prediction], None
         if y is not None:
             check_consistent_length(predicted, y := read_labels(y))
+            if set(members.classes.tolist()).isdisjoint(y.tolist()):
+                raise ValueError(
+                    f"expected labels like the members' {members.classes.tolist()[0]!r}, got "
+                    f"{y.tolist()[0]!r}: pass y as the members saw it"
+                )
             wrong = predicted != y
         units = read_units(groups, len(predicted))
         counts = np.ones(len(units), bool)

@@ -21,17 +21,19 @@ class Spread(NamedTuple):
     """The variance that one set of data gives a figure, and its number of independent units."""
 
     variance: float
-    units: int
+    units: float
 
 
 def spread(influence: np.ndarray, examples: np.ndarray | None) -> Spread:
-    """From what each instance adds to a figure's error. `examples` numbers their examples."""
-    deviations = (
-        influence - influence.mean() if len(influence) and np.ptp(influence) else 0 * influence
-    )
+    """From what each instance adds to a figure's error. `examples` numbers their examples.
+
+    A few long examples count as fewer units than there are (Kish's effective number).
+    """
+    deviations = influence - (influence.mean() if np.ptp(influence) else influence)
+    units: float = len(influence)
     if examples is not None:
-        deviations = np.bincount(examples, deviations)[np.bincount(examples) > 0]
-    units = len(deviations)
+        sizes = np.bincount(examples).astype(np.float64)
+        deviations, units = np.bincount(examples, deviations), units**2 / float(sizes @ sizes)
     return Spread(float(deviations @ deviations) * units / (units - 1) if units > 1 else 0, units)
 
 
@@ -43,7 +45,7 @@ def estimate(value: float, *spreads: Spread) -> Estimate:
     from scipy.special import stdtrit
 
     variance, units = sum(each.variance for each in spreads), min(each.units for each in spreads)
-    trials: float = units
+    trials = units
     if units > 1 and variance > 0 and 0 < value < 1:
         trials = value * (1 - value) / variance * (_NORMAL / stdtrit(units - 1, _UPPER)) ** 2
     return Estimate(value, *map(float, wilson(value, trials)))

@@ -74,7 +74,7 @@ class Ranking:
         at_edge = (after - before) / (ends[2] - ends[0])
         parts = np.repeat(np.clip((kept - counts) / sizes + 1, 0, 1), sizes)
         found = spread(parts * (self.right - at_edge) / kept, self.examples)
-        units = max(1, round(found.units * coverage))
+        units = max(1, found.units * coverage)
         return estimate(min(1.0, float(right / kept)), found._replace(units=units))
 
     def aurc(self) -> Estimate:
