@@ -25,9 +25,8 @@ def evaluation(result: Evaluation, *, axes: Any = None) -> Any:
 
     Examples:
         >>> import bregma as bg, numpy as np
-        >>> from bregma._frontends.plot.evaluation import evaluation
         >>> logits = np.random.default_rng(0).normal(size=(3, 200, 4))
-        >>> evaluation(bg.evaluate(logits, logits[0].argmax(-1)))[0].get_xlabel()
+        >>> bg.plot.evaluation(bg.evaluate(logits, logits[0].argmax(-1)))[0].get_xlabel()
         'share answered, surest first'
     """
     if not isinstance(result, Evaluation):

@@ -71,8 +71,10 @@ def uncertainty_map(
         **{"cmap": "Purples", "aspect": "auto", **style},
     )
     threshold = getattr(model, "threshold_", None)
-    if threshold is not None and finite.size and finite.min() <= threshold.value < finite.max():
-        ax.contour(across, up, values, [threshold.value], colors="black", linewidths=0.8)
+    cut = getattr(threshold, "value", None)
+    # A model with a cut-off for each class has no one line to draw.
+    if isinstance(cut, float) and finite.size and finite.min() <= cut < finite.max():
+        ax.contour(across, up, values, [cut], colors="black", linewidths=0.8)
     classes = np.zeros(len(data), int) if y is None else np.unique(y, return_inverse=True)[1]
     colours = [f"C{number}" for number in classes.ravel()]
     ax.scatter(data[:, 0], data[:, 1], s=9, c=colours, edgecolors="white", linewidths=0.3)

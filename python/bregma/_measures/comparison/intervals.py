@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bregma._measures.evaluation.intervals import wilson
 from bregma._support.arithmetic import standard_arithmetic
 
 
@@ -73,6 +74,5 @@ def _wilson(share: float, error: float, t: float, examples: int, count: int) -> 
     """
     variance = share * (1 - share)
     trials = variance / max(error**2, variance / count) if variance else examples
-    prior = t * t / trials
-    centre, half = share + prior / 2, math.sqrt(prior * variance + prior * prior / 4)
-    return max(centre - half, 0) / (1 + prior), min((centre + half) / (1 + prior), 1)
+    low, high = wilson(share, trials, t)
+    return float(low), float(high)

@@ -16,12 +16,14 @@ from bregma._boundary.scores import in_memory, read_scores
 from bregma._measures.thresholds.records import check_alike, record, record_of
 from bregma._measures.thresholds.sample import scores_of
 from bregma._measures.uncertainty import Uncertainty
+from bregma._support.compiling import untraced
 
 from .judging import Judge, check_predictor, check_request, score_names
 from .ranking import Scored
 from .report import Evaluation
 
 
+@untraced
 def evaluate(
     logits: Array,
     labels: Array = None,

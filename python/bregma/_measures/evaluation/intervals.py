@@ -58,9 +58,9 @@ def share_of(events: np.ndarray, examples: np.ndarray | None) -> Estimate:
     return estimate(float(events.mean()), spread(events / len(events), examples))
 
 
-def wilson(share: Array, trials: Array) -> tuple[Array, Array]:
+def wilson(share: Array, trials: Array, quantile: float = _NORMAL) -> tuple[Array, Array]:
     """The ends of the interval for a share of so many independent trials."""
-    centre = share * trials + _NORMAL**2 / 2
-    reach = _NORMAL * np.sqrt(share * (1 - share) * trials + _NORMAL**2 / 4)
-    low, high = ((centre + side * reach) / (trials + _NORMAL**2) for side in (-1, 1))
+    centre = share * trials + quantile**2 / 2
+    reach = quantile * np.sqrt(share * (1 - share) * trials + quantile**2 / 4)
+    low, high = ((centre + side * reach) / (trials + quantile**2) for side in (-1, 1))
     return np.clip(low, 0, share), np.clip(high, share, 1)

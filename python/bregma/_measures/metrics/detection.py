@@ -8,10 +8,12 @@ from bregma._boundary.scores import Reject, in_memory, key_type, keys, read_scor
 from bregma._measures.thresholds.quantiles import check_numbers, shares
 from bregma._measures.thresholds.ranks import count_of
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 
 _MANY = 32  # so many scores are not all 0 or 1 while as many others are fractions
 
 
+@untraced
 def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
     """The area under the ROC curve: `P(outlier > inlier) + P(outlier = inlier) / 2`.
 
@@ -33,6 +35,7 @@ def auroc(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
     return (below + up_to) / (2 * len(negatives) * len(positives))
 
 
+@untraced
 def average_precision(inliers: Array, outliers: Array, *, reject: Reject = "high") -> float:
     """The mean, over outliers, of the precision when flagging from that outlier's score upwards.
 
@@ -49,6 +52,7 @@ def average_precision(inliers: Array, outliers: Array, *, reject: Reject = "high
     return float((true / (true + false)).mean())
 
 
+@untraced
 def fpr_at_tpr(
     inliers: Array, outliers: Array, tpr: float = 0.95, *, reject: Reject = "high"
 ) -> float:

@@ -15,6 +15,7 @@ from bregma._boundary.scores import (
 )
 from bregma._measures.thresholds.quantiles import at_positions, check_numbers, share_below, shares
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 
 from .curves import running_losses
 
@@ -43,6 +44,7 @@ class Retention(NamedTuple):
     mean: Array
 
 
+@untraced
 def risk_coverage(scores: Array, losses: Array, *, reject: Reject = "high") -> RiskCoverage:
     """The mean loss of the instances kept, against their share.
 
@@ -62,6 +64,7 @@ def risk_coverage(scores: Array, losses: Array, *, reject: Reject = "high") -> R
     return RiskCoverage(wrap(counts / counts[-1]), wrap(totals / counts))
 
 
+@untraced
 def aurc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
     """The area under the risk-coverage curve; lower is better. Arguments as for `risk_coverage`.
 
@@ -77,6 +80,7 @@ def aurc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
     return _area(counts, totals) / int(counts[-1])
 
 
+@untraced
 def augrc(scores: Array, losses: Array, *, reject: Reject = "high") -> float:
     """The area under the generalised risk-coverage curve. Arguments as for `risk_coverage`.
 

@@ -70,7 +70,7 @@ def for_share(
             f"{_in_group(group, len(tied) - 1)}the threshold {cuts[group]:g} keeps {kept:.1%} of "
             f"these scores, not {keep:.1%}, because they are tied or infinite there: choose "
             "another keep, or a measure or type that tells them apart",
-            stacklevel=3,
+            stacklevel=4,
         )
     return cuts.get(None, cuts)
 
@@ -105,7 +105,7 @@ def for_risk(
             guessed = reject is None and backwards and _are_confidences(sample.scores)
             cure = "Pass more, allow a higher loss, or use a better model or measure"
             raise ValueError(f"{problem}. {f'But {_CONFIDENCES}' if guessed else cure}")
-        warnings.warn(f"{problem}. All instances of such a group are flagged", stacklevel=3)
+        warnings.warn(f"{problem}. All instances of such a group are flagged", stacklevel=4)
     return cuts.get(None, cuts), kept / sample.scores.size
 
 

@@ -9,8 +9,10 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, to_numpy
 from bregma._boundary.scores import Reject, read_scores
 from bregma._support.arithmetic import standard_arithmetic
+from bregma._support.compiling import untraced
 
 
+@untraced
 def quantile(
     scores: Array, q: Array, *, nan_policy: Literal["raise", "omit", "propagate"] = "raise"
 ) -> Array:

@@ -10,6 +10,7 @@ from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.native import Array, side_by_side
 from bregma._boundary.scores import Reject, check_reject, read_paired
 from bregma._measures.uncertainty import Reduction, Uncertainty
+from bregma._support.compiling import untraced
 from bregma._support.options import option
 
 from . import fields, fitting, storage
@@ -107,6 +108,7 @@ class Threshold:
             raise TypeError(f"expected the measure's name, got {self.measure!r}")
 
     @classmethod
+    @untraced
     def fit(
         cls,
         scores: Array | Uncertainty,
@@ -149,6 +151,7 @@ class Threshold:
         return asked._fitted(value, sample, members, classes)
 
     @classmethod
+    @untraced
     def for_risk(
         cls,
         scores: Array | Uncertainty,
@@ -192,6 +195,7 @@ class Threshold:
         value, kept = fitting.for_risk(sample, risk, known, guarantee)
         return dataclasses.replace(asked, keep=kept)._fitted(value, sample, members, classes)
 
+    @untraced
     def flag(self, scores: Array | Uncertainty, *, by: Array = None) -> Array:
         """Whether each score is strictly beyond `value`, or NaN.
 
@@ -203,6 +207,7 @@ class Threshold:
         flagged = ~self._keeps(sample)
         return sample.wrap(flagged if sample.mask is None else flagged & sample.mask)
 
+    @untraced
     def classify(
         self, scores: Array | Uncertainty, predictions: Array, *, by: Array = None
     ) -> Array:

@@ -41,10 +41,10 @@ struct Part {
 
 // The same within a range of classes, taken as a distribution of its own.
 struct Range : Part {
+    real level;       // the member's own logit at the pivot
     real drift;       // the pivot's step from the centre
     real base, mean;  // the centre's logit there is the first member's, plus the mean step
     real log_mass;    // the centre's log-sum-exp, less that logit
-    real level;       // the member's own logit there
 
     // The chain rule: the divergence over two ranges is the mean of those within them, plus that of
     // a two-class distribution with a class for each range.
@@ -311,7 +311,7 @@ class Divergence {
         const real mean = pivot_mean * LN_2, log_mass = log_1p(rest * (1 / BOOSTED));
         const real step = (tempered(own.pivot) - mean) * factor;
         const real level = WANTED & NORMALISERS ? pivot_base + own.pivot : 0;
-        ranges.leave(member - PAIR, {part, step, pivot_base, mean, log_mass, level}, !recorded);
+        ranges.leave(member - PAIR, {part, level, step, pivot_base, mean, log_mass}, !recorded);
     }
 
     DEVICE void count(int member, const Part& part) {
