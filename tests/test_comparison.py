@@ -318,3 +318,20 @@ def test_instances_do_not_broadcast(models, part):
             bg.compare(*both)
     expected = bg.kl_divergence(reference[part], candidate[part])
     assert_array_equal(bg.compare(reference[part], candidate[part]).kl, expected)
+
+
+def test_the_guard_sees_the_classes_that_are_cut():
+    with pytest.raises(ValueError, match="look like probabilities"):
+        bg.compare([[0.7, 0.1, 0.05, 0.15]], [[0.1, 0.7, 0.05, 0.15]], classes=3)
+
+
+def test_a_missing_id_is_refused():
+    with pytest.raises(TypeError, match="missing"):
+        bg.compare([[0, 2]] * 3, [[0, 3]] * 3, ids=["a", np.nan, np.nan])
+
+
+def test_labels_beside_lazy_logits_may_be_reused():
+    logits, labels = pytest.importorskip("dask.array").from_array(np.log([[9.0, 1]])), np.array([0])
+    result = bg.compare(logits, logits, labels)
+    labels[:] = 1
+    assert result.reference_perplexity == pytest.approx(1 / 0.9)

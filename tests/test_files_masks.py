@@ -206,3 +206,7 @@ def test_a_resumed_run_sees_that_the_mask_changed():
     saved("1.npy", Z[:, 3:]), saved("m.npy", COUNTS)
     output_of(*words)
     assert_allclose(np.load("out.npy"), EXPECTED)
+
+
+def test_the_guard_sees_the_classes_that_are_cut():
+    assert "percentages" in refusal("score", saved("p.npy", 100 * softmax(Z, -1)), "--classes", "3")

@@ -141,7 +141,7 @@ def test_settings_of_the_dense_side():
     assert_allclose(bg.kl_divergence(stored[1], Q)[1], expected[1])
     assert_allclose(bg.kl_divergence(stored, Q[1], mask=mask)[1], (expected * mask)[1])
     assert_allclose(bg.kl_divergence(stored[..., 2], Q[:, 2]), expected[:, 2])
-    assert_allclose(bg.compare(stored, np.c_[Q, Q], classes=30).kl, expected)
+    assert_allclose(bg.compare(stored, np.c_[Q, Q - 40], classes=30).kl, expected)
     assert bg.kl_divergence(stored[:0], Q[:0]).shape == (0, 6)
 
 
@@ -237,3 +237,17 @@ def test_results_return_in_the_callers_library(library):
     for kl in (result.kl, bg.kl_divergence(stored, q)):
         assert type(kl) is type(stored.ids) is type(convert(p))
         assert_array_equal(np.asarray(kl), expected, strict=True)
+
+
+def test_cutting_only_the_dense_side_is_refused():
+    logits = np.array([[2.0, 1, 0, 0]])
+    with pytest.raises(ValueError, match="cannot be cut"):
+        bg.compare(bg.TopK.from_logits(logits, 2), logits, classes=3)
+    assert bg.compare(bg.TopK.from_logits(logits[:, :3], 2), logits[..., :3]).mean_kl < 1e-15
+
+
+def test_bounds_from_different_classes_are_not_ranked(rng):
+    reference, candidate = rng.normal(0, 2, (2, 9, 30))
+    few, more = (bg.compare(bg.TopK.from_logits(reference, k), candidate) for k in (2, 5))
+    with pytest.raises(ValueError, match="cannot be ranked"):
+        few.versus(more)

@@ -98,7 +98,8 @@ def test_one_graph_serves_any_number_of_instances():
     graphs = []
 
     def loss(z):
-        return bg.kl_divergence(z[0, :1], z[1]) + bg.bregman_information(z)
+        information = bg.bregman_information(z, weights=np.array([1.0, 2, 3]))
+        return bg.kl_divergence(z[0, :1], z[1]) + information + bg.logsumexp(z, (0, -1))
 
     def backend(graph, _):
         graphs.append(graph)
@@ -167,3 +168,29 @@ def test_other_derivatives_are_refused():
     forward = torch.autograd.forward_ad
     with forward.dual_level(), pytest.raises(ValueError, match="reverse mode"):
         bg.entropy(forward.make_dual(z.detach(), z.detach()))
+
+
+def test_torch_func_is_refused():
+    for transform in (torch.vmap, torch.func.jacrev):
+        with pytest.raises(ValueError, match="whole batch"):
+            transform(bg.entropy)(logits().detach())
+
+
+@pytest.mark.parametrize(
+    "convert", [np.flip, lambda z: np.broadcast_to(z, z.shape), np.ndarray.tolist]
+)
+def test_a_teacher_of_another_library_passes_the_usual_checks(convert):
+    teacher, student = convert(ensemble((4, 3), ">f8")), logits()[0]
+    assert torch.equal(
+        bg.kl_divergence(teacher, student), bg.kl_divergence(teacher, student.detach())
+    )
+    with pytest.raises(ValueError, match="masked array"):
+        bg.kl_divergence(np.ma.masked_less(teacher, 0), student)
+
+
+def test_labels_and_a_mask_may_be_reused_before_the_backward_pass():
+    z, labels, mask = logits(), LABELS.numpy().copy(), MASK.numpy().copy()
+    loss = bg.cross_entropy(z[0], labels, mask=mask).sum()
+    labels[:], mask[:] = 0, True
+    expected = torch.nn.functional.cross_entropy(z[0, MASK], LABELS[MASK], reduction="sum")
+    torch.testing.assert_close(*(torch.autograd.grad(each, z) for each in (loss, expected)))

@@ -113,7 +113,7 @@ pub struct Scratch<V> {
 }
 
 impl<V: Vector> Scratch<V> {
-    const ROWS: usize = 5;
+    const ROWS: usize = 6;
 
     pub(super) fn new(members: usize, longest: usize) -> Result<Self, Stop> {
         let rows = |count| Rows::new(count, longest);

@@ -24,6 +24,14 @@ pub fn two_sum<V: Vector>(a: V, b: V) -> (V, V) {
     (sum, (a - (sum - part)) + (b - part))
 }
 
+/// `a - b`, and exactly its rounding error.
+#[inline(always)]
+pub fn two_difference<V: Vector>(a: V, b: V) -> (V, V) {
+    let difference = a - b;
+    let part = a - difference;
+    (difference, (a - (difference + part)) + (part - b))
+}
+
 /// What [`Reduced::new`] takes to multiply its result by `2^boost`, for an integer `boost`.
 ///
 /// At this magnitude floats are integers, so that adding it leaves an exponent field in the low bits.
@@ -59,6 +67,13 @@ impl<V: Vector> Reduced<V> {
     #[inline(always)]
     pub fn exp(self) -> V {
         self.scale * self.mantissa()
+    }
+
+    /// `eˣ - 1` without a boost, within `3 + 2|x|` ULP.
+    #[inline(always)]
+    pub fn exp_m1(self) -> V {
+        let small = (self.r * self.r).mul_add(curvature::<V, false>(self.r), self.r);
+        small.mul_add(self.scale, self.scale - 1.0)
     }
 
     /// [`Reduced::exp`] with a further error of up to a thirtieth of `TOLERANCE`.

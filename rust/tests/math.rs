@@ -93,6 +93,8 @@ impl Task for Bounds {
             |y| y.exp2() / V::Real::POWER_UNIT,
             |_| 4.0 + V::Real::POWER_ROUNDINGS,
         );
+        let exp_m1 = |x: V| math::Reduced::new(x, math::boosted(0.0)).exp_m1();
+        hold::<V>("exp_m1", up_to(range), exp_m1, f64::exp_m1, |x| 3.0 + 2.0 * x.abs());
         remainders::<V, false>(up_to(range), up_to(math::NEAR_ZERO));
         remainders::<V, true>(up_to(range), up_to(math::NEAR_ZERO));
         hold::<V>(

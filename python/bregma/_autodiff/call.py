@@ -100,7 +100,7 @@ def _describe(call: Call, operands: Operands) -> Ensemble:
 def refuse_probabilities() -> ValueError:
     return ValueError(
         'only logits have gradients, so with input="probs" the result cannot be a loss: pass '
-        "logits or log-probabilities"
+        "logits, and the logarithm of any probabilities"
     )
 
 

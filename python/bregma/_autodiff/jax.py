@@ -21,6 +21,11 @@ ARRAY = jax.Array
 _DLPACK_CPU = 1
 
 
+def hides_values() -> bool:
+    """Whether even NumPy's arrays are being traced, which JAX never does."""
+    return False
+
+
 def _forward(call: Call, operands: Operands, saving: bool) -> tuple[Array, Array]:
     shape, saved, single = passes.results_of(operands.stacks, saving)
     dtype = xp.float32 if single else jax.dtypes.canonicalize_dtype(xp.float64)
@@ -41,8 +46,10 @@ def apply(call: Call, operands: Operands) -> Array:
 def _save(call: Call, primals: Operands) -> tuple[Array, Any]:
     if call.input == "probs":
         raise passes.refuse_probabilities()
-    if primals.weights is not None and primals.weights.perturbed:
-        raise ValueError("only logits have gradients: pass jax.lax.stop_gradient(weights)")
+    if any(other is not None and other.perturbed for other in primals[1:]):
+        raise ValueError(
+            "only logits have gradients: pass the weights, labels and mask through stop_gradient"
+        )
     operands = custom_vjp_primal_tree_values(primals)
     value, normalisers = _forward(call, operands, True)
     # Only arrays pass to the backward rule, so the structure of this list says what is wanted.

@@ -1,6 +1,5 @@
 """From the arguments of a loss to an operator's call. A compiler traces this code."""
 
-from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
@@ -8,7 +7,9 @@ import numpy as np
 from bregma._boundary.arrangement import as_stack, check_classes, member_stacks, pair_stacks
 from bregma._boundary.description import VALUES
 from bregma._boundary.ensemble import checked_temperature, encoding_of
-from bregma._boundary.native import Array, Native, plain
+from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import Names, check_no_ids, common_names
+from bregma._boundary.native import Array, Native, on_device, plain
 from bregma._boundary.tracing import Framework, framework_of
 
 from .call import Call, Operands
@@ -26,6 +27,7 @@ class Loss:
         self._operator, self._encoding = operator, encoding_of(call.input, call.binary)
         temperature = checked_temperature(call.temperature, self._encoding)
         self._call, self._mask = call._replace(temperature=temperature), mask
+        self._names: Names = None
 
     def of_prediction(self, logits: Array, axis: int, labels: Array = None) -> Array:
         return self._apply([as_stack(logits, axis, self._call.binary, view=self._view)], labels)
@@ -35,7 +37,7 @@ class Loss:
         shape, xp = (*instances, stacks[0].data.shape[-1]), self._operator.xp
         for i, (data, *_) in enumerate(stacks):
             if tuple(data.shape[1:]) != shape:
-                stacks[i] = self._view(xp.broadcast_to(data[0], shape)[None])
+                stacks[i] = Native(xp.broadcast_to(data[0], shape)[None], False, plain)
         return self._apply(stacks)
 
     def of_ensemble(
@@ -44,26 +46,36 @@ class Loss:
         stacks, _ = member_stacks(logits, member_axis, class_axis, self._encoding, 2, self._view)
         return self._apply(stacks, weights=weights)
 
-    def _view(self, array: Array, name: str = "") -> Native:
-        return Native(self._array(array), False, plain)
+    def _view(self, array: Array, name: str) -> Native:
+        return Native(self._array(array, name), False, plain)
 
-    def _array(self, array: Array) -> Array:
-        xp = self._operator.xp
-        if array is None or isinstance(array, self._operator.ARRAY):
+    def _array(self, array: Array, name: str, copy: bool = False) -> Array:
+        """Any argument as an array of the framework, once it has passed the usual checks."""
+        operator = self._operator
+        if array is None or isinstance(array, operator.ARRAY):
             return array
         if framework_of(array):
-            return xp.stack([self._array(item) for item in array])
-        return xp.asarray(np.asarray(array))
+            return operator.xp.stack([self._array(item, name, copy) for item in array])
+        if operator.hides_values():
+            return operator.xp.asarray(np.asarray(array))
+        is_logits = name in ("logits", "p", "q")
+        self._names = common_names([array], self._call.binary or not is_logits, self._names)
+        if is_logits and self._call.input != "probs":
+            check_no_ids([array])
+        values = unwrap(array, name).values()
+        if not on_device(values):
+            values = np.require(values, values.dtype.newbyteorder("="), ["C", "A", "W"])
+        return operator.xp.asarray(values.copy() if copy else values)
 
-    def _apply(
-        self, stacks: Sequence[Native], labels: Array = None, weights: Array = None
-    ) -> Array:
+    def _apply(self, stacks: list[Native], labels: Array = None, weights: Array = None) -> Array:
         call = self._call
         check_classes(stacks[0], VALUES if call.output == "logsumexp" else self._encoding)
-        if framework_of(weights) or isinstance(weights, self._operator.ARRAY):
-            weights = self._array(weights)
-        elif weights is not None:  # as a constant, which keeps float64 in JAX too
-            call, weights = call._replace(weights=tuple([float(w) for w in weights])), None
-        arrays = [stack.data for stack in stacks]
-        operands = Operands(arrays, self._array(labels), self._array(self._mask), weights)
-        return self._operator.apply(call, operands)
+        constant = not (isinstance(weights, self._operator.ARRAY) or framework_of(weights))
+        if weights is not None and constant and not self._operator.hides_values():
+            # JAX would narrow an array to float32.
+            call = call._replace(weights=tuple(unwrap(weights, "weights").values().tolist()))
+            weights = None
+        # The backward pass reads these again, when the caller may have filled them anew.
+        small = {"labels": labels, "mask": self._mask, "weights": weights}
+        others = [self._array(array, name, copy=True) for name, array in small.items()]
+        return self._operator.apply(call, Operands([stack.data for stack in stacks], *others))

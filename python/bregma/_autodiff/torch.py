@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from bregma._boundary.tracing import records_gradients
+from bregma._boundary.tracing import records_gradients, refuse_transforms
 
 from . import call as passes
 from .call import Call, Operands
 
-xp, ARRAY = torch, torch.Tensor
+xp, ARRAY, hides_values = torch, torch.Tensor, torch.compiler.is_compiling
 
 # The fields of `Operands` and of `Call`.
 _ARGUMENTS = (
@@ -28,6 +28,8 @@ def apply(call: Call, operands: Operands) -> Any:
     saving = any(records_gradients(stack) for stack in stacks)
     if saving and call.input == "probs":
         raise passes.refuse_probabilities()
+    for stack in () if hides_values() else stacks:
+        refuse_transforms(stack)
     for stack in stacks:
         if not stack.is_cpu:
             stacks = [each.to(stack.device) for each in stacks]

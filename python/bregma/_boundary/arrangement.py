@@ -105,7 +105,7 @@ def as_stack(
     if scalar:
         return Native(data[None, ..., None], bfloat16, wrap)
     if axis != -1 or not data.ndim:
-        last = _axis(axis, data.shape, "axis")
+        last = axis_number(axis, data.shape)
         data = _permuted(data, (*[i for i in range(data.ndim) if i != last], last))
     return Native(data[None], bfloat16, wrap)
 
@@ -133,7 +133,7 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
     data = array.data
     if member_axis == 0 and class_axis == -1 and data.ndim > 1 and not encoding.scalar:
         return array
-    first = _axis(member_axis, data.shape, "member_axis")
+    first = axis_number(member_axis, data.shape, "member_axis")
     if encoding.scalar:
         if class_axis != -1:
             raise ValueError(
@@ -141,7 +141,7 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
                 + option("class_axis", class_axis)
             )
         data = data[..., None]
-    last = _axis(class_axis, data.shape, "class_axis")
+    last = axis_number(class_axis, data.shape, "class_axis")
     if first == last and encoding.kind == "values":
         raise ValueError(
             "expected (members, ..., values), with each member's parameters, densities or draws "
@@ -157,9 +157,12 @@ def _arrange(array: Native, member_axis: int, class_axis: int, encoding: Encodin
     return array.holding(_permuted(data, (first, *between, last)))
 
 
-def _axis(axis: int, shape: Shape, name: str) -> int:
+def axis_number(axis: int, shape: Shape, name: str = "axis") -> int:
+    """The axis, counted from the first."""
     if not -len(shape) <= operator.index(axis) < len(shape):
-        raise ValueError(f"{option(name, axis)} is out of range for an array of shape {shape}")
+        raise ValueError(
+            f"{option(name, axis)} is out of range for an array of shape {tuple(shape)}"
+        )
     return axis % len(shape)
 
 

@@ -8,6 +8,7 @@ from bregma._support.arithmetic import standard_arithmetic
 
 from .description import Ensemble
 from .libraries import unwrap
+from .masks import lasting
 from .names import common_names
 from .native import Array, Native, is_lazy, plain, side_by_side, to_numpy
 
@@ -34,7 +35,7 @@ def labelled(members: Ensemble, labels: Array, ignore_index: int | None) -> Ense
             values = np.where(mask, values, 0)
         whole = values.map_blocks(_whole, dtype=np.int64) if is_lazy(values) else _whole(values)
         native = Native(whole, False, plain)
-    members = members.with_extras(labels=native)
+    members = members.with_extras(labels=native.holding(lasting(native.data, members)))
     members.ignore_index = None if ignore_index is None else operator.index(ignore_index)
     return members
 

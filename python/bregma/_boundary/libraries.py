@@ -10,7 +10,7 @@ import numpy as np
 from bregma._support.extras import require
 
 from .native import Array, Native, Wrap, common_wrap, plain, type_error
-from .tracing import LOSSES, records_gradients
+from .tracing import LOSSES, records_gradients, refuse_transforms
 
 
 def unwrap(array: Array, name: str = "logits") -> Native:
@@ -76,11 +76,12 @@ def _stacked(items: list[Native], name: str) -> Native:
 
 def _torch(tensor: Array, name: str) -> Native:
     torch = sys.modules["torch"]
-    if records_gradients(tensor) or torch.autograd.forward_ad.unpack_dual(tensor)[1] is not None:
+    refuse_transforms(tensor)
+    if records_gradients(tensor):
         raise ValueError(
             f"{name} is a tensor that is recording gradients, but this result cannot be a loss: "
-            "pass tensor.detach(), or run the model under torch.no_grad(). Gradients, in reverse "
-            f"mode, are offered by {LOSSES} with its default estimator and generator"
+            "pass tensor.detach(), or run the model under torch.no_grad(). Gradients are "
+            f"offered by {LOSSES} with its default estimator and generator"
         )
     if tensor.requires_grad:
         tensor = tensor.detach()

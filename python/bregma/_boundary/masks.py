@@ -16,16 +16,25 @@ _WINDOW = 1 << 12  # instances that are searched at a time, so that their indice
 def masked(members: Ensemble, mask: Array) -> Ensemble:
     """`members` with a boolean for each instance, which is true if that instance counts."""
     native = unwrap(mask, "mask")
-    common_names([mask], True, members.names)
+    names = common_names([mask], True, members.names)
     if native.data.shape != members.instances:
         raise ValueError(
             f"expected a mask with one entry per instance, shape {members.instances}, got shape "
-            f"{native.data.shape}: to mask classes, set their logits to -inf"
+            f"{native.data.shape}: slice it as the logits were. To mask classes, set their logits "
+            "to -inf"
         )
     values = native.values()
     if values.dtype.kind != "b":
         values = values.map_blocks(_booleans, dtype=bool) if is_lazy(values) else _booleans(values)
-    return members.with_extras(mask=Native(values, False, plain))
+    members = members.with_extras(mask=Native(lasting(values, members), False, plain))
+    members.names = names
+    return members
+
+
+def lasting(values: Array, members: Ensemble) -> Array:
+    """`values`, or a copy if they will be read only when the members are computed."""
+    waits = any(is_lazy(stack.data) for stack in members.stacks)
+    return values.copy() if waits and not is_lazy(values) else values
 
 
 def _booleans(values: Array) -> Array:

@@ -29,3 +29,15 @@ def framework_of(*arguments: Array) -> Framework | None:
 
 def records_gradients(tensor: Array) -> bool:
     return tensor.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def refuse_transforms(tensor: Array) -> None:
+    """Raise for a tensor whose tangent or mapped axis would be lost."""
+    torch = sys.modules["torch"]
+    if torch.func.debug_unwrap(tensor) is not tensor:
+        raise ValueError(
+            "bregma cannot run inside torch.func or torch.vmap: pass the whole batch, which may "
+            "have any number of axes, and differentiate with backward()"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError("bregma differentiates in reverse mode alone: use backward()")

@@ -3,12 +3,11 @@
 import numbers
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from bregma._autodiff.call import Call
 from bregma._autodiff.losses import Loss
 from bregma._backends.dispatch import reduce
-from bregma._boundary.arrangement import as_stack
+from bregma._boundary.arrangement import as_stack, axis_number
 from bregma._boundary.description import Input, describe
 from bregma._boundary.ensemble import member_weights, pair, prediction, tempered
 from bregma._boundary.labels import labelled
@@ -41,9 +40,11 @@ def logsumexp(
         if mask is not None:
             raise ValueError("expected one axis with a mask: reshape x, so that the axes are one")
         whole = x if framework else unwrap(x, "x").data
-        axes = range(whole.ndim) if axis is None else normalize_axis_tuple(axis, whole.ndim)
+        axes = [axis_number(a, whole.shape) for a in (range(whole.ndim) if axis is None else axis)]
+        if len(set(axes)) < len(axes):
+            raise ValueError(f"expected each axis once, got axis={axis}")
         if not axes:
-            x, axes = x[..., None] if framework else unwrap(x).holding(whole[..., None]), (-1,)
+            x, axes = x[..., None] if framework else unwrap(x).holding(whole[..., None]), [-1]
         # One axis at a time from the last, since joining them might copy the array.
         for each in sorted(axes, reverse=True):
             x, temperature = logsumexp(x, each, temperature=temperature), 1.0
@@ -154,10 +155,11 @@ def js_divergence(
         >>> print(round(bg.js_divergence([1, 0], [0, 1], input="probs"), 4))
         0.6931
     """
-    if not (isinstance(beta, numbers.Real) and 0 < float(beta) < 1):
+    if not isinstance(beta, numbers.Real):
+        raise TypeError(f"expected a plain number as beta, got {type(beta).__name__}: pass a float")
+    if not 0 < float(beta) < 1:
         raise ValueError(
-            f"expected a plain number strictly between 0 and 1 as beta, got {beta}: at either end "
-            "use kl_divergence"
+            f"expected beta strictly between 0 and 1, got {beta}: at either end use kl_divergence"
         )
     shares = None if beta == 0.5 else (float(beta), 1 - float(beta))
     call = Call("mutual_information", input, binary, temperature, weights=shares)

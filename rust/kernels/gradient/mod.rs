@@ -101,26 +101,34 @@ pub struct Gradients<V> {
 }
 
 /// What one sweep over a row's blocks does with each member's terms.
-#[derive(Clone, Copy)]
-struct Sweep<V> {
-    /// If given, the entries are multiplied by it and stored.
-    upstream: Option<V>,
-    /// Whether a sweep that stores nothing keeps the terms and probabilities for the next.
-    keeps: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sweep {
+    /// Adds them up, to find the correction.
+    Sum,
+    /// The same, and keeps them and the probabilities for [`Sweep::StoreKept`].
+    SumAndKeep,
+    /// Corrects them, and stores the gradient.
+    Store,
+    StoreKept,
 }
 
-impl<V: Vector> Sweep<V> {
+impl Sweep {
     #[inline(always)]
-    fn run(
+    fn stores(self) -> bool {
+        matches!(self, Sweep::Store | Sweep::StoreKept)
+    }
+
+    #[inline(always)]
+    fn run<V: Vector>(
         self,
         (block, scratch): (&mut Block<V>, &mut Scratch<V>),
         (backward, start): (&Backward, &Start<V>),
+        upstream: V,
         residuals: &mut [Residual<V>],
     ) {
         let (logits, of) = (block.table(Read::Stored), backward.of);
-        let [p, entries, pool, means, spare] = scratch.rows.lend();
-        let recalls = self.keeps && self.upstream.is_some();
-        let centre = (of == BregmanInformation && !recalls)
+        let [p, entries, pool, means, spare, ratios] = scratch.rows.lend();
+        let centre = (of == BregmanInformation && self != Sweep::StoreKept)
             .then(|| terms::Centre::of(logits, start, &mut scratch.exps, [pool, means], spare));
         let first_kept = logits.index() * 2 * residuals.len();
         for (i, residual) in residuals.iter_mut().enumerate() {
@@ -129,22 +137,21 @@ impl<V: Vector> Sweep<V> {
                 *residual = Residual::new(V::from(0.0));
                 continue;
             }
-            let [p, entries] = match self.keeps {
-                true => scratch.kept.lend_from(first_kept + 2 * i),
-                false => [&mut *p, &mut *entries],
+            let [p, entries] = match self {
+                Sweep::SumAndKeep | Sweep::StoreKept => scratch.kept.lend_from(first_kept + 2 * i),
+                _ => [&mut *p, &mut *entries],
             };
-            if !recalls {
-                terms::probabilities(logits, i, &start.members[i], p);
+            if self != Sweep::StoreKept {
                 match &centre {
-                    Some(centre) => centre.terms(start, i, p, entries),
-                    None => terms::fill(of, logits, start, i, p, [entries, spare]),
+                    Some(centre) => centre.terms(logits, start, i, [p, entries]),
+                    None => terms::fill(of, logits, start, i, [p, entries, spare, ratios]),
                 }
             }
-            let Some(upstream) = self.upstream else {
+            if !self.stores() {
                 *residual =
                     Residual { sum: total(&logits, entries), ..Residual::new(V::from(0.0)) };
                 continue;
-            };
+            }
             if has_correction(backward) {
                 let correction = match logits.whole {
                     true => total(&logits, entries),
@@ -197,16 +204,23 @@ impl<V: Vector> Gradients<V> {
             for member in start.members {
                 upstream = member.log_sum.mul_add(0.0, upstream);
             }
-            let mut last = tile.is_whole() || !has_correction(backward);
-            let keeps =
-                !(last || start.knows_corrections) && tile.keep_rows(2 * start.members.len())?;
-            loop {
-                let upstream = (last || start.knows_corrections).then_some(upstream);
-                let sweep = Sweep { upstream, keeps };
+            // Either c is known or found on the way, or a first sweep must find it.
+            let settled = tile.is_whole() || !has_correction(backward);
+            let (first, second) = match settled || start.knows_corrections {
+                true => (Sweep::Store, Sweep::Store),
+                false if tile.keep_rows(2 * start.members.len())? => {
+                    (Sweep::SumAndKeep, Sweep::StoreKept)
+                }
+                false => (Sweep::Sum, Sweep::Store),
+            };
+            let mut accurate = start.suits_single;
+            for sweep in [first, second] {
                 tile.scan(
                     &mut self.residuals,
                     #[inline(always)]
-                    |block, scratch, all| sweep.run((block, scratch), (backward, &start), all),
+                    |block, scratch, all| {
+                        sweep.run((block, scratch), (backward, &start), upstream, all)
+                    },
                     #[inline(always)]
                     |totals, parts| {
                         for (total, part) in totals.iter_mut().zip(parts.iter()) {
@@ -214,18 +228,18 @@ impl<V: Vector> Gradients<V> {
                         }
                     },
                 )?;
-                let accurate = are_accurate(&self.residuals, tile, backward) & start.suits_single;
-                if last || (upstream.is_some() && accurate.all()) {
-                    if single {
-                        retries.defer(tile, Pass::Careful, !accurate);
-                    }
-                    return Ok(());
+                accurate = are_accurate(&self.residuals, tile, backward) & start.suits_single;
+                if settled || (sweep.stores() && accurate.all()) {
+                    break;
                 }
                 for (anchor, residual) in start.anchors.iter_mut().zip(self.residuals.iter()) {
                     anchor.correction += residual.sum;
                 }
-                last = true;
             }
+            if single {
+                retries.defer(tile, Pass::Careful, !accurate);
+            }
+            Ok(())
         })
     }
 }

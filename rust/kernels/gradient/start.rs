@@ -149,20 +149,21 @@ fn load<V: Vector>(
 ) -> Option<V> {
     let (instance, count) = (tile.instances_in(1).next()?, members.len());
     let saved = &backward.normalisers.as_chunks::<3>().0[instance * count..][..count];
-    let number = |member: usize, place: usize| f64::from(saved[member][place]);
+    let [_, first_log_sum, value] = saved[0].map(f64::from);
     for (i, (stats, anchor)) in members.iter_mut().zip(&mut *anchors).enumerate() {
-        let (level, log_sum) = (V::from(number(i, 0)), V::from(number(i, 1)));
-        *stats = RowStats::normalised(level, tile.inverse_temperature(), log_sum);
-        let shift = V::from(if i == 0 { 0.0 } else { number(i, 2) });
-        *anchor =
-            Anchor { shift, opposite: number(count - 1 - i, 0).into(), correction: 0.0.into() };
+        let ([level, log_sum, shift], [opposite, ..]) = (saved[i], saved[count - 1 - i]);
+        let [level, log_sum, opposite] = [level, log_sum, opposite].map(f64::from);
+        *stats = RowStats::normalised(level.into(), tile.inverse_temperature(), log_sum.into());
+        let shift = V::from(if i == 0 { 0.0 } else { shift.into() });
+        *anchor = Anchor { shift, opposite: opposite.into(), correction: V::from(0.0) };
     }
-    anchors[0].correction = V::from(match backward.of {
-        ExpectedEntropy => number(0, 2) - number(0, 1),
-        KlDivergence => number(0, 2) - number(1, 2),
-        _ => 0.0,
-    });
-    (!number(0, 2).is_nan()).then(|| V::from(number(0, 2)))
+    // Each value is the sum of the first member's terms, but for what those are measured from.
+    anchors[0].correction = match backward.of {
+        ExpectedEntropy => V::from(value - first_log_sum),
+        KlDivergence => V::from(value) - anchors[1].shift,
+        _ => V::from(0.0),
+    };
+    (!value.is_nan()).then_some(V::from(value))
 }
 
 /// Reads the rows for what [`load`] would give.

@@ -20,13 +20,14 @@ use crate::kernels::sum::ClassSums;
 use crate::layout::{Rows, Table};
 use crate::output::Output::{self, *};
 use crate::simd::math::{
-    Logarithm, Reduced, add_remainder_near_zero, boosted, exp, is_near_zero, ln, two_sum, vanishing,
+    Logarithm, Reduced, add_remainder_near_zero, boosted, exp, is_near_zero, ln, two_difference,
+    vanishing,
 };
 use crate::simd::{Mask, Real, Vector, fitted_pipeline, pipeline};
 
 /// Fills `p` with those of member `i`.
 #[inline(never)]
-pub fn probabilities<V: Vector>(logits: Table<V>, i: usize, stats: &RowStats<V>, p: &mut [V]) {
+fn probabilities<V: Vector>(logits: Table<V>, i: usize, stats: &RowStats<V>, p: &mut [V]) {
     vectorised!({
         let (row, stats, mut prefetcher) = (logits.row(i), *stats, logits.prefetcher(i));
         pipeline(
@@ -58,35 +59,93 @@ struct Steps<V>((V, V));
 impl<V: Vector> Steps<V> {
     #[inline(always)]
     fn new(own: V, other: V) -> Self {
-        Steps(two_sum(own, -other))
+        Steps(two_difference(own, other))
     }
 
     #[inline(always)]
     fn at(self, own: V, other: V) -> V {
-        let (high, low) = two_sum(own, -other);
+        let (high, low) = two_difference(own, other);
         (high - self.0.0) + (low - self.0.1)
     }
 }
 
-/// The terms of member `i`, for any function but Bregman Information.
+/// Fills `p` for member `i`, and `t` with p less the `reference`. `log_ratio` gives the logarithm of their
+/// ratio, or NaN. It holds the digits that subtracting would lose, and spares an exponential.
+#[inline(always)]
+fn differences<V: Vector>(
+    (logits, i, stats): (Table<V>, usize, &RowStats<V>),
+    reference: &[V],
+    log_ratio: impl Fn(usize) -> V,
+    [p, t]: [&mut [V]; 2],
+) {
+    // Within this, a reference that underflowed leaves out less than 1e-32. Other classes are redone.
+    const MOST: f64 = 12.0;
+    let (p, reference, mut prefetcher) =
+        (&mut p[..t.len()], &reference[..t.len()], logits.prefetcher(i));
+    let mut ordinary = V::from(0.0).eq(0.0);
+    fitted_pipeline::<V, _, _>(
+        t.len(),
+        #[inline(always)]
+        |j| {
+            prefetcher.fetch::<V>();
+            let x = log_ratio(j);
+            ordinary = ordinary & x.abs().lt(MOST);
+            x
+        },
+        #[inline(always)]
+        |_, x| Reduced::new(x, boosted(0.0)),
+        #[inline(always)]
+        |j, x| {
+            t[j] = x.exp_m1() * reference[j];
+            p[j] = t[j] + reference[j];
+        },
+    );
+    for j in 0..if ordinary.all() { 0 } else { t.len() } {
+        let ordinary = log_ratio(j).abs().lt(MOST);
+        if !ordinary.all() {
+            let own = exp(stats.log_probability(logits.row(i).get(j)));
+            (p[j], t[j]) =
+                (V::select(ordinary, p[j], own), V::select(ordinary, t[j], own - reference[j]));
+        }
+    }
+}
+
+/// Fills `p` and `t` for member `i`, for any function but Bregman Information.
 #[inline(never)]
 pub fn fill<V: Vector>(
     of: Output,
     logits: Table<V>,
     start: &Start<V>,
     i: usize,
-    p: &[V],
-    [t, spare]: [&mut [V]; 2],
+    rows: [&mut [V]; 4],
 ) {
+    let [p, t, spare, ratios] = rows;
     vectorised!({
-        let (row, stats, p) = (logits.row(i), start.members[i], &p[..t.len()]);
+        let (row, stats, p) = (logits.row(i), start.members[i], &mut p[..t.len()]);
+        if of == KlDivergence && i == 1 {
+            let (first, shift) = (logits.row(0), start.anchors[1].shift);
+            let steps = Steps::new(stats.max, start.members[0].max);
+            probabilities(logits, 0, &start.members[0], spare);
+            let ratios = &mut ratios[..t.len()];
+            for (j, x) in ratios.iter_mut().enumerate() {
+                *x = steps.at(row.get(j), first.get(j)).mul_add(stats.inverse_temperature, -shift);
+            }
+            return differences(
+                (logits, i, &stats),
+                spare,
+                #[inline(always)]
+                |j| ratios[j],
+                [p, t],
+            );
+        }
+        probabilities(logits, i, &stats, p);
         match of {
             Logsumexp => t.copy_from_slice(p),
             LogError => {
                 let (label, (mut k, step)) = (logits.label(), logits.lanes.numbering::<V>());
                 let log = stats.log_probability(logits.lanes.pick(row, label));
                 let at_label = difference(exp(log), V::from(1.0), log);
-                for (t, &p) in t.iter_mut().zip(p) {
+                for (t, &p) in t.iter_mut().zip(&*p) {
                     (*t, k) = (V::select(k.eq(label), at_label, p), k + step);
                 }
             }
@@ -95,16 +154,7 @@ pub fn fill<V: Vector>(
                     *t = p[j] * (-stats.gap(row.get(j))).min(V::Real::LARGEST);
                 }
             }
-            KlDivergence if i == 0 => kl_by_first(logits, start, p, t),
-            KlDivergence => {
-                let (first, shift) = (logits.row(0), start.anchors[1].shift);
-                let steps = Steps::new(stats.max, start.members[0].max);
-                probabilities(logits, 0, &start.members[0], t);
-                for (j, t) in t.iter_mut().enumerate() {
-                    let step = steps.at(row.get(j), first.get(j));
-                    *t = difference(p[j], *t, step.mul_add(stats.inverse_temperature, -shift));
-                }
-            }
+            KlDivergence => kl_by_first(logits, start, p, t),
             _ => jensen_shannon(logits, start, i, p, [t, spare]),
         }
     })
@@ -235,13 +285,19 @@ impl<'s, V: Vector> Centre<'s, V> {
         })
     }
 
-    #[inline(always)]
-    pub fn terms(&self, start: &Start<V>, i: usize, p: &[V], t: &mut [V]) {
-        let (len, scale) = (t.len(), start.members[i].inverse_temperature);
-        let (p, pool, shift) = (&p[..len], &self.pool[..len], start.anchors[i].shift);
-        let (steps, means) = (&self.steps.row(i)[..len], &self.mean_steps[..len]);
-        for j in 0..len {
-            t[j] = difference(p[j], pool[j], (steps[j] - means[j]).mul_add(scale, -shift));
-        }
+    /// Fills `p` and `t` for member `i`.
+    #[inline(never)]
+    pub fn terms(&self, logits: Table<V>, start: &Start<V>, i: usize, [p, t]: [&mut [V]; 2]) {
+        vectorised!({
+            let (stats, shift) = (start.members[i], start.anchors[i].shift);
+            let (steps, means) = (&self.steps.row(i)[..t.len()], &self.mean_steps[..t.len()]);
+            differences(
+                (logits, i, &stats),
+                self.pool,
+                #[inline(always)]
+                |j| (steps[j] - means[j]).mul_add(stats.inverse_temperature, -shift),
+                [p, t],
+            )
+        })
     }
 }

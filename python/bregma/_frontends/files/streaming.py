@@ -100,13 +100,14 @@ def _block(
         arrays += natives(piece.arrays, piece.part.sources)
     if shard.reading.device == "cuda":
         arrays = [native.holding(upload(native.data)) for native in arrays]
+    uncut = []
+    if shard.reading.classes is not None:  # the guard must see whole rows too
+        uncut = [shard.described([array], input, mask=mask).given[0] for array in arrays]
     members = shard.ensemble(arrays, input, mask)
     if labels is not None:
         members = labelled(members, labels, shard.ignore_index)
     block = Block(*(getattr(members, field.name) for field in dataclasses.fields(members)))
-    block.blank, block.uncut = math.nan, members.given
-    if shard.reading.classes is not None:
-        block.uncut = [shard.described([array], members.encoding).given[0] for array in arrays]
+    block.blank, block.uncut = math.nan, uncut or members.given
     return block
 
 

@@ -100,10 +100,12 @@ class Loop:
         return output.squeeze(-1) if self.binary and len(shape) > 1 else output
 
     def _may_have_channels(self, shape: tuple[int, ...]) -> bool:
-        """Three axes are a sequence's, unless the model has weights only for the second."""
+        """Three axes are a sequence's, unless only the second fits the model's weights, or a
+        convolution could have made it."""
         if len(shape) != 3 or not isinstance(self.models[0], torch.nn.Module):
             return len(shape) > 3
-        return shape[1] in self._widths and shape[2] not in self._widths
+        made = (getattr(m, "out_channels", None) == shape[1] for m in self.models[0].modules())
+        return shape[1] in self._widths and (shape[2] not in self._widths or any(made))
 
     @functools.cached_property
     def _widths(self) -> set[int]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -12,7 +12,7 @@ from bregma._support.shapes import Shape
 
 from .batches import model_input
 
-Mask: TypeAlias = Callable[[Any], Any] | torch.Tensor | Literal[False] | None
+Mask: TypeAlias = Callable[[Any], Any] | torch.Tensor | bool | None
 
 _CURE = (
     "pass mask=lambda batch: ... to give one boolean for each of them, or mask=False if all count"
@@ -23,12 +23,12 @@ def mask_of(batch: Any, instances: Shape, mask: Mask, start: int, models: Sequen
     """The mask of a batch whose first example has the number `start`, or None."""
     if mask is False:
         return None
-    if mask is not None:
+    if mask is not None and mask is not True:
         own = torch.as_tensor(mask(batch) if callable(mask) else mask[start : start + instances[0]])
         if own.shape != instances:
             raise ValueError(
                 f"expected a mask with one entry per instance, shape {instances} for this batch, "
-                f"got {tuple(own.shape)}"
+                f"got {tuple(own.shape)}: for batches of different lengths, pass a function"
             )
         return own
     inputs = model_input(batch)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bregma._boundary.description import Input
 from bregma._boundary.device import refuse_under_capture
-from bregma._boundary.ensemble import pair
+from bregma._boundary.ensemble import pair, prediction
 from bregma._boundary.labels import labelled
 from bregma._boundary.names import check_no_ids, common_names
 from bregma._boundary.native import Array, Native, Wrap, on_device, plain
@@ -24,6 +24,8 @@ from .ids import read_ids
 from .records import Records, records_of
 from .text import report
 from .top_k import TopK, coarse_pair
+
+_NEGLIGIBLE = 1e-7
 
 
 class Instance(NamedTuple):
@@ -102,6 +104,8 @@ class Comparison(Figures):
             check_no_ids(dense.values())  # the views that are cut have no names
             common_names([labels, mask, ids], True, common_names(dense.values(), False))
             for side, given in dense.items():
+                if input is None:  # what is left of a row may no longer look like probabilities
+                    prediction(given, axis, mask=mask)
                 sides[side], uncut[side] = first_classes(given, axis, classes, side)
         p, q = sides.values()
         if top_k:
@@ -119,6 +123,8 @@ class Comparison(Figures):
         columns = coarse_columns(models) if top_k else comparison_columns(models)
         if classes is not None:
             columns |= dropped_columns(models, uncut, classes)
+        if top_k and classes is not None:
+            _check_nothing_dropped(columns[f"{next(iter(uncut))}_dropped"], classes)
         self._records += records_of(columns, ids, classes, top_k, models.temperature)
         self._wrap = functools.partial(_via_device, models.wrap) if on_gpu else models.wrap
         vars(self).pop("kl", None)
@@ -182,6 +188,16 @@ class Comparison(Figures):
     @untraced
     def __repr__(self) -> str:
         return report(self.to_dict())
+
+
+def _check_nothing_dropped(dropped: Array, classes: int) -> None:
+    """A `TopK` does not say whether its rest includes the classes that were cut."""
+    if (dropped > _NEGLIGIBLE).any():
+        raise ValueError(
+            f"classes={classes} drops some of the dense model's mass, and a TopK cannot be cut "
+            f"likewise: pass logits[..., :{classes}] if the TopK was made from so many classes, or "
+            "else leave classes= out"
+        )
 
 
 def _records(other: Comparison) -> Records:

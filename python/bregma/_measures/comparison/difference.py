@@ -62,6 +62,11 @@ def difference(first: Records, second: Records) -> Difference:
         cause = "they group the instances into different examples"
     elif ("covered" in first) != ("covered" in second):
         cause = "only one has a TopK, which makes its KL a lower bound"
+    elif "covered" in first and (abs(first["covered"] - second["covered"]) > _SAME).any():
+        raise ValueError(
+            "these KLs are lower bounds from different classes, so they cannot be ranked: compare "
+            "each candidate's logits with one TopK of the reference"
+        )
     if cause:
         raise ValueError(
             f"expected two comparisons with one reference, but {cause}: compute the reference once "

@@ -22,7 +22,9 @@ def read_ids(ids: Array, instances: Shape) -> Ids:
     try:
         given = to_numpy(unwrap(ids, "ids").values())
     except TypeError:  # text
-        given = np.asarray(ids)
+        given = np.asarray(
+            ids, object if isinstance(ids, list | tuple) else None
+        )  # keeps NaN apart
     if given.shape not in (instances[:1], instances):
         raise ValueError(
             f"expected an id for each index of the first axis, shape {instances[:1]}, got shape "

@@ -26,6 +26,7 @@ class _Torch:
     def __init__(self, logits: Array) -> None:
         self.xp = sys.modules["torch"]
         self.device, self.wide = self.xp.as_tensor(logits).device, self.xp.float64
+        self.index = self.xp.int64
 
     def array(self, values: Array, dtype: Any = None) -> Array:
         return self.xp.as_tensor(values, device=self.device).to(dtype=dtype)
@@ -39,11 +40,11 @@ class _Torch:
         return values
 
     def gather(self, logits: Array, ids: Array) -> Array:
-        return logits.gather(-1, ids.long())
+        return logits.gather(-1, ids)
 
     def without(self, own: Array, ids: Array) -> Array:
         # A class of -inf gets no gradient, so autograd need not know, and spares a copy.
-        own.detach().scatter_(-1, ids.long(), -math.inf)
+        own.detach().scatter_(-1, ids, -math.inf)
         return own
 
 
@@ -51,6 +52,7 @@ class _Jax:
     def __init__(self, logits: Array) -> None:
         self.jax = sys.modules["jax"]
         self.xp, self.wide = self.jax.numpy, self.jax.numpy.result_type(float)
+        self.index = self.xp.result_type(int)
 
     def array(self, values: Array, dtype: Any = None) -> Array:
         return self.xp.asarray(values, dtype)
@@ -73,6 +75,15 @@ class _Jax:
         return self.xp.put_along_axis(own, ids, -math.inf, -1, inplace=False)
 
 
+def _guarded_level(xp: Any, logits: Array, input: Input, mask: Array) -> Array:
+    """A number near each row's top, from which the rest's log-sum-exp keeps its digits.
+
+    The entropy is there only because its operator runs the guard and checks the mask. A compiler
+    would drop that operator if nothing used its result.
+    """
+    return xp.amax(logits, -1) + entropy(logits, input=input, mask=mask)
+
+
 def traced_kl(
     framework: Framework,
     top: Any,
@@ -89,13 +100,10 @@ def traced_kl(
     logits = xp.broadcast_to(logits, (*instances, logits.shape[-1]))
     ids, stored = (
         xp.broadcast_to(each, (*instances, each.shape[-1]))
-        for each in (library.array(top.ids), library.constant(top.logprobs))
+        for each in (library.array(top.ids, library.index), library.constant(top.logprobs))
     )
     rest = None if top.rest is None else library.array(library.constant(top.rest), wide)
-    # The shift keeps the digits of the rest's log-sum-exp. Any number near the top would do, so it
-    # takes in the entropy, whose operator runs the guard and the checks of the mask.
-    seen = library.detached(logits)
-    shift = xp.amax(seen, -1) + entropy(seen, input=input, mask=mask)
+    shift = _guarded_level(xp, library.detached(logits), input, mask)
     counted = None if mask is None else library.array(mask) != 0
     step = float(xp.finfo(stored.dtype).eps)
     listed = checked(xp, ids, library.array(stored, wide), rest, step, logits.shape[-1], counted)
