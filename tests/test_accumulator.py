@@ -222,8 +222,10 @@ def test_a_failed_add_changes_nothing(accumulate, member, options, message):
     before = pickle.dumps(accumulator)
     with pytest.raises(ValueError, match=message):
         accumulator.add_member(member, **options)
-    accumulator.add_member([[-INF, 900], [np.nan, 0]], weight=0)
     assert pickle.dumps(accumulator) == before
+    accumulator.add_member([[-INF, 900], [np.nan, 0]], weight=0)
+    expected = pickle.loads(before).bregman_information()
+    np.testing.assert_allclose(accumulator.bregman_information(), expected, rtol=1e-12)
 
 
 def test_too_few_members_and_bad_merges(accumulate):

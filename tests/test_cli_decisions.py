@@ -67,7 +67,7 @@ def test_per_example(monkeypatch, how):
 
 def test_an_examples_loss_is_its_error_rate():
     np.save("y", np.where(np.arange(5) == 0, -100, LABELS))
-    cli(
+    assert "error rates of the examples that it keeps have a mean of at most 30%" in cli(
         "calibrate z.npy --mask mask.npy --labels y.npy --max-error 0.3 --per-example max -o t.json"
     )
     counts = MASK[:, 1:]
@@ -100,13 +100,16 @@ def test_shards_of_different_lengths_carry_each_examples_id():
         ("", "--weights 4,1,1", "leave out --weights"),
         ("--per-example sum", "", "take the sum with --per-example"),
         ("", "--per-example sum", "leave out --per-example"),
-        ("--classes 2", "", "2 classes and the input has 3"),
+        ("--classes 2", "", "2 classes and the input has 3.*pass --classes 2"),
+        ("--weights 1,3,0", "", "weights 0.25,0.75,0 and .* pass those as --weights"),
+        ("--weights 1,1,0", "--weights 0,1,1", "weights 0.5,0.5,0 and .* pass those as --weights"),
+        ("", "--weights 0,1,1", "leave out --weights"),
     ],
 )
 def test_scores_that_were_made_otherwise_are_refused(fitted, applied, message):
     cli(f"calibrate z.npy {fitted} -o t.json")
     assert re.search(message, refusal(*f"score z.npy {applied} --threshold t.json".split()))
-    cure = fitted.replace("4,1,1", "0.66666667,0.16666667,0.16666667")
+    cure = f"--weights {message.split()[1]}" if "--weights" in fitted else fitted
     assert "(10.0%)" in cli(f"score z.npy {cure} --threshold t.json")
 
 
@@ -129,11 +132,15 @@ def test_thresholds_from_python_that_files_cannot_meet(threshold, option, messag
         ("calibrate flat.npy --max-error 0.1", "pass both"),
         ("calibrate flat.npy --labels ys.npy", "pass both"),
         ("calibrate flat.npy --labels ys.npy --max-error 0.1 --keep 0.9", "leave out --keep"),
-        ("calibrate flat.npy --labels ys.npy --max-error 3", "write 0.9"),
+        ("calibrate flat.npy --labels ys.npy --max-error 3", "--max-error above 0 and below 1"),
         ("calibrate flat.npy --labels ys.npy --max-error 0.0001", "at least 29,956 instances"),
         ("calibrate z.npy --labels y.npy --max-error 0.1", "with --per-example"),
         ("calibrate z.npy --method conformal --guarantee 0.9", "with --per-example"),
         ("calibrate z.npy --per-class --per-example max", "no one class"),
+        (
+            "calibrate z.npy --measure confidence --per-example max",
+            "mean, or use --measure entropy",
+        ),
         ("score z.npy --measures prediction --per-example max", "no one prediction"),
     ],
 )

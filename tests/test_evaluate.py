@@ -62,6 +62,20 @@ def test_intervals_cover(rng, examples, size):
     assert (covered <= 0.99).all(), covered
 
 
+def test_the_interval_of_fpr95_covers_with_few_examples(rng):
+    def ranking(shift):
+        return Ranking(Scored({"entropy": rng.normal(shift, 1, 40)}, None, None), "entropy")
+
+    truth = stats.norm.sf(stats.norm.ppf(0.05, 2))
+    _, low, high = np.transpose([ranking(0).fpr_at_95_tpr(ranking(2)) for _ in range(300)])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.95
+
+
+def test_a_list_of_members_is_one_shifted_set():
+    listed, stacked = (bg.evaluate(TEST, shifted=z).to_dict() for z in (list(NOISY), NOISY))
+    assert listed == stacked
+
+
 def test_one_answer_proves_nothing():
     scores, right = np.arange(100.0), np.ones(100, bool)
     inside, fitting = (
@@ -100,6 +114,7 @@ def test_other_libraries(library):
     ("options", "message"),
     [
         ({}, "nothing to judge"),
+        ({"shifted": [NOISY, VAL]}, "pass a dict"),
         ({"labels": LABELS, "keep": 90}, "write 0.9"),
         ({"labels": LABELS + 1}, "labels from 0 to 2"),
         ({"labels": LABELS * 0 - 100}, "at least one instance"),

@@ -122,6 +122,18 @@ def test_the_error_names_a_number_that_would_do(loss):
         assert 0.95**count < 0.05 < 0.95 ** (count - 1)
 
 
+@pytest.mark.parametrize(("count", "sure"), [(1000, 60), (190, 170)])
+def test_the_error_sees_a_small_sure_part(count, sure):
+    def attempt(size):
+        return for_risk(np.arange(size), np.arange(size) >= size * sure / count, 0.03)
+
+    with pytest.raises(ValueError, match="it would take about") as caught:
+        attempt(count)
+    needed = int(re.search(r"about ([\d,]+)", str(caught.value))[1].replace(",", ""))
+    assert needed < 5 * count
+    assert attempt(needed).keep == pytest.approx(sure / count, abs=0.02)
+
+
 def test_a_group_that_cannot_be_certified_is_flagged():
     by = np.repeat(["many", "few"], [500, 5])
     with pytest.warns(UserWarning, match="'few'.*there are 5"):
@@ -146,8 +158,8 @@ def test_confidences_taken_the_wrong_way_round_are_named(rng):
         ([1, 2], [0], {}, "one for each instance"),
         ([1, 2], None, {}, "a loss for each score"),
         ([], [], {}, "at least one"),
-        ([1, 2], [0, 0], {"risk": 3}, "write 0.9"),
-        ([1, 2], [0, 0], {"risk": 1}, "write 0.01"),
+        ([1, 2], [0, 0], {"risk": 3}, "write 0.03"),
+        ([1, 2], [0, 0], {"risk": 1}, "below 1"),
         ([1, 2], [0, 0], {"guarantee": 1}, "below 1"),
         (range(900), [1] * 900, {}, "would hardly help"),
         (np.zeros((200, 3)), np.zeros((200, 3)), {}, "independent instances.*per_example"),

@@ -212,7 +212,9 @@ def test_logits_serve_the_rest_of_the_library():
     [
         ({"keep": 90}, ValueError, "write 0.9"),
         ({"measure": "prediction"}, ValueError, "a measure among"),
-        ({"max_error": 3}, ValueError, "write 0.9"),
+        ({"max_error": 3}, ValueError, "expected max_error .* write 0.03"),
+        ({"max_error": 0.2, "keep": 50}, ValueError, "write 0.9"),
+        ({"max_error": 0.2, "method": "zzz"}, ValueError, "expected method"),
         ({"n_members": 1}, ValueError, "at least 2"),
         ({"smoothing": 1}, ValueError, "smoothing"),
         ({"validation_fraction": 0}, ValueError, "validation_fraction"),

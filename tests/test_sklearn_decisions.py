@@ -13,9 +13,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bregma import plot
 from bregma._frontends.sklearn import calibration
 from bregma.sklearn import AbstainingClassifier, AbstentionScorer
 from test_sklearn import Recorder
@@ -71,6 +73,45 @@ def test_max_error(per_class):
     answers = classifier(max_error=0.09, per_class=per_class).fit(X, y).predict(NEW, abstain=None)
     for answered in [answers == name for name in set(y)] if per_class else [answers.astype(bool)]:
         assert 0.005 < np.mean(answers[answered] != TRUTH[answered]) <= 0.09
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+def test_classes_of_one_row_count_against_max_error():
+    codes = np.arange(2000) % 2
+    rows, labels = X[:2000] + 20 * codes[:, None], np.r_[2:122, codes[120:]]
+    model = classifier(KNeighborsClassifier(15), max_error=0.03)
+    with pytest.raises(ValueError, match="nothing can be certified"):
+        model.fit(rows, labels)  # 6% are sure mistakes, and no score tells which
+    assert model.set_params(max_error=0.2).fit(rows, labels).classes_.tolist() == [*range(122)]
+
+
+def test_seldom_predicted_classes_share_a_threshold():
+    model = classifier(measure="entropy", per_class=True).fit(X, y)
+    predicted = model.predict(NEW)
+    rows = np.r_[NEW[predicted == "ant"][:200], NEW[predicted == "bee"][:9]]
+    own, shared = (np.quantile(part, 0.9) for part in np.split(model.uncertainty(rows), [200]))
+    with pytest.warns(UserWarning, match="2 class.*'bee'.*share one threshold"):
+        assert model.calibrate(rows).threshold_.value == {"ant": own, "bee": shared, "cat": shared}
+    with pytest.warns(UserWarning, match="2 class.*'bee'.*never answered"):
+        model.set_params(method="conformal").calibrate(rows[:200])
+    assert model.abstains(NEW[predicted != "ant"]).all()
+
+
+def test_a_model_with_a_threshold_for_each_class_can_be_mapped():
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    model = classifier(per_class=True).fit(X[:600, :2], y[:600])
+    plot.uncertainty_map(model, X[:600, :2], resolution=5, ax=ax)
+    assert ax.images[0].get_array().shape == (5, 5)
+    assert len(ax.collections) == 1  # the points, and no line
+
+
+def test_missing_values_can_mark_abstentions():
+    model, missing = classifier().fit(X, y), pytest.importorskip("pandas").NA
+    abstains = model.abstains(X)
+    assert_array_equal([each is missing for each in model.predict(X, abstain=missing)], abstains)
+    with config_context(enable_metadata_routing=True):
+        answers = make_pipeline(make_pipeline(model)).predict(X, abstain=None)
+    assert_array_equal([each is None for each in answers], abstains)
 
 
 def test_max_error_needs_labels_and_rows():
@@ -144,6 +185,14 @@ def test_metadata_is_routed_to_the_members():
     assert 0.7 < search.best_score_ < 1
 
 
+def test_a_search_passes_groups_on_with_routing():
+    rows, labels, groups = X[:600], y[:600], np.arange(600) // 3
+    search = GridSearchCV(classifier(), {"keep": [0.9]}, cv=GroupKFold(2))
+    with config_context(enable_metadata_routing=True):
+        best = search.fit(rows, labels, groups=groups).best_estimator_
+    assert best.threshold_ == classifier().fit(rows, labels, groups=groups).threshold_
+
+
 @pytest.mark.parametrize("voting", ["soft", "hard"])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_voting_classifier_keeps_its_predictions(voting, frozen):
@@ -163,6 +212,8 @@ def test_members_that_never_differ_are_refused():
             model.fit(X, y)
         abstains = model.set_params(measure="confidence").fit(X, y).abstains(NEW)
         assert abstains.mean() == pytest.approx(0.1, abs=0.03)
+        with pytest.raises(ValueError, match="never differ"):
+            model.set_params(measure="bregman_information").calibrate(NEW)
 
 
 def test_the_scorer_sees_abstentions():
@@ -175,5 +226,8 @@ def test_the_scorer_sees_abstentions():
     for cost, keep in [(0.01, 0.5), (0.99, 0.99)]:
         search = GridSearchCV(model, {"keep": [0.5, 0.99]}, scoring=AbstentionScorer(cost), cv=2)
         assert search.fit(X[:1000], y[:1000]).best_params_ == {"keep": keep}
+    assert search.score(NEW, TRUTH) == AbstentionScorer(cost)(search, NEW, TRUTH)
+    with pytest.raises(ValueError, match="labels like the members'"):
+        AbstentionScorer(0.3)(model, NEW, CODES[6000:])
     with pytest.raises(ValueError, match="cost from 0 to 1"):
         AbstentionScorer(30)

@@ -71,6 +71,20 @@ def test_conformal_counts_examples():
         (lambda: bg.Threshold({0: 1}).flag([1]), "pass each instance's group"),
         (lambda: bg.Threshold({0: 1}).flag([1], by=["0"]), "same kind"),
         (lambda: bg.Threshold(1).flag([1], by=[0]), "without groups"),
+        (
+            lambda: bg.Threshold({1: 1}, measure="entropy").flag(
+                bg.uncertainty(Z), by="prediction"
+            ),
+            "groups of your own",
+        ),
+        (
+            lambda: bg.Threshold.fit(bg.uncertainty(Z).per_example("max"), measure="confidence"),
+            "surest",
+        ),
+        (
+            lambda: bg.Threshold.fit(bg.uncertainty(Z).per_example("sum"), measure="confidence"),
+            "length",
+        ),
         (lambda: bg.Threshold(1).flag(bg.uncertainty(Z)), "which measure"),
         (lambda: bg.Threshold.fit(bg.uncertainty(Z, "entropy")), "it has entropy"),
         (lambda: bg.Threshold.fit(bg.uncertainty(Z), members=9), "9 members"),
@@ -122,6 +136,21 @@ def test_a_result_that_was_made_otherwise_is_refused(other, message):
     assert threshold.flag(bg.uncertainty(Z, weights=np.float32([0.1, 0.1, 0.1, 0.7]))).sum() == 72
     with pytest.raises(ValueError, match=message):
         threshold.flag(other())
+
+
+def test_weights_of_0_keep_their_places():
+    whole = bg.uncertainty(Z, weights=[0, 1, 3, 0])
+    threshold, streamed, last = bg.Threshold.fit(whole), bg.Accumulator(), bg.Accumulator()
+    for member, weight in zip(Z, [0, 1, 3], strict=False):
+        streamed.add_member(member, weight=weight)
+    last.add_member(Z[3], weight=0)
+    assert streamed.merge(last).uncertainty().weights == threshold.weights == (0, 0.25, 0.75, 0)
+    without = bg.uncertainty(Z[1:3], weights=[1, 3])
+    assert_array_equal(threshold.flag(without), threshold.flag(whole))
+    with pytest.raises(ValueError, match=r"fitted on the weights 0,0\.25,0\.75,0 and"):
+        threshold.flag(bg.uncertainty(Z, weights=[1, 0, 0, 3]))
+    with pytest.raises(ValueError, match=r"fitted on the weights 0\.25,0\.75 and"):
+        threshold.flag(bg.uncertainty(Z[1:3]))
 
 
 def test_a_version_1_file_flags_the_same_rows_whatever_the_weights():

@@ -49,13 +49,13 @@ def uncertainty(
 def measure(members: Ensemble, names: list[str]) -> Uncertainty:
     """`uncertainty` of an ensemble that has been described."""
     members.blank, mask, shares = math.nan, members.mask, members.shares
-    equal = shares is None or len(set(filter(None, shares))) == 1
+    equal = shares is None or len(set(shares)) == 1
     return Uncertainty(
         **dict(zip(names, map(members.wrap, reduce(members, names)), strict=True)),
         mask=None if mask is None else members.wrap(mask.copy()),
         members=members.members,
         classes=members.classes,
-        weights=None if equal else tuple(filter(None, shares or ())),
+        weights=None if equal else tuple(shares or ()),
         temperature=members.temperature,
     )
 

@@ -28,7 +28,7 @@ class Uncertainty(_Measures):
         mask: Whether each instance counts, or None if all do.
         members: The size of the ensemble, without members of weight 0.
         classes: The number of classes.
-        weights: The shares of those members, which sum to 1, or None if they are equal.
+        weights: Each member's share, also where it is 0, or None if all are equal.
         temperature: What the logits were divided by.
         reduced: How `per_example` made these values, or None if it did not.
     """

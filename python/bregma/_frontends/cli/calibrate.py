@@ -63,8 +63,10 @@ def calibrate(
         click.echo(table(["class", "cut-off"], threshold.value.items()))
     click.echo(f"Flag {rule(threshold)}, which keeps {kept:.1%} of these")
     if threshold.risk is not None:
-        click.echo(
-            f"With probability {threshold.guarantee}, at most {100 * threshold.risk:g}% of what it "
-            f"keeps of such data is wrong{', in every class at once' if threshold.by else ''}"
-        )
+        bound = f"at most {100 * threshold.risk:g}%"
+        promise = f"{bound} of what it keeps of such data is wrong"
+        if choices["per_example"]:
+            promise = f"the error rates of the examples that it keeps have a mean of {bound}"
+        scope = ", in every class at once" if threshold.by else ""
+        click.echo(f"With probability {threshold.guarantee}, {promise}{scope}")
     click.echo(f"Wrote {place(choices['output']).name}")

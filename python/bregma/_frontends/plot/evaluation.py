@@ -1,5 +1,6 @@
 """The picture of an `Evaluation`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from . import decisions
 from .canvas import Axes, legend
 
 _SHARES = np.linspace(0.05, 1, 20)
+_DASHES = ("--", "-.", ":")
 
 
 def evaluation(result: Evaluation, *, axes: Any = None) -> Any:
-    """The curves behind the table of `bg.evaluate`, with their 95% intervals as bands.
+    """The curves behind the table of `bg.evaluate`, with a 95% band for the first measure.
 
     With labels, it draws each measure's accuracy against the share answered. With a validation set
     too, it adds what the thresholds fitted on that answer, and how accurately. With shifted data,
@@ -59,28 +61,41 @@ def panel_count(result: Evaluation) -> int:
 
 
 def _draw_curves(result: Evaluation, panels: Any) -> None:
-    for measure in result.inside.scores:
+    for number, measure in enumerate(result.inside.scores):
         inside, fitting = result.rankings(measure)
         enough = min(decisions.FEWEST_ANSWERS / len(inside.keys), 1)
-        _curve(panels[0], [inside.accuracy_at(s) for s in _SHARES], enough <= _SHARES, measure)
+        draw = functools.partial(_curve, number=number, label=measure)
+        draw(panels[0], [inside.accuracy_at(s) for s in _SHARES], enough <= _SHARES)
         if result.validation is not None:
             kept, accuracy = zip(*(inside.within(fitting, s) for s in _SHARES), strict=True)
-            _curve(panels[1], kept, True)
-            _curve(panels[2], accuracy, np.array(kept)[:, 0] >= enough)
+            draw(panels[1], kept, True)
+            draw(panels[2], accuracy, np.array(kept)[:, 0] >= enough)
+    if result.validation is not None:
+        diagonal = panels[1].plot([0, 1], [0, 1], "k", linewidth=0.6, label="as on validation data")
+        panels[1].legend(handles=diagonal, fontsize="small")
     fitted = "share of the validation set that the threshold keeps"
     texts = [
-        ("Accuracy at equal coverage", "share answered, surest first", "accuracy of the answers"),
+        (
+            "Each measure's accuracy at equal coverage",
+            "share answered, surest first",
+            "accuracy of the answers",
+        ),
         ("How much each threshold answers", fitted, "share answered"),
-        ("How well it answers", fitted, "accuracy of the answers"),
+        ("How well each threshold answers", fitted, "accuracy of the answers"),
     ]
     for ax, (title, across, up) in zip(panels, texts, strict=False):
         ax.set(title=title, xlabel=across, ylabel=up, xlim=(0, 1))
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter(require("matplotlib.ticker", "plot").PercentFormatter(1))
-    legend(panels[0], title="bands: 95% intervals", title_fontsize="small")
+    first = next(iter(result.inside.scores))
+    legend(panels[0], title=f"band: 95% interval of {first}", title_fontsize="small")
 
 
-def _curve(ax: Axes, estimates: Any, shown: Any, label: str | None = None) -> None:
+def _curve(ax: Axes, estimates: Any, shown: Any, number: int, label: str) -> None:
+    """Measures often coincide, so the first is wide and has the band, and the rest are dashed."""
     value, low, high = np.where(shown, np.array(estimates).T, np.nan)
-    [line] = ax.plot(_SHARES, value, marker=".", label=label)
-    decisions.band(ax, _SHARES, low, high, line)
+    if number:
+        ax.plot(_SHARES, value, _DASHES[number % len(_DASHES)], linewidth=1.3, label=label)
+    else:
+        [line] = ax.plot(_SHARES, value, "o-", linewidth=3.5, markersize=5, label=label)
+        decisions.band(ax, _SHARES, low, high, line)

@@ -1,6 +1,7 @@
 """From trained members and rows that they never saw to a measure and its threshold."""
 
 import dataclasses
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,7 @@ from sklearn.utils import assert_all_finite, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 
 from bregma._backends.outputs import OUTPUTS, SCORES
+from bregma._measures.thresholds import fields
 from bregma._measures.thresholds.groups import partition, read_groups
 from bregma._measures.thresholds.threshold import Method, Threshold
 from bregma._measures.uncertainty import Uncertainty
@@ -20,6 +22,7 @@ from .members import Members
 # A promise cannot rest on the rows that chose the measure, so this share is set aside to choose,
 # if that makes enough rows to tell measures apart.
 _CHOOSING, _FEWEST_TO_CHOOSE = 1 / 4, 200
+_FEWEST_OF_A_CLASS = 20  # a quantile of fewer rows is mostly chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,9 @@ class Calibration:
         if self.max_error is None:
             Threshold(0.0, self.keep, method=self.method, guarantee=self.guarantee)
         else:
-            Threshold(0.0, method="risk", guarantee=self._risk_guarantee, risk=self.max_error)
+            Threshold(0.0, self.keep, method=self.method)
+            risk = fields.risk(self.max_error, "max_error")
+            Threshold(0.0, method="risk", guarantee=self._risk_guarantee, risk=risk)
         if self.measure not in ("auto", *SCORES):
             names = ", ".join(SCORES)
             raise ValueError(f'expected "auto" or a measure among {names}; got {self.measure!r}')
@@ -77,11 +82,7 @@ class Calibration:
         predicted, wrong = members.classes[result.prediction], None
         if y is not None:
             check_consistent_length(predicted, y := read_labels(y))
-            if set(members.classes.tolist()).isdisjoint(y.tolist()):
-                raise ValueError(
-                    f"expected labels like the members' {members.classes.tolist()[0]!r}, got "
-                    f"{y.tolist()[0]!r}: pass y as the members saw it"
-                )
+            check_known(y, members.classes)
             wrong = predicted != y
         units = read_units(groups, len(predicted))
         counts = np.ones(len(units), bool)
@@ -93,9 +94,10 @@ class Calibration:
         if self.promises and groups is not None:
             counts &= np.isin(np.arange(len(units)), sampling.one_of_each(units, rng))
         result = dataclasses.replace(result, mask=counts)
-        options = {"measure": measure, "by": predicted if self.per_class else None}
         try:
-            return self._fitted(result, wrong, options)
+            if self.per_class:
+                return self._for_each_class(result, wrong, measure, members.classes)
+            return self._fitted(result, wrong, measure)
         except ValueError as error:
             unit = "rows" if groups is None else "groups, which count once each"
             raise ValueError(
@@ -110,12 +112,53 @@ class Calibration:
         scores = {name: getattr(result, name)[rows] for name in SCORES}
         return best_measure(scores, wrong[rows], self.keep if self.max_error is None else None)
 
-    def _fitted(self, result: Uncertainty, wrong: Any, options: dict[str, Any]) -> Threshold:
+    def _for_each_class(
+        self, result: Uncertainty, wrong: Any, measure: str, classes: np.ndarray
+    ) -> Threshold:
+        """Seldom predicted classes share a cut-off, unless that would break a promise.
+
+        It is fitted on their own rows, which are as a rule less sure than those of other classes.
+        """
+        sizes = np.bincount(result.prediction[result.mask], minlength=len(classes))
+        fewest = 1 if self.promises else _FEWEST_OF_A_CLASS
+        seldom = result.mask & (sizes[result.prediction] < fewest)
+
+        def fitted(rows: np.ndarray, by: np.ndarray | None = None) -> Threshold:
+            return self._fitted(dataclasses.replace(result, mask=rows), wrong, measure, by)
+
+        if self.promises:
+            threshold, fate = fitted(result.mask, classes[result.prediction]), "are never answered"
+        else:
+            shared = fitted(seldom if seldom.any() else result.mask)
+            cuts = dict.fromkeys(classes.tolist(), shared.value)
+            if not seldom.all():
+                cuts |= fitted(~seldom, classes[result.prediction]).value
+            threshold = dataclasses.replace(shared, value=cuts)
+            fate = "share one threshold, which may be far from keep for any one of them"
+        if few := classes[sizes < fewest].tolist():
+            warnings.warn(
+                f"{len(few):,} class(es), such as {few[0]!r}, are predicted for fewer than "
+                f"{fewest} held-out row(s), so they {fate}: raise validation_fraction, or pass "
+                "more rows to fit or calibrate",
+                stacklevel=4,
+            )
+        return threshold
+
+    def _fitted(self, result: Uncertainty, wrong: Any, measure: str, by: Any = None) -> Threshold:
+        options: dict[str, Any] = {"measure": measure, "by": by}
         if self.max_error is None:
             options |= {"method": self.method, "guarantee": self.guarantee}
             return Threshold.fit(result, self.keep, **options)
         options |= {"guarantee": self._risk_guarantee}
         return Threshold.for_risk(result, wrong, self.max_error, **options)
+
+
+def check_known(y: np.ndarray, classes: np.ndarray) -> None:
+    if set(classes.tolist()).isdisjoint(y.tolist()):
+        raise ValueError(
+            f"expected labels like the members' {classes.tolist()[0]!r}, got {y.tolist()[0]!r}: "
+            "pass y as the members saw it"
+        )
 
 
 def read_labels(y: Any) -> np.ndarray:

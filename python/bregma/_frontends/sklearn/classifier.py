@@ -38,12 +38,28 @@ class _Default(enum.Enum):
     ANSWER_ALL = enum.auto()  # so that None can mark an abstention too
 
 
+class _Router(MetadataRouter):
+    """scikit-learn's drops every None on its way, but `abstain=None` is a request to abstain."""
+
+    def _route_params(self, *, params: dict[str, Any], method: str, **context: Any) -> Any:
+        routed = super()._route_params(params=params, method=method, **context)
+        if method == "predict" and "abstain" in params:
+            routed["abstain"] = params["abstain"]
+        return routed
+
+    def __sklearn_clone__(self) -> Self:
+        return self  # a copy would be of the base class, and each router is made for one use
+
+
 @dataclasses.dataclass(repr=False, eq=False)
 class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """An ensemble of any classifier, with a threshold on its uncertainty.
 
     `fit` holds out some rows, trains the members on the rest, and fits the threshold on the rows
     held out. For an ensemble that is already trained, see `from_fitted`.
+
+    Steps that learn from `y`, such as feature selection, must go inside `estimator`. Ahead of this
+    classifier in a pipeline they see the held-out labels, and then `max_error` does not hold.
 
     A member without `predict_proba` gives probability 1 to the class that it predicts, and any
     member gives 0 to a class that it never saw. So that exact zeros leave the uncertainty finite,
@@ -56,7 +72,8 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         max_error: In place of `keep`, answer as many as can be certified to have at most this share
             of mistakes, as `Threshold.for_risk` does.
         per_class: Give each predicted class its own threshold, so that `keep` or `max_error` holds
-            for each.
+            for each. For a plain `keep`, classes that are predicted for fewer than 20 held-out rows
+            share one, with a warning.
         measure: Any measure of `bg.uncertainty` but `"prediction"`. `"auto"` takes confidence,
             unless another finds clearly more of the mistakes on the rows held out.
         method: `"quantile"` or `"conformal"`, as for `Threshold.fit`.
@@ -144,7 +161,8 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         threshold = calibration.threshold(members, *validation, rng)
         validate_data(self, *indexable(X), skip_check_array=True)
         self.classes_, self.estimators_ = members.classes, members.estimators
-        self._members, self.threshold_, self._calibrated = members, threshold, calibration
+        self._members, self._resampled = members, resampled
+        self.threshold_, self._calibrated = threshold, calibration
         return self
 
     def calibrate(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
@@ -155,6 +173,8 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         check_is_fitted(self)
         calibration, rng = self._calibration(), check_random_state(self.random_state)
+        if not self._resampled:
+            calibration.require_variety(self._members, X)
         self.threshold_ = calibration.threshold(self._members, X, y, groups, rng)
         self._calibrated = calibration
         return self
@@ -179,7 +199,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         if abstain is _Default.ANSWER_ALL:
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        if abstain in self.classes_.tolist():
+        if abstain in set(self.classes_.tolist()):
             raise ValueError(f"abstain={abstain!r} is one of the classes: choose another value")
         mark = np.array([abstain])
         alike = {self.classes_.dtype.kind, mark.dtype.kind} in ({"U"}, {"i"}, {"f"}, {"i", "f"})
@@ -204,7 +224,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Metadata for `fit` reaches the members, if the estimator requests it."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router = _Router(owner=type(self).__name__).add_self_request(self)
         if isinstance(self.estimator, FrozenEstimator | list | tuple):
             return router
         estimator = get_routing_for_object(self._prototype())
@@ -272,8 +292,10 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if len(classes) < 2:
             raise ValueError(f"expected at least 2 classes, got {len(classes)} class(es) in y")
         units = read_units(groups, len(y))
-        share = self._calibration().share_to_hold_out(self.validation_fraction, len(y))
-        held = sampling.hold_out(units, share, rng, codes)
+        calibration = self._calibration()
+        share = calibration.share_to_hold_out(self.validation_fraction, len(y))
+        # A promise needs rows like new ones, so it cannot keep those of rare classes for training.
+        held = sampling.hold_out(units, share, rng, None if calibration.promises else codes)
         training, held_out = np.flatnonzero(~held), np.flatnonzero(held)
         samples: Iterable[np.ndarray] = [training] * self.n_members
         if self.bootstrap:
@@ -286,7 +308,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             for rows, seed in zip(samples, seeds, strict=True)
         )
         groups = None if groups is None else units[held_out]
-        return of_classifiers(members), (_safe_indexing(X, held_out), y[held_out], groups)
+        return of_classifiers(members, classes), (_safe_indexing(X, held_out), y[held_out], groups)
 
     def _measured(self, X: Any) -> Uncertainty:
         check_is_fitted(self)

@@ -101,8 +101,8 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def of_classifiers(estimators: Sequence[Any]) -> Members:
-    """Separate classifiers, which may each know only some of the classes."""
+def of_classifiers(estimators: Sequence[Any], classes: np.ndarray | None = None) -> Members:
+    """Separate classifiers, which may each know only some of the `classes`."""
     for estimator in estimators:
         if not is_classifier(estimator):
             raise TypeError(f"expected classifiers as members, got {estimator!r}")
@@ -111,7 +111,7 @@ def of_classifiers(estimators: Sequence[Any]) -> Members:
     known = [np.asarray(estimator.classes_) for estimator in estimators]
     if len({isinstance(labels[0], str) for labels in known}) > 1:
         raise ValueError("expected members trained on the same labels, got both text and numbers")
-    classes = np.unique(np.concatenate(known))
+    classes = np.unique(np.concatenate(known)) if classes is None else classes
     return Members(list(estimators), classes, [np.searchsorted(classes, own) for own in known])
 
 

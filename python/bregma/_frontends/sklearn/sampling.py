@@ -16,11 +16,14 @@ _DRAWN = 1 - 1 / math.e  # the share of distinct rows in a bootstrap sample
 def hold_out(
     groups: np.ndarray, share: float, rng: np.random.RandomState, codes: np.ndarray | None = None
 ) -> np.ndarray:
-    """Whether each row is in a random `share` of the groups. Each class of `codes` keeps a row."""
+    """Whether each row is in a random `share` of the groups.
+
+    One group stays behind, or with `codes` one for each class.
+    """
     candidates = rng.permutation(np.unique(groups))
     wanted = math.ceil(share * len(candidates))
-    if codes is not None:
-        candidates = candidates[~np.isin(candidates, groups[one_of_each(codes, rng)])]
+    staying = candidates[-1:] if codes is None else groups[one_of_each(codes, rng)]
+    candidates = candidates[~np.isin(candidates, staying)]
     if not len(candidates):
         raise ValueError(
             f"expected more samples and groups than classes, got {len(groups)} sample(s) in "

@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
-_ABSTAINED = object()  # not None, which metadata routing does not pass on
+from .calibration import check_known
+
+_ABSTAINED = object()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +17,7 @@ class AbstentionScorer:
     """For `scoring=`: 1 for a right answer, 0 for a wrong one, and `1 - cost` for none.
 
     Plain accuracy takes an answer for every row, so it cannot tune `keep` or `measure`. This scorer
-    can. It takes an `AbstainingClassifier`, or a pipeline that ends in one.
+    can. It takes an `AbstainingClassifier`, a pipeline that ends in one, or a search over either.
 
     Args:
         cost: What an abstention costs, as a share of what a mistake does.
@@ -35,8 +37,11 @@ class AbstentionScorer:
             raise ValueError(f"expected a cost from 0 to 1, that of a mistake, got {self.cost}")
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        while hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
         answers, y = estimator.predict(X, abstain=_ABSTAINED), column_or_1d(y)
         check_consistent_length(answers, y)
+        check_known(y, estimator.classes_)
         abstained = np.array([answer is _ABSTAINED for answer in answers])
         earned = np.where(abstained, 1 - self.cost, answers == y)
         return float(np.average(earned, weights=sample_weight))

@@ -103,6 +103,7 @@ class Accumulator:
         )
         record = self._joined(Record.of(member), float(weight))
         if not weight:
+            self._weights.add(0.0)  # it keeps its place, so that a threshold can tell who counted
             return
         [stack] = member.stacks
         if is_lazy(stack.data):  # a graph would hold on to every member
@@ -138,8 +139,8 @@ class Accumulator:
             if self._record is None:
                 self._like = other._like
             self._record = record
-            for run in other._weights.runs.copy():  # `other` may be this very one
-                self._weights.add(*run)
+        for run in other._weights.runs.copy():  # `other` may be this very one
+            self._weights.add(*run)
         return self
 
     @untraced

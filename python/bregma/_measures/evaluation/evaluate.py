@@ -77,6 +77,11 @@ def evaluate(
     )
     inside = read(logits, input=input, least=least, mask=mask, temperature=temperature)
     check_predictor(predictor, sum(len(stack.data) for stack in inside.given))
+    if isinstance(shifted, list | tuple) and _depth(shifted) > len(inside.instances) + 2 - binary:
+        raise ValueError(
+            "expected one set of shifted logits, got a list of several: pass a dict with a name "
+            'for each, such as {"noise": a, "blur": b}'
+        )
     judge = Judge(score_names(asked, inside.members), predictor)
 
     def other(title: str, given: Array) -> Scored:
@@ -104,6 +109,13 @@ def evaluate(
         keep,
         predictor,
     )
+
+
+def _depth(given: Any) -> float:
+    """The number of axes, with lists counted as axes. A result is never part of one set."""
+    if isinstance(given, list | tuple) and given:
+        return 1 + _depth(given[0])
+    return math.inf if isinstance(given, Uncertainty) else getattr(given, "ndim", 0)
 
 
 def _record(members: Ensemble) -> dict[str, Any]:

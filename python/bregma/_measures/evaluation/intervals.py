@@ -51,6 +51,11 @@ def estimate(value: float, *spreads: Spread) -> Estimate:
     return Estimate(value, *map(float, wilson(value, trials)))
 
 
+def margin(share: float, found: Spread) -> float:
+    """How far chance may move a share that is known. Without variance, each unit is one trial."""
+    return _NORMAL * (found.variance or share * (1 - share) / found.units) ** 0.5
+
+
 def share_of(events: np.ndarray, examples: np.ndarray | None) -> Estimate:
     """The mean of booleans. It is NaN if there are none."""
     if not len(events):

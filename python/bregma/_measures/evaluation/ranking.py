@@ -5,6 +5,7 @@ Each figure's variance is that of its influence function: what each instance add
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from bregma._measures.metrics.detection import fpr_of_sorted
 from bregma._measures.thresholds.quantiles import quantile
 from bregma._measures.thresholds.threshold import direction
 
-from .intervals import Estimate, estimate, share_of, spread
+from .intervals import Estimate, estimate, margin, share_of, spread
 
-_TPR, _NEAR = 0.95, 0.025
+_TPR = 0.95
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,12 +107,18 @@ class Ranking:
         )
 
     def fpr_at_95_tpr(self, shifted: "Ranking") -> Estimate:
-        lower, value, higher = (
-            fpr_of_sorted(self.keys, shifted.keys, _TPR + step) for step in (-_NEAR, 0, _NEAR)
+        """Chance moves the cut-off, and the share beyond it. The two margins add in squares."""
+        rate = functools.partial(fpr_of_sorted, self.keys, shifted.keys)
+        cut = quantile(shifted.keys, 1 - _TPR)
+        flagged, caught = (
+            spread((each.keys >= cut) / len(each.keys), each.examples) for each in (self, shifted)
         )
-        cut, slope = quantile(shifted.keys, 1 - _TPR), (higher - lower) / (2 * _NEAR)
-        return estimate(
-            value,
-            spread((self.keys >= cut) / len(self.keys), self.examples),
-            spread((shifted.keys >= cut) * slope / len(shifted.keys), shifted.examples),
+        value, low, high = estimate(rate(_TPR), flagged)
+        reach = margin(_TPR, caught)
+        # Among few shifted examples, even the surest may lie beyond the true cut-off.
+        least, most = rate(max(_TPR - reach, 0)), rate(_TPR + reach) if _TPR + reach < 1 else 1
+        below, above = (
+            math.hypot(value - low, value - least),
+            math.hypot(high - value, most - value),
         )
+        return Estimate(value, max(value - below, 0.0), min(value + above, 1.0))

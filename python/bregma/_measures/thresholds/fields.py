@@ -22,6 +22,12 @@ def share(value: Any, name: str) -> float:
     return float(str(value) if isinstance(value, np.floating) else value)  # float32(0.9) means 0.9
 
 
+def risk(value: Any, name: str) -> float:
+    if not 0 < number(value, name) < 1:
+        raise ValueError(f"expected {name} above 0 and below 1, got {value}: for 3%, write 0.03")
+    return share(value, name)
+
+
 def positive(value: Any, name: str) -> float:
     if not 0 < number(value, name) < math.inf:
         raise ValueError(f"expected a finite {name} above 0, got {value}")
@@ -37,9 +43,9 @@ def count(value: Any, name: str) -> int:
 
 
 def weights(value: Iterable[Any], name: str) -> tuple[float, ...]:
-    given = tuple(positive(weight, "weight") for weight in value)
-    if not math.isclose(sum(given), 1):
-        raise ValueError(f"expected {name} that sum to 1, got {given}")
+    given = tuple(number(weight, "weight") for weight in value)
+    if not math.isclose(sum(given), 1) or min(given) < 0:
+        raise ValueError(f"expected non-negative {name} that sum to 1, got {given}")
     return given
 
 

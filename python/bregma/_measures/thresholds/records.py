@@ -22,7 +22,7 @@ def record(
     """Those fields of a threshold. Without `shares`, the members have equal weights."""
     if shares is None and members:
         shares = [1 / members] * members
-    weights = None if shares is None else tuple(filter(None, shares))
+    weights = None if shares is None else tuple(shares)
     values = members, classes, weights, temperature, reduced or "none"
     return dict(zip(_RECORDED, values, strict=True))
 
@@ -32,9 +32,19 @@ def record_of(result: Uncertainty) -> dict[str, Any]:
 
 
 def check_alike(
-    fitted: Mapping[str, Any], given: Mapping[str, Any], name: str = "the threshold was fitted on"
+    fitted: Mapping[str, Any],
+    given: Mapping[str, Any],
+    name: str = "the threshold was fitted on",
+    stored_classes: int = 0,
 ) -> None:
-    """Raise if two records differ in anything that both know. `name` introduces the first."""
+    """Raise if two records differ in anything that both know. `name` introduces the first.
+
+    Files have `stored_classes`, of which an option can take the first so many.
+    """
+    if fitted.get("weights") and given.get("weights"):
+        weights = _lined_up(fitted["weights"], given["weights"])
+        if len(weights) == len(given["weights"]):  # then the weights say which members count
+            fitted = {**fitted, "members": None, "weights": weights}
     for field in _RECORDED:
         ours, theirs = fitted.get(field), given.get(field)
         if ours is None or theirs is None or ours == theirs:
@@ -43,8 +53,16 @@ def check_alike(
         if not (close and np.allclose(ours, theirs, rtol=_SAME, atol=0)):
             raise ValueError(
                 f"{name} {_in_words(field, ours)} and the input has {_in_words(field, theirs)}, "
-                f"whose scores are on another scale: {_cure(field, ours)}"
+                f"whose scores are on another scale: {_cure(field, ours, stored_classes)}"
             )
+
+
+def _lined_up(ours: tuple[float, ...], theirs: tuple[float, ...]) -> tuple[float, ...]:
+    """Our weights with their zeros, if the two differ in length only by members of weight 0."""
+    if len(ours) == len(theirs) or np.count_nonzero(ours) != np.count_nonzero(theirs):
+        return ours
+    counted = filter(None, ours)
+    return tuple(weight and next(counted) for weight in theirs)
 
 
 def per_example_option() -> str:
@@ -60,8 +78,10 @@ def _in_words(field: str, value: Any) -> str:
     return f"a temperature of {value:g}" if field == "temperature" else f"{value:,} {field}"
 
 
-def _cure(field: str, value: Any) -> str:
+def _cure(field: str, value: Any, stored_classes: int) -> str:
     again = "calibrate again on scores like these"
+    if field == "classes" and value <= stored_classes:
+        return f"pass {option('classes', value)} if any others are padding, or {again}"
     if field == "weights":
         equal = len(set(value)) == 1
         return f"{'leave out' if equal else 'pass those as'} {option('weights')}, or {again}"

@@ -27,6 +27,7 @@ from bregma._measures.metrics.curves import running_losses
 _MOST_STARTS = 10
 _FOR_QUANTILES = 0.05  # the part of the chance of failure that goes to locating the starts
 _MOST_GROWTH = 1000  # an estimate of the instances needed goes no further than this factor
+_CURVE_POINTS = 500  # that estimate looks at so many cut-offs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,20 +55,27 @@ class Certifier:
 
     def certified(self, counts: np.ndarray, mistakes: np.ndarray) -> int:
         """How many instances may be kept, given the two arrays of `curve`."""
-        ranks, levels = self._starts(int(counts[-1]))
+        ranks, shares = self._starts(int(counts[-1]))
+        # From here on, a cut-off is a position in the two arrays. Each start lies somewhere from
+        # its `lower` cut-off to its `upper` one, and its stretch runs from there to the next's.
         lowers, uppers = np.searchsorted(counts, ranks)
-        passes_until = functools.partial(self._first_failure, counts, mistakes)
-        kept, level, passed_since = 0, 0.0, 0
-        for lower, upper, end, own in zip(
-            lowers, uppers, [*uppers[1:], len(counts)], levels, strict=True
-        ):
+        ends = [*uppers[1:], len(counts)]
+        first_failure = functools.partial(self._first_failure, counts, mistakes)
+        kept = 0
+        level = 0.0  # what the current run of passes has gathered, or 0 if there is no such run
+        run_began = 0
+        for lower, upper, end, share in zip(lowers, uppers, ends, shares, strict=True):
             if not level:
-                passed_since = upper
-            if passed_since <= lower or passes_until(lower, upper, own) == upper:
-                level += own
-            failed = passes_until(upper, end, level) if level else upper
-            kept = int(counts[failed - 1]) if failed > upper else kept
-            level = level if failed == end else 0.0
+                run_began = upper
+            # The start adds its share only if every cut-off at which it may lie passes: as part
+            # of the current run, or else at the level of that share alone.
+            if run_began <= lower or first_failure(lower, upper, share) == upper:
+                level += share
+            stop = first_failure(upper, end, level) if level else upper
+            if stop > upper:
+                kept = int(counts[stop - 1])  # the widest cut-off that has passed so far
+            if stop < end:
+                level = 0.0  # a failure ends the run, and what it had gathered is lost
         return kept
 
     def shortfall(self, counts: np.ndarray, mistakes: np.ndarray) -> str:
@@ -76,7 +84,9 @@ class Certifier:
         floor = f"it takes at least {fewest:,} instances even if none has a loss"
         if count < fewest:
             return f"{floor}, and there are {count:,}"
-        points = np.unique(np.searchsorted(counts, self._starts(count)[0][1]))
+        # Among fewer than 1 / risk instances, it is no good sign that none has a loss.
+        ranks = np.geomspace(min(1 / self.risk, count), count, _CURVE_POINTS).round()
+        points = np.unique(np.searchsorted(counts, ranks))
         counts, mistakes = counts[points], mistakes[points]
         for factor in np.geomspace(1.1, _MOST_GROWTH, 60):
             if self.certified(np.ceil(counts * factor), np.ceil(mistakes * factor)):

@@ -24,7 +24,7 @@ _OPTIONAL = {
     "guarantee": fields.share,
     "members": fields.count,
     "classes": fields.count,
-    "risk": fields.share,
+    "risk": fields.risk,
     "weights": fields.weights,
     "temperature": fields.positive,
 }
@@ -55,7 +55,7 @@ class Threshold:
         classes: Its number of classes.
         risk: The bound on the mean loss of what is kept, after `for_risk`.
         by: `"prediction"` if the groups are the predicted classes.
-        weights: The members' shares.
+        weights: The members' shares, with any zeros in their places.
         temperature: What the logits were divided by.
         reduced: The `how` of `Uncertainty.per_example`, or `"none"` for a score per instance.
 
@@ -102,10 +102,14 @@ class Threshold:
             )
         if self.guarantee == 1 or (self.guarantee is None and self.risk):
             raise ValueError("no number of scores gives certainty: pass a guarantee below 1")
-        if self.risk == 1:
-            raise ValueError("a mean loss of at most 1 promises nothing: for 1%, write 0.01")
         if not isinstance(self.measure, str | None):
             raise TypeError(f"expected the measure's name, got {self.measure!r}")
+        if direction(self.measure) == "low" and self.reduced in ("max", "sum"):
+            shown = "surest instance" if self.reduced == "max" else "length"
+            raise ValueError(
+                f"the {self.reduced} of an example's {self.measure} shows its {shown}, not how "
+                f"unsure it is: take the mean, or use {option('measure', 'entropy')}"
+            )
 
     @classmethod
     @untraced
@@ -186,7 +190,7 @@ class Threshold:
             0.83
         """
         end = reject or direction(measure)
-        risk, guarantee = fields.share(risk, "risk"), fields.share(guarantee, "guarantee")
+        risk, guarantee = fields.risk(risk, "risk"), fields.share(guarantee, "guarantee")
         asked = cls(0.0, 1.0, end, "risk", guarantee, measure, risk=risk)
         if losses is None:
             raise TypeError("expected a loss for each score, got None: pass prediction != label")
@@ -255,6 +259,11 @@ class Threshold:
                 "the threshold has a cut-off for each group: pass each instance's group as by="
                 if by is None
                 else "the threshold was fitted without groups: leave out by=, or fit with it"
+            )
+        if isinstance(by, str) and self.by is None:
+            raise ValueError(
+                f"the threshold was fitted on groups of your own, so by={by!r} cannot stand for "
+                "them: pass each instance's group as in fitting, such as its predicted label"
             )
         sample = read_sample(scores, self.measure, by)
         check_alike(vars(self), sample.record)

@@ -12,6 +12,7 @@ from bregma._frontends.files.places import Place
 from bregma._frontends.files.runner import Runner
 from bregma._frontends.files.streaming import Columns, joined
 from bregma._frontends.files.survey import open_dataset
+from bregma._measures.thresholds import fields
 from bregma._measures.thresholds.quantiles import check_numbers
 from bregma._measures.thresholds.sample import Sample
 from bregma._measures.thresholds.threshold import Threshold
@@ -41,6 +42,7 @@ def calibrate_files(
     """
     fitting = {name: value for name, value in fitting.items() if value is not None}
     _check(bool(labels), max_error, fitting)
+    Threshold(0, measure=measure, reduced=per_example)  # checks that the two go together
     if per_class and per_example:
         raise ValueError(
             f"an example has no one class: leave out {option('per_class', True)} or "
@@ -83,7 +85,8 @@ def _check(labelled: bool, max_error: float | None, fitting: dict[str, Any]) -> 
             + option(others[0])
         )
     else:
-        Threshold(0, method="risk", risk=max_error, guarantee=fitting.get("guarantee", 0.95))
+        risk = fields.risk(max_error, option("max_error"))
+        Threshold(0, method="risk", risk=risk, guarantee=fitting.get("guarantee", 0.95))
 
 
 def _counting(block: Columns, measure: str, how: Reduction | None) -> Columns:

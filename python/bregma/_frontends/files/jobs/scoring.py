@@ -10,7 +10,7 @@ import numpy as np
 
 from bregma._backends.outputs import MEASURES, SCORES, measure_names
 from bregma._boundary.description import Input
-from bregma._frontends.files.layout import Reading
+from bregma._frontends.files.layout import Dataset, Reading
 from bregma._frontends.files.places import Path, Place, place
 from bregma._frontends.files.runner import Runner
 from bregma._frontends.files.streaming import MASK, Columns, joined, length
@@ -144,8 +144,7 @@ class Scoring:
             self._dataset.places.append(place(threshold))
             threshold = load_threshold(place(threshold))
         self._how, self._id_column = per_example, reading.id_column
-        made = record_for(self._dataset, per_example)
-        self.threshold = threshold and _applicable(threshold, measure, made)
+        self.threshold = threshold and _applicable(threshold, measure, self._dataset, per_example)
         judged = self.threshold.measure if self.threshold else measure
         names = [*([] if measures is None else measure_names(measures)), *filter(None, [judged])]
         names = measure_names(names or "bregman_information")
@@ -215,8 +214,10 @@ def load_threshold(file: Place) -> Threshold:
             raise ValueError(str(error).replace(str(copy), file.name)) from None
 
 
-def _applicable(threshold: Threshold, measure: str | None, made: dict[str, Any]) -> Threshold:
-    """`threshold` with its measure, if it was fitted on scores that were `made` alike."""
+def _applicable(
+    threshold: Threshold, measure: str | None, dataset: Dataset, how: Reduction | None
+) -> Threshold:
+    """`threshold` with its measure, if it was fitted on scores that were made alike."""
     if threshold.measure is None and measure is None:
         raise ValueError(
             "the threshold does not record which measure it was fitted on: name it with "
@@ -232,10 +233,10 @@ def _applicable(threshold: Threshold, measure: str | None, made: dict[str, Any])
             "the threshold has groups that files do not hold: apply it with Threshold.flag, or, if "
             'they are the predicted classes, fit it on an Uncertainty with by="prediction"'
         )
-    if threshold.reduced is None and made["reduced"] != "none":
+    if threshold.reduced is None and how:
         raise ValueError(
             "the threshold does not record that it was fitted on a score for each example: leave "
             f"out {option('per_example')}, or calibrate again with it"
         )
-    check_alike(vars(threshold), made)
+    check_alike(vars(threshold), record_for(dataset, how), stored_classes=dataset.shards[0].width)
     return dataclasses.replace(threshold, measure=threshold.measure or measure)
