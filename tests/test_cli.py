@@ -65,7 +65,7 @@ def test_a_threshold_fits_only_its_own_ensemble_and_measure():
     cli("calibrate val.npy -o t.json")
     assert "5 members and the input has 2" in refusal("score", "two.npy", "--threshold", "t.json")
     words = ["score", "test.npy", "--threshold", "t.json"]
-    assert "input has 4" in refusal(*words, "--weights", "1,1,1,1,0")
+    assert "leave out --weights" in refusal(*words, "--weights", "1,1,1,1,0")
     assert "leave out --measure" in refusal(*words, "--measure", "entropy")
     bg.Threshold(0.5).save("t.json")
     assert "name it with --measure" in refusal(*words)
