@@ -300,3 +300,9 @@ def test_the_edges_of_what_looks_like_confidences(sure, other, refused):
             bg.Threshold.fit(scores)
     else:
         assert bg.Threshold.fit(scores).value == pytest.approx(np.quantile(scores, 0.9))
+
+
+def test_a_group_is_the_same_in_any_type_of_float():
+    scores, doses = np.arange(20.0), np.tile([0.1, 0.3], 10)
+    threshold = bg.Threshold.fit(scores, keep=0.5, by=doses.astype(np.float32))
+    assert threshold.flag(scores, by=doses).tolist() == [False] * 10 + [True] * 10

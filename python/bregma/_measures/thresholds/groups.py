@@ -12,7 +12,7 @@ from bregma._boundary.scores import read_scores
 def read_groups(by: Array, name: str = "by") -> np.ndarray:
     """`by` as numbers or as fixed-width text."""
     try:
-        return to_numpy(read_scores(by, name).data)
+        return _as_written(to_numpy(read_scores(by, name).data))
     except TypeError:
         groups = np.asarray(by, dtype=None if isinstance(by, np.ndarray) else object)
     if groups.dtype.kind == "U":
@@ -26,6 +26,14 @@ def read_groups(by: Array, name: str = "by") -> np.ndarray:
         f"expected {name} to be all numbers or all text: fill in missing values, or convert it "
         "with .astype(str)"
     )
+
+
+def _as_written(groups: np.ndarray) -> np.ndarray:
+    """The group `float32(0.1)` is the group 0.1, whichever type it comes in next time."""
+    if groups.dtype.char not in "ef":
+        return groups
+    distinct, which = np.unique(groups, return_inverse=True)
+    return distinct.astype(str).astype(np.float64)[which].reshape(groups.shape)
 
 
 def partition(groups: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
