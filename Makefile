@@ -15,7 +15,7 @@ endif
 	$(PYTHON) -m pip install --quiet "pip>=25.1"
 	touch $@
 
-python/bregma/_core.abi3.so: .venv/ready Cargo.toml Cargo.lock $(shell find rust -name '*.rs')
+python/bregma/_core.abi3.so: .venv/ready Cargo.toml Cargo.lock rust/Cargo.toml $(shell find rust binding -name '*.rs')
 	$(call install,build)
 	VIRTUAL_ENV=$(CURDIR)/.venv $(PYTHON) -m maturin develop --release --extras all
 	touch $@
@@ -41,7 +41,7 @@ lint: setup
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --all-targets --features python -- -D warnings
 
 soak: setup

@@ -10,7 +10,6 @@
 //! - [`driver`], [`select`] and [`ranking`]: whole jobs on logits and on scores.
 //! - [`running`]: copies and means of members that arrive one at a time.
 //! - [`first_look`]: whether an array is plainly one of logits.
-//! - `python`: the binding.
 
 #[macro_use]
 pub mod simd;
@@ -21,14 +20,10 @@ pub mod float_mode;
 pub mod kernels;
 pub mod layout;
 pub mod output;
-#[cfg(feature = "python")]
-mod python;
 pub mod ranking;
 pub mod running;
 pub mod select;
 pub mod team;
-#[cfg(test)]
-mod tests;
 pub mod worker;
 
 /// Why a job stopped early.

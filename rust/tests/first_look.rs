@@ -1,7 +1,7 @@
 //! Which members the first look leaves to the guard.
 
-use crate::first_look::suspects;
-use crate::layout::Source;
+use bregma_kernels::first_look::suspects;
+use bregma_kernels::layout::Source;
 
 /// The suspects among members of two rows of five.
 fn among(members: &[[[f64; 5]; 2]]) -> Vec<usize> {

@@ -1,8 +1,8 @@
 //! Holds the vector exponentials and logarithms to the bounds that they state.
 
 use super::{scattered, sets};
-use crate::simd::math::{self, JensenShannon, Power, Reduced, boosted};
-use crate::simd::{Mask, Real, Task, Vector, dispatch};
+use bregma_kernels::simd::math::{self, JensenShannon, Power, Reduced, boosted};
+use bregma_kernels::simd::{Mask, Real, Task, Vector, dispatch};
 
 /// `eˣ - 1 - x`, summed from its smallest term where the closed form would cancel.
 fn remainder(x: f64) -> f64 {

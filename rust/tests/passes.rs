@@ -2,15 +2,15 @@
 //! ten times as slow.
 
 use super::{scattered, sets};
-use crate::driver;
-use crate::kernels::Pass;
-use crate::layout::{
+use bregma_kernels::driver;
+use bregma_kernels::kernels::Pass;
+use bregma_kernels::layout::{
     Axes, BLOCK_CLASSES, Backward, FEW_CLASSES, Gradient, Job, Kind, Labels, Member, Sink,
     SinkType, Source,
 };
-use crate::output::Output::{self, *};
-use crate::simd::InstructionSet;
-use crate::team::Team;
+use bregma_kernels::output::Output::{self, *};
+use bregma_kernels::simd::InstructionSet;
+use bregma_kernels::team::Team;
 
 const INSTANCES: usize = 300;
 const CLASSES: [usize; 5] = [2, 10, FEW_CLASSES, FEW_CLASSES + 1, 2 * BLOCK_CLASSES + 1];

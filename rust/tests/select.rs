@@ -1,9 +1,9 @@
 //! Selection against sorting.
 
 use super::{scattered, sets};
-use crate::layout::{Kind, Source};
-use crate::select::{Scores, search_sorted};
-use crate::team::Team;
+use bregma_kernels::layout::{Kind, Source};
+use bregma_kernels::select::{Scores, search_sorted};
+use bregma_kernels::team::Team;
 
 #[test]
 fn order_statistics_are_those_of_the_sorted_scores() {

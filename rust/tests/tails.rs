@@ -2,11 +2,11 @@
 //! allocation of exactly its size, so that a memory checker sees any step past its end.
 
 use super::{scattered, sets};
-use crate::driver;
-use crate::layout::{Axes, Job, Kind, Labels, Member, Sink, SinkType, Source};
-use crate::output::Output;
-use crate::simd::InstructionSet;
-use crate::team::Team;
+use bregma_kernels::driver;
+use bregma_kernels::layout::{Axes, Job, Kind, Labels, Member, Sink, SinkType, Source};
+use bregma_kernels::output::Output;
+use bregma_kernels::simd::InstructionSet;
+use bregma_kernels::team::Team;
 
 fn log_softmax(row: &[f64]) -> Vec<f64> {
     let total = row.iter().map(|z| z.exp()).sum::<f64>().ln();

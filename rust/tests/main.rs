@@ -7,7 +7,7 @@ mod passes;
 mod select;
 mod tails;
 
-use crate::simd::InstructionSet;
+use bregma_kernels::simd::InstructionSet;
 
 fn sets() -> impl Iterator<Item = InstructionSet> {
     InstructionSet::ALL.into_iter().filter(|set| set.is_available())

@@ -7,12 +7,12 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
 use super::{Array, axes, cap, detached, require, source};
-use crate::float_mode::StandardFloatMode;
-use crate::layout::{
+use bregma_kernels::float_mode::StandardFloatMode;
+use bregma_kernels::layout::{
     Axes, Backward, FEW_CLASSES, Gradient, Job, Kind, Labels, Member, Sink, SinkType, Source,
 };
-use crate::output::{Output, Outputs};
-use crate::{Stop, driver};
+use bregma_kernels::output::{Output, Outputs};
+use bregma_kernels::{Stop, driver};
 
 /// Whether `array` is aligned, in C order and this machine's byte order, and has room for `len` results.
 fn is_writable(array: &Array, len: Option<usize>) -> bool {

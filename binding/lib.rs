@@ -1,6 +1,8 @@
 //! The private extension module `bregma._core`. It checks what memory safety needs; errors that users
 //! should see are worded in Python.
 
+#![cfg(feature = "python")]
+
 mod logits;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -12,12 +14,12 @@ use numpy::{
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::float_mode::StandardFloatMode;
-use crate::layout::{Kind, Source};
-use crate::select::{self, Scores};
-use crate::simd::{InstructionSet, Real};
-use crate::team::{self, Team};
-use crate::{Stop, first_look, ranking, running};
+use bregma_kernels::float_mode::StandardFloatMode;
+use bregma_kernels::layout::{Kind, Source};
+use bregma_kernels::select::{self, Scores};
+use bregma_kernels::simd::{InstructionSet, Real};
+use bregma_kernels::team::{self, Team};
+use bregma_kernels::{Stop, first_look, ranking, running};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -244,11 +246,11 @@ mod _core {
 
     /// The most classes for which the lanes of a vector hold instances.
     #[pymodule_export]
-    const FEW_CLASSES: usize = crate::layout::FEW_CLASSES;
+    const FEW_CLASSES: usize = bregma_kernels::layout::FEW_CLASSES;
 
     /// No block has more classes.
     #[pymodule_export]
-    const BLOCK_CLASSES: usize = crate::layout::BLOCK_CLASSES;
+    const BLOCK_CLASSES: usize = bregma_kernels::layout::BLOCK_CLASSES;
 
     #[pymodule_export]
     #[expect(non_upper_case_globals, reason = "Python's name")]
