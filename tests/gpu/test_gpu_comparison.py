@@ -16,7 +16,7 @@ MASK = np.arange(5) < np.c_[[5, 4, 1, 5, 2, 3]]
 
 
 def streamed(to, sides):
-    result = bg.Comparison(classes=None if sides == "pq" else 38)
+    result = bg.Comparison(classes=None if sides else 38)
     for rows in (np.s_[:2, :], np.s_[2:, :4]):
         p, q = (
             bg.TopK.from_logits(to(z[rows][..., :38]), 9, mask=MASK[rows])

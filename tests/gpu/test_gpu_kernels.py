@@ -15,7 +15,7 @@ from bregma._boundary import ensemble as boundary
 from bregma._boundary.labels import labelled
 from reference import assert_promised, ensemble, exact, softmax
 
-TOGETHER = [name for name in OUTPUTS if name not in COMPARISON]
+TOGETHER = [name for name in OUTPUTS if name not in (*COMPARISON, "normalisers", "gradient")]
 SIGNED = ("arithmetic", "geometric", "spherical", "logsumexp")
 
 
