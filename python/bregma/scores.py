@@ -1,4 +1,4 @@
-"""Scores for `decompose` that need more than a name."""
+"""Scoring rules for `decompose` that need more than a name."""
 
 from ._theory.scores.grid import GridLogScore
 from ._theory.scores.proper import ProperScore

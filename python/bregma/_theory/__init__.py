@@ -1,1 +1,1 @@
-"""Layer 4: any convex function, family, score or belief, on NumPy and SciPy."""
+"""Layer 4: any convex function, family, scoring rule or belief, on NumPy and SciPy."""

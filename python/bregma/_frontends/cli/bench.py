@@ -38,7 +38,10 @@ def _seconds(function: Callable[[Any], object], argument: Any, rounds: int) -> f
     "--rounds", type=click.IntRange(1), default=3, show_default=True, help="The best counts."
 )
 def bench(scale: float, rounds: int) -> None:
-    """Time Bregman Information here, beside NumPy, PyTorch if installed, and one read."""
+    """Time Bregman Information on this machine.
+
+    Beside it stand NumPy, PyTorch if it is installed, and one read of the array.
+    """
     runners: dict[str, tuple[Callable[[Any], object], Callable[[Any], Any]]] = {
         "bregma": (bregman_information, lambda array: array),
         "one read": (workloads.read, lambda array: array),

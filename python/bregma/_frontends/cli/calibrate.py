@@ -54,9 +54,9 @@ _MOST_LISTED = 30
 def calibrate(
     files: tuple[str, ...], reading: Reading, runner: Runner, labels: Labels, **choices: Any
 ) -> None:
-    """Fit a threshold on in-domain validation data, for `bregma score --threshold`.
+    """Fit a threshold on in-domain validation data.
 
-    FILE... is read as by `bregma score`.
+    FILE... is read as by `bregma score`, whose --threshold takes the result.
     """
     threshold, kept = calibrate_files(files, reading, runner, labels, **choices)
     if threshold.by and len(threshold.value) <= _MOST_LISTED:

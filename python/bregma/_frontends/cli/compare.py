@@ -38,7 +38,9 @@ def compare(
     output: str | None,
     as_json: bool,
 ) -> None:
-    """Report what a quantised or distilled model lost: KL, top-1 agreement and perplexity.
+    """Report what a quantised or distilled model lost.
+
+    The report has KL, top-1 agreement and perplexity.
 
     Each file holds one model's (..., classes). One file may also hold both, as (2, ..., classes)
     with the reference first, and so may each of several --shards. Intervals take the entries of

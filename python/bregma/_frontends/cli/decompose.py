@@ -35,7 +35,9 @@ def decompose(
     output: str | None,
     as_json: bool,
 ) -> None:
-    """Split the members' mean loss into bias, and the variance that an ensemble removes.
+    """Split the members' mean loss into bias and variance.
+
+    Variance is the part that pooling the members removes.
 
     FILE... is read as by `bregma score`. Labels cannot tell noise from bias, so the two are one
     term. In JSON and in the output file, `bias` holds both and `noise` is 0.

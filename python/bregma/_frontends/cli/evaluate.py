@@ -51,7 +51,7 @@ def evaluate(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Show which measure suits your data, in one table with a row for each.
+    """Show which measure suits your data.
 
     FILE... is in-domain data, read as by `bregma score`. With --shifted, the table says how well
     each measure tells shifted data from it; with --labels, how well it finds its wrong predictions.

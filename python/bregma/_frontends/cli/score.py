@@ -52,7 +52,7 @@ def rule(threshold: Threshold) -> str:
 def score(
     files: tuple[str, ...], reading: Reading, runner: Runner, output: str | None, **choices: Any
 ) -> None:
-    """Measure the uncertainty of each instance, and flag those past a threshold.
+    """Measure each instance's uncertainty, and apply a threshold.
 
     One FILE holds (members, ..., classes), and several 2-D files are one member each. Several with
     more axes need --members or --shards. Each may be a folder of parts or a URL. Formats: .npy,

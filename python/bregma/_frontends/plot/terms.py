@@ -60,7 +60,7 @@ def _means(name: str, result: Any) -> dict[str, float]:
     if not np.isfinite(list(means.values())).all():
         raise ValueError(
             f"expected finite terms, but the mean error of {name or 'this result'} is "
-            f'{means["error"]}: drop instances with NaN, or use a bounded score such as "brier"'
+            f'{means["error"]}: drop instances with NaN, or use a bounded rule such as "brier"'
         )
     return means
 

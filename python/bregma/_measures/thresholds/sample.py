@@ -99,9 +99,9 @@ def read_sample(scores: Array, measure: str | None, by: Array, losses: Array = N
 
 def scores_of(result: Uncertainty, measure: str) -> Array:
     if measure not in SCORES or getattr(result, measure) is None:
-        held = ", ".join(name for name in result.to_dict() if name in SCORES) or "no score"
+        held = ", ".join(name for name in result.to_dict() if name in SCORES) or "none"
         raise ValueError(
-            f"expected a result with the score {measure!r}, but it has {held}: compute that "
-            "measure too, or name another"
+            f"expected a result with the measure {measure!r}, but it has {held}: compute that "
+            "one too, or name another"
         )
     return getattr(result, measure)

@@ -50,7 +50,7 @@ class Threshold:
         reject: Whether `"high"` or `"low"` scores are flagged.
         method: `"quantile"`, `"conformal"` or `"risk"`.
         guarantee: The probability with which it meets `keep` or `risk`, if one was asked.
-        measure: The name of the score.
+        measure: The measure whose scores it judges.
         members: The size of the ensemble that was scored.
         classes: Its number of classes.
         risk: The bound on the mean loss of what is kept, after `for_risk`.

@@ -1,4 +1,4 @@
-"""The bias-variance decomposition of any strictly proper score (Gruber and Buettner)."""
+"""The bias-variance decomposition of any strictly proper scoring rule (Gruber and Buettner)."""
 
 import dataclasses
 import math

@@ -24,8 +24,8 @@ def maximise(value: Map, gradient: Map, s: Array, guesses: list[Array]) -> Array
     rows, classes = np.flatnonzero(todo), s.shape[-1]
     if len(rows) and classes > _MOST_CLASSES:
         raise ValueError(
-            f"the centre of this score takes a numerical search, which handles up to "
-            f"{_MOST_CLASSES:,} classes; got {classes:,}: merge rare classes, or use a named score"
+            f"the centre of this scoring rule takes a numerical search, which handles up to "
+            f"{_MOST_CLASSES:,} classes; got {classes:,}: merge rare classes, or use a named rule"
         )
     step = max(1, _HESSIANS // classes**2)
     for start in range(0, len(rows), step):

@@ -1,1 +1,1 @@
-"""The proper scores that `decompose` takes."""
+"""The scoring rules that `decompose` takes."""

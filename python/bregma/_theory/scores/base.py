@@ -1,4 +1,4 @@
-"""What `decompose` asks of a score."""
+"""What `decompose` asks of a scoring rule."""
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
@@ -26,8 +26,8 @@ class Terms(NamedTuple):
     center: Array
 
 
-class Score(abc.ABC):
-    """A strictly proper score, with its own way to each term."""
+class ScoringRule(abc.ABC):
+    """A strictly proper scoring rule, with its own way to each term."""
 
     name: str
 

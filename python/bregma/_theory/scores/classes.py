@@ -17,7 +17,7 @@ from bregma._theory.generators.named import LogSumExp
 from bregma._theory.generators.spaces import LogitSpace, as_member, space_of
 from bregma._theory.slabs import average, joined, load_logits
 
-from .base import Score, Terms, by_size
+from .base import ScoringRule, Terms, by_size
 
 # The kernel outputs that are each score's variance and centre.
 KERNELS = {
@@ -27,8 +27,8 @@ KERNELS = {
 }
 
 
-class ClassScore(Score):
-    """A named score; `family` is `Categorical()` or `Bernoulli()` if the log score came as one."""
+class ClassScore(ScoringRule):
+    """A named rule. `family` is `Categorical()` or `Bernoulli()` if the log score came as one."""
 
     space: LogitSpace
     of_classes, threads = True, False  # the kernels have threads of their own

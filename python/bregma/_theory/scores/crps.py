@@ -15,10 +15,10 @@ from bregma._boundary.libraries import unwrap
 from bregma._boundary.native import Array, Native
 from bregma._theory.slabs import average, load
 
-from .base import Score, Terms
+from .base import ScoringRule, Terms
 
 
-class Crps(Score):
+class Crps(ScoringRule):
     name = "crps"
 
     def observed(self, members: Ensemble) -> Terms:

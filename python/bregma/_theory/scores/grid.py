@@ -13,10 +13,10 @@ from bregma._theory.generators.named import LogSumExp
 from bregma._theory.numerics.remainders import inner
 from bregma._theory.slabs import average, load, mean_of
 
-from .base import Score, Terms
+from .base import ScoringRule, Terms
 
 
-class GridLogScore(Score):
+class GridLogScore(ScoringRule):
     """The negative log-likelihood of log-densities `(members, ..., points)` on a grid.
 
     Each is normalised by the trapezoid rule, and is linear between the points. `-inf` is a density

@@ -20,11 +20,11 @@ from bregma._theory.generators.information import information_and_center
 from bregma._theory.generators.spaces import space_of
 from bregma._theory.slabs import average, mean_of, only_where
 
-from .base import Score, Terms, by_size
+from .base import ScoringRule, Terms, by_size
 
 
-class ParametricScore(Score):
-    """A score whose predictions are averaged as they are, with a generator for their spread."""
+class ParametricScore(ScoringRule):
+    """A rule whose predictions are averaged as they are, with a generator for their spread."""
 
     pools = ("geometric",)
 

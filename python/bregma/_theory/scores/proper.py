@@ -1,4 +1,4 @@
-"""A user's own strictly proper score for classes."""
+"""A user's own strictly proper scoring rule for classes."""
 
 from typing import Any
 
@@ -15,17 +15,18 @@ from bregma._theory.numerics.conjugate import maximise
 from bregma._theory.numerics.remainders import Map, inner
 from bregma._theory.slabs import average, load_logits, mean_of
 
-from .base import Score, Terms
+from .base import ScoringRule, Terms
 from .classes import probabilities, read_truth, true_probabilities
 
 
-class ProperScore(Score):
-    """A strictly proper score of class probabilities, from its negative entropy G.
+class ProperScore(ScoringRule):
+    """A strictly proper scoring rule of class probabilities, from its negative entropy G.
 
     The loss of p for class y is `-G(p) - ∇G(p)[y] + <∇G(p), p>`. The centre maximises
-    `<mean score, q> - G(q)` over distributions q. Unless one of the two pools already does, it is
-    found by an interior-point method, for up to 1,024 classes, which leaves an error of about
-    1e-12 of the score's size in the bias and the variance.
+    `<s, q> - G(q)` over distributions q, where s is the members' mean loss for each class, negated.
+    Unless one of the two pools already does, it is found by an interior-point method, for up to
+    1,024 classes, which leaves an error of about 1e-12 of the loss's size in the bias and the
+    variance.
 
     Predictions are probabilities unless `input="logits"`. Both functions get float64 arrays
     `(..., classes)`, and must cope with probabilities of 0 if there are any.
@@ -99,7 +100,7 @@ class ProperScore(Score):
         scores = (self.negative_entropy(p) - inner(slope, p, 1))[..., None] + slope
         if np.isnan(scores).any():
             raise ValueError(
-                "expected a score that is a number for every prediction, got NaN: if probabilities "
+                "expected a loss that is a number for every prediction, got NaN: if probabilities "
                 "of 0 are the cause, write p log p as scipy.special.xlogy(p, p)"
             )
         return scores
