@@ -7,6 +7,11 @@ theme:
 
 nav:
   - index.md
+  - Walk-throughs:
+      - walkthroughs/abstain.md
+      - walkthroughs/quantised.md
+      - walkthroughs/pipeline.md
+      - recipes.md
   - Deciding:
       - measures.md
       - models.md
@@ -30,6 +35,7 @@ nav:
       - error-bounds.md
       - speed.md
       - architecture.md
+  - glossary.md
   - reference.md
 
 validation:

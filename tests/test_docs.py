@@ -14,10 +14,11 @@ import pytest
 import bregma as bg
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(<!-- no-run -->\n)?```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+MODEL = "distilbert/distilgpt2"
 OPTIONAL = {"dask", "distributed", "h5py", "jax", "matplotlib", "pandas", "polars", "pyarrow"}
-OPTIONAL |= {"safetensors", "sklearn", "torch", "transformers", "zarr"}
+OPTIONAL |= {"safetensors", "sklearn", "tokenizers", "torch", "transformers", "zarr"}
 
 
 def blocks(text):
@@ -56,6 +57,17 @@ def sample_files(arguments):
                 parquet.write_table(arrow.table(columns), f"member{i}.parquet")
 
 
+def sample_model():
+    """A tiny, untrained GPT-2 of single bytes, in a folder that has the real model's name."""
+    tokenizers, library = map(importlib.import_module, ["tokenizers", "transformers"])
+    symbols = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>"]
+    library.set_seed(0)
+    tokenizer = library.GPT2Tokenizer({symbol: i for i, symbol in enumerate(symbols)}, [])
+    sizes = {"vocab_size": len(symbols), "n_embd": 8, "n_layer": 1, "n_head": 2}
+    for part in tokenizer, library.GPT2LMHeadModel(library.GPT2Config(**sizes)):
+        part.save_pretrained(MODEL)
+
+
 def run_command(arguments):
     sample_files(arguments)
     expanded = [word for each in arguments for word in sorted(glob.glob(each)) or [each]]
@@ -72,6 +84,8 @@ def run_page(page):
     try:
         for language, code in blocks(page.read_text(encoding="utf-8")):
             if language == "python":
+                if MODEL in code:
+                    sample_model()
                 exec(compile(code, page, "exec"), namespace)
             elif language == "sh":
                 for arguments in commands(code):
@@ -110,7 +124,7 @@ def test_a_broken_example_fails_unless_it_is_marked(tmp_path, block):
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     listed = {path.rpartition(".")[2] for path in re.findall(r"^::: (\S+)", text, re.MULTILINE)}
-    assert {*bg.__all__, "plot", "sklearn", "torch"} - listed == {"__version__"}
+    assert {*bg.__all__, "plot", "sklearn", "tokenizers", "torch"} - listed == {"__version__"}
 
 
 def test_the_demo_is_more_accurate_on_what_it_keeps():

@@ -7,7 +7,7 @@ import matplotlib
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from . import beliefs, corruption, gallery, iris, measures, risk, toys
+from . import beliefs, corruption, gallery, iris, measures, risk, shift, toys
 
 EXPERIMENTS = {
     "toys": toys.run,
@@ -16,6 +16,7 @@ EXPERIMENTS = {
     "beliefs": beliefs.run,
     "risk": risk.run,
     "measures": measures.run,
+    "shift": shift.run,
     "gallery": gallery.run,
 }
 

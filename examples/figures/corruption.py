@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import load_digits
+from matplotlib.ticker import PercentFormatter
 from sklearn.neural_network import MLPClassifier
 
 import bregma as bg
 
-from .digits import CORRUPTIONS, Images, corrupt, jitter
+from .digits import CORRUPTIONS, SPLITS, Images, corrupt, jitter, logits_of, trained
 from .output import print_table, save
 
-MEMBERS, AUGMENTATIONS, SPLITS = 10, 20, 5
+AUGMENTATIONS = 20
 SEVERITIES = (0, 1, 3, 5)
 KEEP = np.linspace(0.3, 1, 36)
 MEASURES = {  # and the end of each that is flagged
@@ -43,6 +43,9 @@ class Trial:
         reject = MEASURES[self.measure]
         return bg.metrics.retention(self.validation, self.scores, values, keep, reject=reject)
 
+    def risk_coverage(self) -> bg.metrics.RiskCoverage:
+        return bg.metrics.risk_coverage(self.scores, ~self.right, reject=MEASURES[self.measure])
+
     def aurc(self) -> float:
         return bg.metrics.aurc(self.scores, ~self.right, reject=MEASURES[self.measure])
 
@@ -54,12 +57,8 @@ def scored(
     networks: list[MLPClassifier], images: Images, rng: np.random.Generator
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The first network's logits, and each of the measures."""
-
-    def logits(network: MLPClassifier, images: Images) -> np.ndarray:
-        return network.predict_log_proba(images.reshape(len(images), -1))
-
-    deep = [logits(network, images) for network in networks]
-    augmented = [logits(networks[0], jitter(images, rng)) for _ in range(AUGMENTATIONS)]
+    deep = [logits_of(network, images) for network in networks]
+    augmented = [logits_of(networks[0], jitter(images, rng)) for _ in range(AUGMENTATIONS)]
     scores = (
         bg.bregman_information(deep),
         bg.bregman_information(augmented),
@@ -70,22 +69,15 @@ def scored(
 
 
 def trials(split: int) -> Iterator[Trial]:
-    digits, rng = load_digits(), np.random.default_rng(split)
-    images, labels = digits.images / 16, digits.target
-    train, validation, test = np.split(rng.permutation(len(images)), [600, 1100])
-    networks = [
-        MLPClassifier((64, 64), learning_rate_init=0.01, max_iter=60, random_state=seed)
-        for seed in rng.integers(2**31, size=MEMBERS)
-    ]
-    for network in networks:
-        network.fit(images[train].reshape(len(train), -1), labels[train])
+    rng = np.random.default_rng(split)
+    networks, validation, test, labels = trained(rng)
     # The same augmentations for every set, or their luck would shift all of a set's scores.
-    _, fitting = scored(networks, images[validation], np.random.default_rng(split))
+    _, fitting = scored(networks, validation, np.random.default_rng(split))
     for corruption in CORRUPTIONS:
         for severity in SEVERITIES:
-            shown = corrupt(images[test], corruption, severity, rng)
+            shown = corrupt(test, corruption, severity, rng)
             logits, scores = scored(networks, shown, np.random.default_rng(split))
-            right, loss = logits.argmax(-1) == labels[test], bg.cross_entropy(logits, labels[test])
+            right, loss = logits.argmax(-1) == labels, bg.cross_entropy(logits, labels)
             for name in MEASURES:
                 yield Trial(name, corruption, severity, fitting[name], scores[name], right, loss)
 
@@ -121,19 +113,20 @@ def draw(results: list[Trial]) -> None:
 
 
 def draw_headline(results: list[Trial]) -> None:
-    figure, ax = plt.subplots(figsize=(6.4, 3), layout="constrained")
-    for measure, label, colour in [
-        ("BI, deep ensemble", "Bregman Information", "C0"),
-        ("confidence, ensemble", "the ensemble's confidence", "C3"),
-        ("confidence", "the network's confidence", "C2"),
-    ]:
-        sets = [pick(results, measure=measure, severity=severity) for severity in SEVERITIES]
-        accuracy = [kept_mean(chosen, "right", 0.9) for chosen in sets]
-        ax.plot(SEVERITIES, accuracy, "o-", color=colour, label=label)
-    accuracy = [np.mean([t.right for t in chosen]) for chosen in sets]
-    ax.plot(SEVERITIES, accuracy, "o:", color="0.5", label="no abstention")
-    ax.set(xlabel="severity of corruption", ylabel="accuracy on what is kept")
-    ax.set_title("Digits, with thresholds that keep 90% of clean images")
+    figure, ax = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
+    shares = np.linspace(0.2, 1, 41)
+    for severity, images, colour in [(0, "clean", "C0"), (3, "corrupted", "C1")]:
+        for measure, label, style in [
+            ("BI, deep ensemble", "Bregman Information", "-"),
+            ("confidence, ensemble", "confidence", "--"),
+        ]:
+            curves = [t.risk_coverage() for t in pick(results, measure=measure, severity=severity)]
+            error = np.mean([np.interp(shares, c.coverage, c.risk) for c in curves], axis=0)
+            ax.plot(shares, 1 - error, style, color=colour, label=f"{images} images, by {label}")
+    ax.set(xlabel="share of images answered, surest first", ylabel="accuracy of the answers")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_title("Handwritten digits: abstaining on the least certain images")
     ax.legend()
     save(figure, "abstention")
 
