@@ -167,6 +167,5 @@ def axis_number(axis: int, shape: Shape, name: str = "axis") -> int:
 
 
 def _permuted(data: Array, axes: tuple[int, ...]) -> Array:
-    return (
-        data.permute(axes) if hasattr(data, "permute") else data.transpose(axes)
-    )  # PyTorch's name
+    """PyTorch has another name for it."""
+    return data.permute(axes) if hasattr(type(data), "permute") else data.transpose(axes)
