@@ -101,6 +101,15 @@ class TestFromLogits:
             assert_allclose(found.logprobs, expected.logprobs, rtol=1e-12)
             assert_allclose(found.rest, expected.rest, rtol=1e-12)
 
+    @pytest.mark.parametrize("classes", [21, 83, 1009, 20_011])
+    def test_the_largest_are_found_wherever_they_stand(self, classes):
+        drawn = RNG.standard_normal(classes)
+        periodic = [np.arange(classes) % period + drawn / 10 for period in (41, 142, 645)]
+        logits = np.array([drawn, drawn.round(), np.sort(drawn), -np.sort(drawn), *periodic])
+        found, expected = bg.TopK.from_logits(logits, 20), top(logits, 20, rest=True)
+        assert_allclose(found.logprobs, expected.logprobs, rtol=1e-12)
+        assert_allclose(found.rest, expected.rest, rtol=1e-12)
+
     def test_of_equal_classes_the_first_is_on_top(self):
         logits = RNG.integers(-2, 2, (50, 300)).astype(np.float32)
         for k in (1, 4):

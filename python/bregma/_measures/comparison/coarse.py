@@ -2,42 +2,43 @@
 
 Both sides become short rows of logits, with the classes that both know and then one class for all
 others. The usual kernel takes those. Joining classes cannot raise KL, so the result is a lower
-bound. The work goes slab by slab in float64, so that close models keep their digits.
+bound.
 
 A pair is an `Ensemble` of two stacks that differ in width. A `TopK` on side i has its
 log-probabilities in stack i, and its other fields in the extras `ids{i}` and `rest{i}`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from bregma._backends.blocks import map_blocks
+from bregma._backends.blocks import BlockFunction, map_blocks
 from bregma._backends.dispatch import kernel, reduce
 from bregma._backends.outputs import Layout
 from bregma._boundary.description import Ensemble
 from bregma._boundary.labels import counted_instances
-from bregma._boundary.native import Array, Native
+from bregma._boundary.native import Array
 
 from .columns import SIDES, counted_column, without_labels
-from .listed import Listed, checked, without_empty_places
+from .dense import at_classes
+from .listed import Listed, checked
 from .outside import Outside, closest, exactly
 from .records import Columns
 
 _BFLOAT16_STEP = 2.0**-7
 
 
-def in_slabs(
-    function: Callable[[Ensemble], Sequence[Array]], members: Ensemble, layouts: Sequence[Layout]
-) -> list[Array]:
-    """Slabs are four times the usual size, which would hold only two rows of a vocabulary."""
-    cost = max(1, sum(stack.data.shape[-1] for stack in members.stacks) // 4)
-    return map_blocks(function, members, layouts, cost, threads=True)
+def _in_slabs(function: BlockFunction, models: Ensemble, layouts: Sequence[Layout]) -> list[Array]:
+    """A dense side counts for little, since `at_classes` cuts it up again for the threads."""
+    listed = [f"ids{i}" in models.extras for i in range(2)]
+    widths = [stack.data.shape[-1] for stack in models.stacks]
+    cost = sum(width // (4 if short else 64) for width, short in zip(widths, listed, strict=True))
+    return map_blocks(function, models, layouts, max(1, cost), threads=all(listed))
 
 
 def coarse_kl(models: Ensemble) -> Array:
-    return in_slabs(_kl, models, [((), models.dtype)])[0]
+    return _in_slabs(_kl, models, [((), models.dtype)])[0]
 
 
 def coarse_columns(models: Ensemble) -> Columns:
@@ -45,7 +46,7 @@ def coarse_columns(models: Ensemble) -> Columns:
     types = {"kl": models.dtype, "agrees": bool, "confidence": np.float32, "covered": np.float32}
     if models.labels is not None:
         types |= {f"{side}_loss": models.dtype for side in SIDES}
-    columns = in_slabs(_columns, models, [((), dtype) for dtype in types.values()])
+    columns = _in_slabs(_columns, models, [((), dtype) for dtype in types.values()])
     return dict(zip(types, columns, strict=True)) | counted_column(models)
 
 
@@ -107,33 +108,6 @@ def _listed(slab: Ensemble, i: int) -> Listed:
     return Listed(ids.reshape(flat), logprobs.reshape(flat), Outside(*map(np.ravel, outside)))
 
 
-def _wide(stack: Native) -> Array:
-    values = stack.values(0)
-    return values.astype(np.float64, order="C").reshape(-1, values.shape[-1])
-
-
-def dense_logits(slab: Ensemble, i: int) -> Array:
-    """A float64 copy of a dense side's rows."""
-    if slab.encoding.kind == "logits":
-        return _wide(slab.stacks[i])
-    reduce(without_labels(slab.member(i), counted_instances(slab)), ["logsumexp"])  # checks them
-    return np.log(_wide(slab.stacks[i]))
-
-
-def split(logits: Array, ids: Array) -> Array:
-    """The logits at `ids`, then the log-sum-exp of all others, as log-probabilities.
-
-    The others are summed by themselves, since `1 - sum` would lose their digits where they are
-    few. `logits` is overwritten. A negative id is an empty place.
-    """
-    at = np.arange(len(ids), like=ids)[:, None], without_empty_places(np, ids)
-    chosen = np.where(ids < 0, -np.inf, logits[at])
-    logits[at] = -np.inf
-    rows = np.concatenate([chosen, kernel(logits[None], "logsumexp")[:, None]], axis=-1)
-    rows -= rows.max(axis=-1, keepdims=True)
-    return rows - kernel(rows[None], "logsumexp")[:, None]
-
-
 def _coarse_rows(slab: Ensemble, sides: list[Listed | None]) -> Array:
     """`(2, instances, classes that both know + 1)`."""
     p, q = sides
@@ -141,7 +115,7 @@ def _coarse_rows(slab: Ensemble, sides: list[Listed | None]) -> Array:
         parts = _shared(p, q)
     else:
         [(i, side)] = ((i, side) for i, side in enumerate(sides) if side)
-        dense = split(dense_logits(slab, 1 - i), side.ids)
+        dense = at_classes(without_labels(slab.member(1 - i), counted_instances(slab)), side.ids)
         parts = [(dense[:, :-1], exactly(dense[:, -1]))]
         parts.insert(i, (side.logprobs, side.rest))
     known, bounds = zip(*parts, strict=True)

@@ -1,7 +1,6 @@
 """A distribution of which only the likeliest classes were stored or served."""
 
 import dataclasses
-import functools
 import operator
 from typing import Any
 
@@ -17,7 +16,8 @@ from bregma._boundary.tracing import framework_of
 from bregma._support.compiling import untraced
 from bregma._support.shapes import Shape
 
-from .coarse import coarse_kl, dense_logits, in_slabs, split
+from .coarse import coarse_kl
+from .dense import top_classes
 from .traced import traced_kl
 
 
@@ -50,7 +50,8 @@ class TopK:
     def __post_init__(self) -> None:
         for name in ("ids", "logprobs", "rest"):
             value = getattr(self, name)  # lists and tables become arrays, and tensors stay
-            if value is not None and not (hasattr(value, "ndim") and hasattr(value, "reshape")):
+            stays = framework_of(value) or hasattr(value, "reshape")
+            if value is not None and not (stays and hasattr(value, "ndim")):
                 native = unwrap(value, name)
                 object.__setattr__(self, name, native.wrap(native.values()))
         if "int" not in str(self.ids.dtype) or "float" not in str(self.logprobs.dtype):
@@ -94,22 +95,7 @@ class TopK:
             raise ValueError(
                 f"expected k from 1 to {model.width:,}, the number of classes, got {k}"
             )
-        layouts = [((k,), np.int64), ((k,), model.dtype), ((), model.dtype)]
-        return cls(*map(model.wrap, in_slabs(functools.partial(_largest, k), model, layouts)))
-
-
-def _largest(k: int, slab: Ensemble) -> list[Array]:
-    logits = dense_logits(slab, 0)
-    if slab.mask is not None:
-        logits[~slab.mask.reshape(-1), 0] = np.nan
-    # Of many equal classes, the first is the prediction, so that one must be among the chosen.
-    top = np.arange(len(logits), like=logits), logits.argmax(axis=-1)
-    largest, logits[top] = logits[top], np.inf
-    ids = np.sort(np.argpartition(logits, -k, axis=-1)[:, -k:], axis=-1)
-    logits[top] = largest
-    order = np.argsort(-np.take_along_axis(logits, ids, -1), axis=-1, kind="stable")
-    rows = split(logits, ids := np.take_along_axis(ids, order, -1))
-    return [ids, rows[:, :-1], rows[:, -1]]
+        return cls(*map(model.wrap, top_classes(model, k)))
 
 
 def kl_divergence(
