@@ -81,7 +81,9 @@ def test_an_index_may_start_again_in_each_part():
 def test_a_lost_part(form):
     paths = [folder(f"m{i}", form, np.split(z, 4)) for i, z in enumerate(Z)]
     os.remove(f"m1/part-2-{form}")
-    assert "expected members of one shape" in refusal("score", *paths)
+    message = refusal("score", *paths)
+    assert "expected members of one" in message
+    assert "in m1: look for a missing row or part" in message or form == "plain.csv"
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ class TestTheRule:
     def test_columns_are_left_out_on_evidence(self, ending, extra):
         paths = beside(ending, extra)
         assert_array_equal(scores(paths), EXPECTED)
-        assert f"taken: cat, dog, bird; left out: {', '.join(extra)}" in run("score", *paths)
+        assert f"from: cat, dog, bird; other columns: {', '.join(extra)}" in run("score", *paths)
 
     @pytest.mark.parametrize(
         "extra",
@@ -195,3 +195,18 @@ def test_odd_columns_of_text():
     assert_array_equal(scores(paths), EXPECTED)
     paths = members("csv", *({"id": IDS, "z": list_column(z)} for z in Z))
     assert "holds lists as text" in refusal("score", *paths)
+
+
+def test_cut_offs_by_class_refuse_columns_in_another_order():
+    run("calibrate", *beside("csv", {}), "--per-class", "-o", "t.json")
+    expected = bg.score_files(beside("csv", {}), threshold="t.json")["flagged"]
+    turned = members("csv", *(dict(reversed(classes(z).items())) for z in Z))
+    assert "'bird' where it was fitted on 'cat'" in refusal("score", *turned, "--threshold=t.json")
+    found = bg.score_files(turned, threshold="t.json", key="cat,dog,bird")["flagged"]
+    assert_array_equal(found, expected)
+
+
+def test_a_stray_column_beside_probabilities_is_named():
+    probs = np.exp(Z) / np.exp(Z).sum(-1, keepdims=True)
+    paths = members("csv", *(classes(p) | {"amount": 1.37 * IDS} for p in probs))
+    assert "--key cat,dog,bird to leave" in refusal("score", *paths, "--input", "probs")

@@ -153,6 +153,28 @@ def test_weights_of_0_keep_their_places():
         threshold.flag(bg.uncertainty(Z[1:3]))
 
 
+def test_cut_offs_by_class_refuse_columns_in_another_order():
+    pd = pytest.importorskip("pandas")
+    tables = [pd.DataFrame(z, columns=["ok", "late", "fraud"]) for z in Z[:, :, 0]]
+    known, turned = bg.uncertainty(tables), bg.uncertainty([t.iloc[:, ::-1] for t in tables])
+    threshold = bg.Threshold.fit(known, by="prediction")
+    renamed = bg.uncertainty([table.add_prefix("logit_") for table in tables])
+    assert_array_equal(threshold.flag(renamed), threshold.flag(bg.uncertainty(Z[:, :, 0])))
+    for apply in (threshold.flag, lambda result: threshold.classify(result, result.prediction)):
+        with pytest.raises(ValueError, match="'fraud' where it was fitted on 'ok'"):
+            apply(turned)
+    assert bg.Threshold.fit(known).flag(turned).sum() == 12
+
+
+def test_for_risk_names_the_first_cause():
+    result = bg.uncertainty(Z[:, :, 0])
+    with pytest.raises(ValueError, match="numbered alike"):
+        bg.Threshold.for_risk(result, result.prediction != np.full(120, "cat"), 0.1)
+    surest = bg.uncertainty(Z).per_example("max")
+    with pytest.raises(ValueError, match="surest instance"):
+        bg.Threshold.for_risk(surest, np.full(120, 0.5), 0.1, measure="confidence")
+
+
 def test_a_version_1_file_flags_the_same_rows_whatever_the_weights():
     threshold = bg.Threshold.load(DATA / "threshold-v1.json")
     z = 4 * RNG.normal(size=(10, 50, 1000))

@@ -69,7 +69,10 @@ def not_probabilities(instance: int, members: Ensemble) -> InstanceError:
     if not members.encoding.scalar:
         expected = f"are non-negative and sum to 1 over the classes (within {SUM_TOLERANCE:.2f})"
         binary = option("binary", True)
-        cure = f"check the class axis, normalise the rows, pass {binary} for sigmoid outputs"
+        cure = (
+            "check the class axis, leave out any column that is no class, normalise the rows, "
+            f"pass {binary} for sigmoid outputs"
+        )
     return InstanceError(
         f"with {option('input', 'probs')}, expected values that {expected}, but {{}} does not fit: "
         f"{cure}, or pass {option('input', 'logits')} for logits or log-probabilities",

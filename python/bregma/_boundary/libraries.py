@@ -79,7 +79,7 @@ def _torch(tensor: Array, name: str) -> Native:
     refuse_transforms(tensor)
     if records_gradients(tensor):
         raise ValueError(
-            f"{name} is a tensor that is recording gradients, but this result cannot be a loss: "
+            "an argument is a tensor that records gradients, but this result cannot be a loss: "
             "pass tensor.detach(), or run the model under torch.no_grad(). Gradients are "
             f"offered by {LOSSES} with its default estimator and generator"
         )

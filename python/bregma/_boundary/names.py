@@ -49,6 +49,10 @@ def common_names(arrays: Iterable[Array], scalar: bool, known: Names = None) -> 
     return known
 
 
+def column_names(names: Names) -> tuple[str, ...] | None:
+    return tuple(map(str, names["columns"])) if names and "columns" in names else None
+
+
 def _names_of(array: Array, scalar: bool) -> Names:
     """Those of a table, a series or an xarray. A series holds rows if `scalar`, else classes."""
     library = type(array).__module__.partition(".")[0]
@@ -69,7 +73,7 @@ def agreed(first: Names, second: Names) -> Names:
         return first or second
     for axis in first.keys() & second.keys():
         ours, theirs = first[axis], second[axis]
-        if len(ours) == len(theirs) and (_clash if axis == "columns" else _shuffled)(ours, theirs):
+        if len(ours) == len(theirs) and (clash if axis == "columns" else _shuffled)(ours, theirs):
             at = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
             raise ValueError(
                 f"expected the same {axis} in the same order, got {ours[at]!r} in one argument and "
@@ -79,8 +83,11 @@ def agreed(first: Names, second: Names) -> Names:
     return second | first
 
 
-def _clash(ours: Any, theirs: Any) -> bool:
-    """Columns that share no name may be the same classes under each model's own prefix."""
+def clash(ours: Any, theirs: Any) -> bool:
+    """Whether two lists of columns show that they do not line up.
+
+    Columns that share no name may be the same classes under each model's own prefix.
+    """
     first, second = ([str(name).strip().casefold() for name in side] for side in (ours, theirs))
     if not set(first).isdisjoint(second):
         return first != second

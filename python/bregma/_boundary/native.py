@@ -60,6 +60,11 @@ def common_wrap(arrays: list[Native]) -> Wrap:
 
 
 def type_error(name: str, dtype: object) -> TypeError:
+    if name in ("labels", "predictions"):
+        return TypeError(
+            f"expected {name} as class numbers, got {dtype}: number the classes from 0, in the "
+            "order of the logits"
+        )
     return TypeError(
         f"expected {name} of float64, float32, float16, bfloat16 or integers, got {dtype}: "
         "convert to one of those"

@@ -8,6 +8,7 @@ from bregma._backends.dispatch import reduce
 from bregma._backends.outputs import least_members, measure_names
 from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import ensemble
+from bregma._boundary.names import column_names
 from bregma._boundary.native import Array
 from bregma._support.compiling import untraced
 
@@ -55,6 +56,7 @@ def measure(members: Ensemble, names: list[str]) -> Uncertainty:
         mask=None if mask is None else members.wrap(mask.copy()),
         members=members.members,
         classes=members.classes,
+        class_names=column_names(members.names),
         weights=None if equal else tuple(shares or ()),
         temperature=members.temperature,
     )

@@ -28,6 +28,7 @@ class Uncertainty(_Measures):
         mask: Whether each instance counts, or None if all do.
         members: The size of the ensemble, without members of weight 0.
         classes: The number of classes.
+        class_names: The columns of the logits, if those were tables.
         weights: Each member's share, also where it is 0, or None if all are equal.
         temperature: What the logits were divided by.
         reduced: How `per_example` made these values, or None if it did not.
@@ -36,6 +37,7 @@ class Uncertainty(_Measures):
     mask: Array = None
     members: int | None = None
     classes: int | None = None
+    class_names: tuple[str, ...] | None = None
     weights: tuple[float, ...] | None = None
     temperature: float = 1.0
     reduced: Reduction | None = None

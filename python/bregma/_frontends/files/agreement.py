@@ -9,7 +9,7 @@ from .errors import FileError, listing
 from .formats.columns import is_numbered
 from .formats.request import Part
 from .ids import as_text
-from .layout import Reading
+from .layout import Dataset, Reading
 
 
 def align_classes(parts: Sequence[Part], reading: Reading) -> bool:
@@ -52,6 +52,14 @@ def align_classes(parts: Sequence[Part], reading: Reading) -> bool:
                 f"{option('by_position', True)} if they do match as they stand"
             )
     return reordered
+
+
+def class_names(dataset: Dataset) -> tuple[str, ...] | None:
+    """What the class numbers stand for, if any file says so."""
+    first = dataset.shards[0]
+    found = (_class_names(part, first.reading.class_axis) for part in first.parts)
+    named = [names[: first.reading.classes] for names in found if names]
+    return tuple(min(named, key=is_numbered)) if named else None
 
 
 def check_coordinates(parts: Sequence[Part], along: list[int], are_members: bool) -> None:

@@ -123,11 +123,17 @@ def _check_written(shard: Shard, piece: Piece, mask: Array) -> None:
 
 
 def _check_columns(shard: Shard, pieces: list[Piece], members: Ensemble) -> None:
-    """Columns that were taken without a key must look like classes. Probabilities have a sum."""
+    """Columns that were taken without a key must look like classes.
+
+    For probabilities a sum of 1 shows that. Without it, this error may name the cause.
+    """
     wide = [piece for piece in pieces if len(piece.part.sources[0].columns) > 1]
     for piece, other in zip(wide, [*wide[1:], None], strict=False):
         source, rows = piece.part.sources[0], piece.arrays[0]
-        if members.encoding.kind == "logits" and rows.shape[1] == source.shape[1]:
+        in_doubt = members.encoding.kind == "logits"
+        if not (in_doubt or members.encoding.scalar):
+            in_doubt = (abs(rows.sum(axis=-1) - 1) > members.sum_tolerance).all()
+        if in_doubt and rows.shape[1] == source.shape[1]:
             by_row = members.mask is not None and members.mask.shape == rows.shape[:1]
             at = (members.mask if by_row else slice(None), slice(shard.reading.classes))
             with source.place.naming():

@@ -52,7 +52,7 @@ def open_dataset(
         inputs = side_by_side(lambda place: open_parts([place], request), places)
         _check_members(inputs, places, reading)
         parts = list(itertools.chain(*inputs))
-        groups = [(group, False) for group in _cut(inputs, reading)]
+        groups = [(group, False) for group in _cut(inputs, places, reading)]
     reordered = align_classes(parts, reading)
     shards = [_shard(*group, reading) for group in groups]
     for shard in shards:
@@ -126,7 +126,9 @@ def require_plain_order(places: Sequence[Place], by: str) -> None:
         )
 
 
-def _cut(inputs: list[list[Part]], reading: Reading) -> Iterator[list[list[Part]]]:
+def _cut(
+    inputs: list[list[Part]], places: list[Place], reading: Reading
+) -> Iterator[list[list[Part]]]:
     """Members in parts are cut into shards wherever a part ends in all of them."""
     ranks = {len(part.sources[0].shape) for parts in inputs for part in parts}
     axes = reading.instance_axes(min(ranks), stacked=False)
@@ -134,6 +136,13 @@ def _cut(inputs: list[list[Part]], reading: Reading) -> Iterator[list[list[Part]
         yield inputs
         return
     lengths = [[part.sources[0].shape[axes[0]] for part in parts] for parts in inputs]
+    totals = list(map(sum, lengths))
+    if max(map(len, inputs)) > 1 and min(totals) < max(totals):
+        short, long = (places[totals.index(end(totals))].name for end in (min, max))
+        raise FileError(
+            f"expected members of one length, got {max(totals):,} rows in {long} and "
+            f"{min(totals):,} in {short}: look for a missing row or part"
+        )
     ends = [{end: i for i, end in enumerate(itertools.accumulate(n), 1)} for n in lengths]
     common = sorted(set(ends[0]).intersection(*ends) - {max(each) for each in ends})
     cuts = [[0, *map(end.get, common), None] for end in ends]
@@ -268,5 +277,7 @@ def _columns_taken(shard: Shard) -> list[str]:
         taken = [name for source in part.sources for name in source.columns]
         chosen = set(taken)
         rest = listing([name for name in part.names if name not in chosen])
-        lines += [f"Columns taken: {listing(taken)}{rest and '; left out: '}{rest}"] * bool(taken)
+        lines += [f"Logits from: {listing(taken)}{rest and '; other columns: '}{rest}"] * bool(
+            taken
+        )
     return list(dict.fromkeys(lines))

@@ -12,6 +12,7 @@ from bregma._backends.outputs import MEASURES, OUTPUTS, least_members, measure_n
 from bregma._boundary.description import Ensemble, Input
 from bregma._boundary.ensemble import encoding_of, prediction
 from bregma._boundary.libraries import unwrap
+from bregma._boundary.names import column_names
 from bregma._boundary.native import Array, is_lazy
 from bregma._boundary.probabilities import check_not_probabilities
 from bregma._measures.uncertainty import Uncertainty
@@ -161,6 +162,7 @@ class Accumulator:
             mask=None if record.mask is None else wrap(record.mask.copy()),
             members=self.members,
             classes=record.shape[-1],
+            class_names=column_names(record.names),
             weights=self._weights.shares(),
             temperature=record.temperature,
         )

@@ -49,6 +49,12 @@ def weights(value: Iterable[Any], name: str) -> tuple[float, ...]:
     return given
 
 
+def names(value: Any, name: str) -> tuple[str, ...]:
+    if not (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
+        raise TypeError(f"expected a list of text for {name}, got {value!r}")
+    return tuple(value)
+
+
 def cut_offs(value: Any, name: str) -> float | dict[Any, float]:
     """One number, or one for each group in the order of the groups."""
     if not isinstance(value, Mapping):

@@ -104,6 +104,8 @@ def for_risk(
             backwards = rates[len(rates) // 2] > rates[-1]
             guessed = reject is None and backwards and _are_confidences(sample.scores)
             cure = "Pass more, allow a higher loss, or use a better model or measure"
+            if rates[-1] == 1:
+                cure = "Every loss is 1, so check that predictions and labels are numbered alike"
             raise ValueError(f"{problem}. {f'But {_CONFIDENCES}' if guessed else cure}")
         warnings.warn(f"{problem}. All instances of such a group are flagged", stacklevel=4)
     return cuts.get(None, cuts), kept / sample.scores.size

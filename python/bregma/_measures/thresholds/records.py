@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bregma._boundary.names import clash
 from bregma._measures.uncertainty import Reduction, Uncertainty
 from bregma._support.options import option
 
@@ -41,6 +42,13 @@ def check_alike(
 
     Files have `stored_classes`, of which an option can take the first so many.
     """
+    ours, theirs = fitted.get("class_names"), given.get("class_names")
+    if ours and theirs and len(ours) == len(theirs) and clash(ours, theirs):
+        old, new = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+        raise ValueError(
+            f"the threshold has a cut-off for each class, and the input has {new!r} where it was "
+            f"fitted on {old!r}: take the columns in the order of its class_names"
+        )
     if fitted.get("weights") and given.get("weights"):
         weights = _lined_up(fitted["weights"], given["weights"])
         if len(weights) == len(given["weights"]):  # then the weights say which members count
@@ -75,7 +83,9 @@ def _in_words(field: str, value: Any) -> str:
         return "equal weights" if len(set(value)) == 1 else f"the weights {_listed(value)}"
     if field == "reduced":
         return "a score for each instance" if value == "none" else f"the {value} of each example"
-    return f"a temperature of {value:g}" if field == "temperature" else f"{value:,} {field}"
+    if field == "temperature":
+        return f"a temperature of {value:g}"
+    return f"{value:,} {field}" if value > 1 else "one member"
 
 
 def _cure(field: str, value: Any, stored_classes: int) -> str:
@@ -88,7 +98,7 @@ def _cure(field: str, value: Any, stored_classes: int) -> str:
     if field == "reduced":
         how = "leave out" if value == "none" else f"take the {value} with"
         return f"{how} {per_example_option()}, or {again}"
-    return again
+    return again if field == "temperature" else f"check the axes and {option('binary')}, or {again}"
 
 
 def _listed(weights: tuple[float, ...]) -> str:

@@ -81,7 +81,7 @@ def read_sample(scores: Array, measure: str | None, by: Array, losses: Array = N
     if isinstance(scores, Uncertainty):
         mask = None if scores.mask is None else read_scores(scores.mask, "mask").data
         measure = measure or "bregman_information"
-        record |= record_of(scores) | {"measure": measure}
+        record |= record_of(scores) | {"measure": measure, "class_names": scores.class_names}
         scores = scores_of(scores, measure)
     if losses is not None:
         losses = read_paired(scores, losses, "losses")[1]

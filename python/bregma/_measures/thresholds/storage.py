@@ -9,7 +9,8 @@ from bregma._support.atomic import replacing
 
 _FORMAT = "bregma-threshold"
 _FIRST = ("value", "keep", "reject", "method", "guarantee", "measure", "members", "classes")
-_FIELDS = {1: _FIRST, 2: (*_FIRST, "risk", "by", "weights", "temperature", "reduced")}
+_SECOND = ("risk", "by", "class_names", "weights", "temperature", "reduced")
+_FIELDS = {1: _FIRST, 2: (*_FIRST, *_SECOND)}
 MOST_BYTES = 16 << 20
 _TOO_LONG = f"expected at most {MOST_BYTES >> 20} MiB of JSON, got more"
 

@@ -25,6 +25,7 @@ _OPTIONAL = {
     "members": fields.count,
     "classes": fields.count,
     "risk": fields.risk,
+    "class_names": fields.names,
     "weights": fields.weights,
     "temperature": fields.positive,
 }
@@ -55,6 +56,7 @@ class Threshold:
         classes: Its number of classes.
         risk: The bound on the mean loss of what is kept, after `for_risk`.
         by: `"prediction"` if the groups are the predicted classes.
+        class_names: The columns that those class numbers stand for, if the logits were tables.
         weights: The members' shares, with any zeros in their places.
         temperature: What the logits were divided by.
         reduced: The `how` of `Uncertainty.per_example`, or `"none"` for a score per instance.
@@ -79,6 +81,7 @@ class Threshold:
     _: dataclasses.KW_ONLY
     risk: float | None = None
     by: Literal["prediction"] | None = None
+    class_names: tuple[str, ...] | None = None
     weights: tuple[float, ...] | None = None
     temperature: float | None = None
     reduced: Reduction | Literal["none"] | None = None
@@ -195,6 +198,7 @@ class Threshold:
         if losses is None:
             raise TypeError("expected a loss for each score, got None: pass prediction != label")
         sample = read_sample(scores, measure, by, losses).unmasked()
+        dataclasses.replace(asked, reduced=sample.record.get("reduced"))  # checks that first
         known = end if reject or measure or sample.record else None
         value, kept = fitting.for_risk(sample, risk, known, guarantee)
         return dataclasses.replace(asked, keep=kept)._fitted(value, sample, members, classes)
@@ -244,6 +248,9 @@ class Threshold:
         fitted = dataclasses.replace(self, value=value, members=members, classes=classes)
         check_alike(vars(fitted), sample.record)
         known = {name: each for name, each in sample.record.items() if each is not None}
+        # One cut-off holds for the classes in any order, and binary logits have no class columns.
+        if "by" not in known or len(known.get("class_names", ())) != known.get("classes"):
+            known.pop("class_names", None)
         return dataclasses.replace(fitted, **known)
 
     def _read(self, scores: Array | Uncertainty, by: Array) -> Sample:

@@ -184,7 +184,7 @@ def _doubts(kinds: Mapping[str, Kind], named: bool) -> Iterator[tuple[str, str]]
         elif kind in _WHOLE and decimals:
             yield name, "holds whole numbers beside decimals"
         elif words[name] - shared or (kind in _WHOLE and meaning(name)):
-            yield name, "is named like something else"
+            yield name, "is named like an id, a label or a statistic"
 
 
 def _doubtful(columns: list[str], reasons: Mapping[str, str]) -> Refusal:

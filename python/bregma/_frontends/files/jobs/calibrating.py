@@ -60,7 +60,7 @@ def calibrate_files(
         columns = joined(_counting(block, measure, per_example) for block in blocks)
         scores, groups = columns[measure], columns.get("prediction")
         check_numbers(scores, "scores")
-        made = record_for(dataset, per_example) | {"by": "prediction" if per_class else None}
+        made = record_for(dataset, per_example, per_class)
         sample = Sample(scores, groups=groups, example_size=size, record=made)
         if max_error is None:
             threshold = Threshold.fit(sample, measure=measure, **fitting)

@@ -8,6 +8,7 @@ import numpy as np
 
 from bregma._backends.outputs import OUTPUTS, SCORES
 from bregma._boundary.ensemble import member_weights
+from bregma._frontends.files.agreement import class_names
 from bregma._frontends.files.layout import Dataset
 from bregma._frontends.files.streaming import MASK, Columns
 from bregma._measures.evaluation.judging import Judge
@@ -36,11 +37,12 @@ def judge_for(dataset: Dataset, measures: Sequence[str], predictor: int | None =
     return Judge(tuple(measures), predictor)
 
 
-def record_for(dataset: Dataset, how: Reduction | None) -> dict[str, Any]:
+def record_for(dataset: Dataset, how: Reduction | None, per_class: bool = False) -> dict[str, Any]:
     first = dataset.shards[0]
     weights = first.reading.weights
     shares = None if weights is None else member_weights(weights, first.members).tolist()
-    return record(dataset.members, dataset.classes, shares, reduced=how)
+    made = record(dataset.members, dataset.classes, shares, reduced=how)
+    return made | {"by": "prediction", "class_names": class_names(dataset)} if per_class else made
 
 
 def reduced(block: Columns, how: Reduction, id_column: str | None = None) -> Columns:

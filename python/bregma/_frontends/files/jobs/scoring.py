@@ -238,5 +238,6 @@ def _applicable(
             "the threshold does not record that it was fitted on a score for each example: leave "
             f"out {option('per_example')}, or calibrate again with it"
         )
-    check_alike(vars(threshold), record_for(dataset, how), stored_classes=dataset.shards[0].width)
+    made = record_for(dataset, how, per_class=bool(threshold.by))
+    check_alike(vars(threshold), made, stored_classes=dataset.shards[0].width)
     return dataclasses.replace(threshold, measure=threshold.measure or measure)
