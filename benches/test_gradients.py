@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import bregma as bg
 from bregma._support import workloads as work
 from peers import LOSSES, training_step
 
@@ -26,6 +27,31 @@ def test_forward_and_backward(benchmark, loss, classes, dtype, who):
     function = torch.compile(peer, dynamic=False) if who == "torch.compile" else ours
     logits = logits_of(loss, classes, dtype, 1e-2 if "close" in who else 1)
     benchmark.pedantic(training_step(loss, function, logits), rounds=5, warmup_rounds=1)
+
+
+@pytest.mark.parametrize("who", ["bregma", "torch"])
+@pytest.mark.parametrize("shape", [(32, 10), (64, 1000), (16, 32_000)], ids=str)
+def test_a_small_step(benchmark, shape, who):
+    benchmark.group = f"kl_divergence forward and backward, {shape}, uncompiled"
+    ours, peer, members = LOSSES["kl_divergence"]
+    logits = torch.from_numpy(work.ensemble((members, *shape), 1))
+    benchmark(training_step("kl_divergence", ours if who == "bregma" else peer, logits))
+
+
+@pytest.mark.parametrize("who", ["bregma", "jax.jit"])
+@pytest.mark.parametrize("classes", VOCABULARIES)
+def test_jax(benchmark, classes, who):
+    benchmark.group = f"kl_divergence forward and backward in JAX, {classes} classes"
+    jax = pytest.importorskip("jax")
+
+    def textbook(p, q):
+        log_p = jax.nn.log_softmax(p)
+        return (jax.numpy.exp(log_p) * (log_p - jax.nn.log_softmax(q))).sum(-1)
+
+    function = bg.kl_divergence if who == "bregma" else textbook
+    step = jax.jit(jax.value_and_grad(lambda p, q: function(p, q).sum(), 1))
+    p, q = map(jax.numpy.asarray, logits_of("kl_divergence", classes, "float32").numpy())
+    benchmark.pedantic(lambda: jax.block_until_ready(step(p, q)), rounds=5, warmup_rounds=1)
 
 
 @pytest.mark.parametrize("share", [1, 0.5])

@@ -112,6 +112,15 @@ def test_one_graph_serves_any_number_of_instances():
     assert len(graphs) == 1
 
 
+def test_a_traced_gradient_follows_new_logits():
+    def gradient(z):
+        return torch.autograd.grad(bg.entropy(z).sum(), z)[0]
+
+    traced = torch.fx.experimental.proxy_tensor.make_fx(gradient)(logits())
+    other = (2 * logits()).detach().requires_grad_()
+    assert torch.equal(traced(other), gradient(other))
+
+
 def test_the_guard_runs_with_the_operator():
     compiled = torch.compile(bg.entropy, fullgraph=True, backend="aot_eager")
     probs = logits().detach().softmax(-1)

@@ -34,7 +34,32 @@ def apply(call: Call, operands: Operands) -> Any:
         if not stack.is_cpu:
             stacks = [each.to(stack.device) for each in stacks]
             break
+    if saving and not hides_values() and _are_plain(stacks):
+        return _Eager.apply(call, *others, *stacks)
     return forward(saving, stacks, *others, *call)[0]
+
+
+def _are_plain(stacks: list[Any]) -> bool:
+    """Whether no subclass or tracing mode, such as that of `make_fx`, needs to see the operator."""
+    subclassed = any(type(stack) is not torch.Tensor for stack in stacks)
+    return not (subclassed or torch.overrides.has_torch_function(stacks))
+
+
+class _Eager(torch.autograd.Function):
+    """The operators' two passes without PyTorch's dispatcher, which slows a small step by half."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, *tensors: Any) -> Any:
+        inputs = (True, tensors[_OPERANDS - 1 :], *tensors[: _OPERANDS - 1], *call)
+        value, normalisers = _forward(*inputs)
+        _save(ctx, inputs, normalisers)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Any) -> tuple[Any, ...]:
+        # A second derivative and a compiler need the operator.
+        run = backward if torch.is_grad_enabled() or hides_values() else _backward
+        return *[None] * _OPERANDS, *_gradients(run, ctx, upstream)
 
 
 def _parsed(arguments: Sequence[Any]) -> tuple[Call, Operands]:
@@ -42,10 +67,7 @@ def _parsed(arguments: Sequence[Any]) -> tuple[Call, Operands]:
     return Call(*arguments[_OPERANDS:]), Operands([stack.detach() for stack in stacks], *others)
 
 
-@torch.library.custom_op(
-    "bregma::forward", mutates_args=(), schema=f"(bool saving, {_ARGUMENTS}) -> (Tensor, Tensor)"
-)
-def forward(saving: bool, *arguments: Any) -> tuple[Any, Any]:
+def _forward(saving: bool, *arguments: Any) -> tuple[Any, Any]:
     call, operands = _parsed(arguments)
     members, value, normalisers = passes.forward(call, operands, saving)
     if not normalisers.size:
@@ -53,26 +75,19 @@ def forward(saving: bool, *arguments: Any) -> tuple[Any, Any]:
     return members.wrap(value), members.wrap(normalisers)
 
 
-@forward.register_fake
 def _fake_forward(saving: bool, stacks: list[Any], *_: Any) -> tuple[Any, Any]:
     shape, saved, single = passes.results_of(stacks, saving)
     value = stacks[0].new_empty(shape, dtype=torch.float32 if single else torch.float64)
     return value, stacks[0].new_empty(saved, dtype=torch.float32)
 
 
-@torch.library.custom_op(
-    "bregma::backward",
-    mutates_args=(),
-    schema=f"(Tensor normalisers, Tensor upstream, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
-)
-def backward(normalisers: Any, upstream: Any, wanted: list[bool], *arguments: Any) -> list[Any]:
+def _backward(normalisers: Any, upstream: Any, wanted: list[bool], *arguments: Any) -> list[Any]:
     call, operands = _parsed(arguments)
     rooms = [_room(s) if w else None for s, w in zip(operands.stacks, wanted, strict=True)]
     passes.backward(call, operands, normalisers, upstream.detach(), rooms)
     return [room for room in rooms if room is not None]
 
 
-@backward.register_fake
 def _fake_backward(_: Any, __: Any, wanted: list[bool], stacks: list[Any], *___: Any) -> list[Any]:
     return [stack.new_empty(stack.shape) for stack, w in zip(stacks, wanted, strict=True) if w]
 
@@ -84,24 +99,45 @@ def _room(stack: Any) -> Any:
     return torch.from_numpy(np.empty(stack.shape, f"i{stack.itemsize}")).view(stack.dtype)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], normalisers: Any) -> None:
     _, stacks, *others = inputs[: 1 + _OPERANDS]
     ctx.call, ctx.wanted = inputs[1 + _OPERANDS :], [stack.requires_grad for stack in stacks]
-    ctx.save_for_backward(output[1], *others, *stacks)
+    ctx.save_for_backward(normalisers, *others, *stacks)
+
+
+def _gradients(run: Any, ctx: Any, upstream: Any) -> list[Any]:
+    normalisers, *saved = ctx.saved_tensors
+    others, stacks = saved[: _OPERANDS - 1], saved[_OPERANDS - 1 :]
+    found = iter(run(normalisers, upstream, ctx.wanted, stacks, *others, *ctx.call))
+    return [next(found) if wanted else None for wanted in ctx.wanted]
+
+
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+    _save(ctx, inputs, output[1])
     ctx.mark_non_differentiable(output[1])
 
 
 def _differentiate(ctx: Any, upstream: Any, _: Any) -> tuple[Any, ...]:
-    normalisers, *saved = ctx.saved_tensors
-    others, stacks = saved[: _OPERANDS - 1], saved[_OPERANDS - 1 :]
-    found = iter(backward(normalisers, upstream, ctx.wanted, stacks, *others, *ctx.call))
-    gradients = [next(found) if wanted else None for wanted in ctx.wanted]
-    return None, gradients, *[None] * (len(others) + len(ctx.call))
+    return None, _gradients(backward, ctx, upstream), *[None] * (_OPERANDS - 1 + len(ctx.call))
 
 
 def _differentiate_again(*_: Any) -> None:
     raise passes.refuse_second_derivative()
 
 
-forward.register_autograd(_differentiate, setup_context=_save)
+forward = torch.library.custom_op(
+    "bregma::forward",
+    _forward,
+    mutates_args=(),
+    schema=f"(bool saving, {_ARGUMENTS}) -> (Tensor, Tensor)",
+)
+forward.register_fake(_fake_forward)
+forward.register_autograd(_differentiate, setup_context=_setup)
+backward = torch.library.custom_op(
+    "bregma::backward",
+    _backward,
+    mutates_args=(),
+    schema=f"(Tensor normalisers, Tensor upstream, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+)
+backward.register_fake(_fake_backward)
 backward.register_autograd(_differentiate_again)
