@@ -8,13 +8,13 @@ import pytest
 
 os.environ["MPLBACKEND"] = "Agg"  # no windows
 
-_NEEDS = {"plot": "matplotlib", "sklearn": "sklearn", "torch": "torch"}
+_NEEDS = {"jax": "jax", "plot": "matplotlib", "sklearn": "sklearn", "torch": "torch"}
 
 collect_ignore = [
     f"python/bregma/{path}"
     for name, package in _NEEDS.items()
     if importlib.util.find_spec(package) is None
-    for path in (f"{name}.py", f"_frontends/{name}")
+    for path in (f"{name}.py", f"_autodiff/{name}.py", f"_frontends/{name}")
 ]
 
 

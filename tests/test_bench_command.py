@@ -1,9 +1,10 @@
+import importlib
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import bregma as bg
-import peers
 from bregma._support import workloads
 from bregma.cli import main
 
@@ -22,5 +23,6 @@ def test_the_peers_compute_what_bregma_does():
     )
     np.testing.assert_allclose(workloads.numpy_information(logits), ours.bregman_information)
     tensor = pytest.importorskip("torch").from_numpy(logits)
+    peers = importlib.import_module("peers")  # it needs PyTorch
     np.testing.assert_allclose(peers.torch_uncertainty(tensor), list(ours.to_dict().values()))
     np.testing.assert_allclose(peers.torch_kl(*tensor[:2]), bg.kl_divergence(*logits[:2]))

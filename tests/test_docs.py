@@ -59,7 +59,7 @@ def sample_files(arguments):
 
 def sample_model():
     """A tiny, untrained GPT-2 of single bytes, in a folder that has the real model's name."""
-    tokenizers, library = map(importlib.import_module, ["tokenizers", "transformers"])
+    _, tokenizers, library = map(importlib.import_module, ["torch", "tokenizers", "transformers"])
     symbols = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>"]
     library.set_seed(0)
     tokenizer = library.GPT2Tokenizer({symbol: i for i, symbol in enumerate(symbols)}, [])
@@ -124,7 +124,7 @@ def test_a_broken_example_fails_unless_it_is_marked(tmp_path, block):
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     listed = {path.rpartition(".")[2] for path in re.findall(r"^::: (\S+)", text, re.MULTILINE)}
-    assert {*bg.__all__, "plot", "sklearn", "tokenizers", "torch"} - listed == {"__version__"}
+    assert {*bg.__all__, "plot", "sklearn", "torch"} - listed == {"__version__"}
 
 
 def test_the_demo_is_more_accurate_on_what_it_keeps():
