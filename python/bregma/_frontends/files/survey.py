@@ -277,7 +277,6 @@ def _columns_taken(shard: Shard) -> list[str]:
         taken = [name for source in part.sources for name in source.columns]
         chosen = set(taken)
         rest = listing([name for name in part.names if name not in chosen])
-        lines += [f"Logits from: {listing(taken)}{rest and '; other columns: '}{rest}"] * bool(
-            taken
-        )
+        if taken:
+            lines.append(f"Logits from: {listing(taken)}{rest and '; other columns: '}{rest}")
     return list(dict.fromkeys(lines))
