@@ -90,15 +90,17 @@ def _in_words(field: str, value: Any) -> str:
 
 def _cure(field: str, value: Any, stored_classes: int) -> str:
     again = "calibrate again on scores like these"
-    if field == "classes" and value <= stored_classes:
-        return f"pass {option('classes', value)} if any others are padding, or {again}"
+    if field in ("members", "classes"):
+        padded = field == "classes" and value <= stored_classes
+        cut = f"pass {option('classes', value)} if any others are padding, " if padded else ""
+        return f"check the axes and {option('binary')}, {cut}or {again}"
     if field == "weights":
         equal = len(set(value)) == 1
         return f"{'leave out' if equal else 'pass those as'} {option('weights')}, or {again}"
     if field == "reduced":
         how = "leave out" if value == "none" else f"take the {value} with"
         return f"{how} {per_example_option()}, or {again}"
-    return again if field == "temperature" else f"check the axes and {option('binary')}, or {again}"
+    return again
 
 
 def _listed(weights: tuple[float, ...]) -> str:
