@@ -3,7 +3,8 @@
 A case is one seed: a shape, type, layout, scale, masks and non-finite values, all measures of it,
 and a comparison with `np.longdouble`. Where that is too near its own limit to judge, mpmath does.
 On the CPU, a tenth of the cases must also give the same bits as part of a larger batch.
-One case in 11 is binary, and one in 13 has weights down to 1e-300. One in 7 has a temperature.
+One case in 11 is binary, and one in 13 has weights down to 1e-300. One in 7 has a temperature,
+and one in 17 has rows far from 0.
 """
 
 import sys
@@ -67,6 +68,14 @@ def repeat(values, weights, probs, rng):
     if not probs:
         values = values[..., rng.integers(min(3, values.shape[2]), size=classes)]
     return values, None if weights is None else weights[which] + 0.1
+
+
+def displaced(values, rng):
+    """Very confident rows, and others so far from 0 that the steps between them lose all digits."""
+    moved, rows = values.astype(float), (*values.shape[:2], 1)
+    moved[..., rng.integers(values.shape[2])] += rng.uniform(0, 300)
+    moved -= (rng.random(rows) < 0.4) * 10 ** rng.uniform(4, 25, rows)
+    return moved.astype(values.dtype)
 
 
 def scatter(values, rng):
@@ -239,12 +248,16 @@ def worst_error(seed, api=bg):
         if seed % 13 == 1:
             weights = 10 ** rng.uniform(-rng.choice([35, 60, 300]), 0, len(values))
             weights[rng.integers(len(values))] += 0.1
+        if seed % 17 == 2 and not probs and values.dtype != np.float16:
+            values = displaced(values, rng)
         if binary := seed % 11 == 0:
             first = values[..., :1].astype(float)
             values = (first if probs else first - values[..., 1:2]).astype(values.dtype)
         temperature = 1.0
         if seed % 7 == 3 and not probs:  # below 1, the quotient of the largest masks would overflow
-            temperature = 10 ** rng.uniform(0 if (values.astype(float) < -1e30).any() else -1, 1)
+            temperature = 10 ** rng.uniform(
+                0 if (abs(values.astype(float)) > 1e30).any() else -1, 1
+            )
         view, logs = scatter(values, rng), log_probabilities(values, probs, binary, temperature)
         labels = rng.integers(logs.shape[2], size=logs.shape[1])
         labels[::2] = logs[0, ::2].argmax(-1)

@@ -22,8 +22,8 @@ def draw(rng):
     logits, settings = logits[: gradients.FUNCTIONS[name] or 12, :4, -12:], {}
     if weights is not None and name in ("mutual_information", "bregman_information"):
         settings["weights"] = tuple((weights[: len(logits)] + 1e-12).tolist())
-    if rng.random() < 0.4:
-        settings["temperature"] = 10 ** rng.uniform(-1, 1)
+    if rng.random() < 0.4:  # below 1, the quotient of the largest masks would overflow
+        settings["temperature"] = 10 ** rng.uniform(0 if (logits < -1e30).any() else -1, 1)
     repeats = np.ones(logits.shape[-1], int)
     if rng.random() < 0.5:
         repeats[1:] += rng.integers(10 ** rng.uniform(1, 4), size=len(repeats) - 1)

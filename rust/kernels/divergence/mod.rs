@@ -47,6 +47,8 @@ fn nan_unless_accurate<V: Vector>(job: &Job, parts: &Parts<V>, value: V, error: 
     let drifted = step.mul_add(value.min(2.0), drift_error(step, rest.min(1.0)));
     // What remains of the tolerance is for the rounding of g and of large steps.
     let allowed = value.mul_add(0.45 * V::Real::TOLERANCE, 0.5e-30);
-    let accurate = (error + drifted).le(allowed) & parts.top.0.abs().lt(f64::INFINITY);
+    // A step that is off by more than 1 could hide a class whose mass is too small to show in `rest`.
+    let accurate =
+        (error + drifted).le(allowed) & step.le(1.0) & parts.top.0.abs().lt(f64::INFINITY);
     V::select(accurate, value.abs(), f64::NAN)
 }

@@ -170,7 +170,8 @@ class Divergence {
         const real bound = mul_add(step, spread, mul_add(faint, 1 / BOOSTED, error));
         // What remains of the tolerance is for the rounding of g and of large steps.
         const real allowed = mul_add(kl, real(0.45) * TOLERANCE, real(0.5e-30));
-        const bool sure = bound <= allowed && is_finite(kl + level);
+        // A step that is off by more than 1 could hide a class too small to show in `others`.
+        const bool sure = bound <= allowed && step <= 1 && is_finite(kl + level);
         if (!sure) tile.doubt();
         const real value = sure ? larger(kl, 0) : NOT_A_NUMBER;
         if (LONG && WANTED & NORMALISERS) save(value);
