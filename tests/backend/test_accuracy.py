@@ -122,7 +122,7 @@ def test_high_and_low_levels(api, classes, level, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("classes", [2, 5])
 def test_a_confident_member_beside_one_that_is_masked_throughout(api, classes, dtype):
-    """The step from one to the other is so large that rounding makes it the same for all classes."""
+    """The step from one to the other is so large that it rounds alike for all classes."""
     z = np.zeros((2, 4, classes), dtype)
     z[0, :, 1], z[1] = [100, 200, 200, 1000], np.c_[[-1e10, -1e12, -1e19, -1e30]]
     levelled = z - z.max(-1, keepdims=True)
