@@ -50,7 +50,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Any) -> Any:
-        inputs = (True, tensors[_OPERANDS - 1 :], *tensors[: _OPERANDS - 1], *call)
+        inputs: Any = (True, tensors[_OPERANDS - 1 :], *tensors[: _OPERANDS - 1], *call)
         value, normalisers = _forward(*inputs)
         _save(ctx, inputs, normalisers)
         return value
