@@ -125,19 +125,21 @@ def _differentiate_again(*_: Any) -> None:
     raise passes.refuse_second_derivative()
 
 
-forward = torch.library.custom_op(
-    "bregma::forward",
-    _forward,
-    mutates_args=(),
-    schema=f"(bool saving, {_ARGUMENTS}) -> (Tensor, Tensor)",
-)
-forward.register_fake(_fake_forward)
+def _operator(name: str, own: str, results: str, function: Any, fake: Any) -> Any:
+    """Registers a pass, which takes its `own` arguments and then those of every call."""
+    schema = f"({own}, {_ARGUMENTS}) -> {results}"
+    operator = torch.library.custom_op(f"bregma::{name}", function, mutates_args=(), schema=schema)
+    operator.register_fake(fake)
+    return operator
+
+
+forward = _operator("forward", "bool saving", "(Tensor, Tensor)", _forward, _fake_forward)
 forward.register_autograd(_differentiate, setup_context=_setup)
-backward = torch.library.custom_op(
-    "bregma::backward",
+backward = _operator(
+    "backward",
+    "Tensor normalisers, Tensor upstream, bool[] wanted",
+    "Tensor[]",
     _backward,
-    mutates_args=(),
-    schema=f"(Tensor normalisers, Tensor upstream, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+    _fake_backward,
 )
-backward.register_fake(_fake_backward)
 backward.register_autograd(_differentiate_again)

@@ -123,8 +123,8 @@ class Comparison(Figures):
         columns = coarse_columns(models) if top_k else comparison_columns(models)
         if classes is not None:
             columns |= dropped_columns(models, uncut, classes)
-        if top_k and classes is not None:
-            _check_nothing_dropped(columns[f"{next(iter(uncut))}_dropped"], classes)
+            if top_k:
+                _check_nothing_dropped(columns[f"{next(iter(uncut))}_dropped"], classes)
         self._records += records_of(columns, ids, classes, top_k, models.temperature)
         self._wrap = functools.partial(_via_device, models.wrap) if on_gpu else models.wrap
         vars(self).pop("kl", None)

@@ -21,10 +21,8 @@ def read_ids(ids: Array, instances: Shape) -> Ids:
     """A copy of the caller's ids, which may be repeated along the later instance axes."""
     try:
         given = to_numpy(unwrap(ids, "ids").values())
-    except TypeError:  # text
-        given = np.asarray(
-            ids, object if isinstance(ids, list | tuple) else None
-        )  # keeps NaN apart
+    except TypeError:  # text, in which a list's NaN must not become the word "nan"
+        given = np.asarray(ids, object if isinstance(ids, list | tuple) else None)
     if given.shape not in (instances[:1], instances):
         raise ValueError(
             f"expected an id for each index of the first axis, shape {instances[:1]}, got shape "

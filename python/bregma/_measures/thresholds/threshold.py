@@ -198,7 +198,8 @@ class Threshold:
         if losses is None:
             raise TypeError("expected a loss for each score, got None: pass prediction != label")
         sample = read_sample(scores, measure, by, losses).unmasked()
-        dataclasses.replace(asked, reduced=sample.record.get("reduced"))  # checks that first
+        # A reduction that does not suit the measure is refused here, before the search can fail.
+        asked = dataclasses.replace(asked, reduced=sample.record.get("reduced"))
         known = end if reject or measure or sample.record else None
         value, kept = fitting.for_risk(sample, risk, known, guarantee)
         return dataclasses.replace(asked, keep=kept)._fitted(value, sample, members, classes)
