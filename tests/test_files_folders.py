@@ -77,13 +77,17 @@ def test_an_index_may_start_again_in_each_part():
     assert_array_equal(scores(paths), EXPECTED)
 
 
-@pytest.mark.parametrize("form", ["plain.npy", "plain.csv"])
-def test_a_lost_part(form):
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ("plain.npy", "in m1: look for a missing row or part"),
+        ("plain.csv", "expected members of one shape"),
+    ],
+)
+def test_a_lost_part(form, cause):
     paths = [folder(f"m{i}", form, np.split(z, 4)) for i, z in enumerate(Z)]
     os.remove(f"m1/part-2-{form}")
-    message = refusal("score", *paths)
-    assert "expected members of one" in message
-    assert "in m1: look for a missing row or part" in message or form == "plain.csv"
+    assert cause in refusal("score", *paths)
 
 
 @pytest.mark.parametrize(
